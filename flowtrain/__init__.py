@@ -1,0 +1,46 @@
+"""Train PWC-Net for optical flow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from flowtrain.errors import FlowtrainError
+from flowtrain.version import __version__
+
+if TYPE_CHECKING:
+    from flowtrain.data.flow_files import read_flow, write_flow
+    from flowtrain.models.loading import load_model
+    from flowtrain.models.pwcnet import PWCNet
+    from flowtrain.models.small import PWCNetSmall
+    from flowtrain.ops.correlation import correlation
+
+__all__ = [
+    "FlowtrainError",
+    "PWCNet",
+    "PWCNetSmall",
+    "__version__",
+    "correlation",
+    "load_model",
+    "read_flow",
+    "write_flow",
+]
+
+# Imported on first use: torch takes seconds, which `--help` and `read_flow` should not pay.
+_MODULES = {
+    "PWCNet": "models.pwcnet",
+    "PWCNetSmall": "models.small",
+    "correlation": "ops.correlation",
+    "load_model": "models.loading",
+    "read_flow": "data.flow_files",
+    "write_flow": "data.flow_files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'flowtrain' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"flowtrain.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

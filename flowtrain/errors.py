@@ -1,0 +1,21 @@
+"""The errors that users are meant to see."""
+
+from collections.abc import Sequence
+
+
+class FlowtrainError(Exception):
+    """A fault in the user's input or machine. The command line prints it without a traceback."""
+
+
+class DivergedError(FlowtrainError):
+    """The network computes values that are not finite, so its weights are not worth keeping."""
+
+
+def require(condition: bool, key: str, expected: str, value: object) -> None:
+    """Refuse a config value by its key."""
+    if not condition:
+        raise FlowtrainError(f"{key} must be {expected}, not {value!r}")
+
+
+def require_choice(key: str, value: str, choices: Sequence[str]) -> None:
+    require(value in choices, key, "one of " + ", ".join(choices), value)

@@ -1,0 +1,1 @@
+"""The correlation layer with its three backends, and the warp."""

@@ -1,0 +1,107 @@
+"""Compile a C++ file to a shared library on first use, and cache it by content."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+
+from flowtrain.atomic import replacing
+from flowtrain.errors import FlowtrainError
+
+_COMMON_FLAGS = ["-O3", "-std=c++17", "-shared", "-fPIC", "-ffp-contract=fast"]
+# Not -march=native: the flags are in the cache key, so unlike nodes can share a home directory.
+_VECTOR_FLAGS = {"AVX2": ["-mavx2", "-mfma"], "AVX512": ["-mavx512f", "-mfma"]}
+
+
+class NoCompilerError(FlowtrainError):
+    """The machine has no C++ compiler."""
+
+
+def load_library(source: Path) -> ctypes.CDLL:
+    """Load `source` as a library. Processes that start together each build, then rename into place."""
+    compiler = _find_compiler()
+    flags = _COMMON_FLAGS + _VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])
+    version = _run([*compiler, "--version"]).stdout
+    identity = repr((source.read_bytes(), compiler, version, flags, platform.machine(), platform.libc_ver()))
+    name = f"{source.stem}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    cache = _cache_dir()
+    if cache is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            return _build(compiler, flags, source, Path(scratch), name)
+    for library in cache.glob(f"{name}-*.so"):
+        # Loading a truncated library kills the process, so its own hash is part of its name.
+        if library.stem == f"{name}-{_digest(library.read_bytes())}":
+            return _load(library)
+    return _build(compiler, flags, source, cache, name)
+
+
+def _find_compiler() -> list[str]:
+    if chosen := shlex.split(os.environ.get("CXX", "")):
+        if shutil.which(chosen[0]):
+            return chosen
+        raise NoCompilerError(f"CXX={chosen[0]} was not found; unset it or name a C++ compiler")
+    for name in ("g++", "c++", "clang++"):
+        if shutil.which(name):
+            return [name]
+    raise NoCompilerError("no C++ compiler was found; install g++ or clang++, or set CXX")
+
+
+def _cache_dir() -> Path | None:
+    """None where it cannot be written, as in a container with a read-only home."""
+    base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flowtrain"
+    try:
+        cache = Path(os.environ.get("FLOWTRAIN_CACHE") or base).expanduser().absolute()
+        cache.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    return cache if os.access(cache, os.W_OK) else None
+
+
+def _build(compiler: list[str], flags: list[str], source: Path, folder: Path, name: str) -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch) / "kernel.so"
+        for threading in _threading_flags(compiler):
+            result = _run([*compiler, *flags, threading, str(source), "-o", str(output)])
+            if result.returncode == 0:
+                break
+        else:
+            log = "\n".join(result.stderr.strip().splitlines()[:12])
+            raise FlowtrainError(
+                f"{source}: {compiler[0]} could not compile it. Set CXX to a C++17 compiler, or choose "
+                f"the slow backend 'reference'.\n{log}".strip()
+            )
+        content = output.read_bytes()
+    library = folder / f"{name}-{_digest(content)}.so"
+    with replacing(library) as partial:
+        partial.write_bytes(content)
+    return _load(library)
+
+
+def _threading_flags(compiler: list[str]) -> list[str]:
+    """GCC's OpenMP shares torch's threads. Clang's would be a second runtime, which can abort."""
+    is_clang = "clang" in _run([*compiler, "--version"]).stdout
+    return ["-pthread"] if is_clang or platform.system() != "Linux" else ["-fopenmp", "-pthread"]
+
+
+def _load(library: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as error:
+        raise FlowtrainError(
+            f"{error}; set FLOWTRAIN_CACHE to a folder that programs may be run from"
+        ) from error
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]
+
+
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

@@ -1,0 +1,74 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from flowtrain import FlowtrainError, correlation
+from flowtrain.ops import backends, compiler, cpu
+from flowtrain.ops.reference import cost_volume
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLOWTRAIN_CACHE", str(tmp_path / "cache"))
+    cached = cpu.library, backends.prepare_backend
+    for function in cached:
+        function.cache_clear()
+    yield tmp_path / "cache"
+    for function in cached:
+        function.cache_clear()
+
+
+def source_returning(folder, value):
+    (folder / "answer.cpp").write_text(f'extern "C" int answer() {{ return {value}; }}')
+    return folder / "answer.cpp"
+
+
+def test_an_edit_recompiles_and_a_repeat_does_not(tmp_path, cache, monkeypatch):
+    assert compiler.load_library(source_returning(tmp_path, 1)).answer() == 1
+    assert compiler.load_library(source_returning(tmp_path, 2)).answer() == 2
+    monkeypatch.delattr(compiler, "_build")
+    assert compiler.load_library(source_returning(tmp_path, 1)).answer() == 1
+    assert len(list(cache.iterdir())) == 2
+
+
+def test_processes_may_start_at_once_and_a_damaged_cache_is_rebuilt(tmp_path, cache):
+    source = source_returning(tmp_path, 7)
+    code = "import sys, pathlib, flowtrain.ops.compiler as c; print(c.load_library(pathlib.Path(sys.argv[1])).answer())"
+    command = [sys.executable, "-c", code, source]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
+    assert [process.communicate()[0] for process in processes] == [b"7\n"] * 3
+    [library] = cache.iterdir()
+    os.truncate(library, 2000)
+    assert compiler.load_library(source).answer() == 7
+
+
+def test_a_cache_that_cannot_be_made_is_done_without(tmp_path, monkeypatch):
+    source = source_returning(tmp_path, 3)
+    monkeypatch.setenv("FLOWTRAIN_CACHE", str(source / "below_a_file"))
+    assert compiler.load_library(source).answer() == 3
+
+
+def test_a_compile_error_names_the_source(tmp_path):
+    with pytest.raises(FlowtrainError, match=r"answer\.cpp: .* could not compile"):
+        compiler.load_library(source_returning(tmp_path, "undeclared"))
+
+
+def test_with_no_compiler_auto_gives_notice_and_cpu_is_an_error(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CXX", raising=False)
+    first, second = torch.randn(2, 1, 3, 5, 5)
+    with pytest.warns(UserWarning, match=r"'reference' .* no C\+\+ compiler"):
+        torch.testing.assert_close(correlation(first, second), cost_volume(first, second, 4, 1))
+    with pytest.raises(FlowtrainError, match=r"install g\+\+"):
+        correlation(first, second, backend="cpu")
+
+
+def test_the_portable_build_with_no_openmp_and_no_avx_is_right(monkeypatch):
+    monkeypatch.setattr(compiler, "_VECTOR_FLAGS", {})
+    monkeypatch.setattr(compiler, "_threading_flags", lambda _: ["-pthread"])
+    pair = [torch.randn(2, 11, 9, 13, requires_grad=True) for _ in range(2)]
+    outs = correlation(*pair, backend="cpu"), cost_volume(*pair, 4, 1)
+    torch.testing.assert_close(*((out, *torch.autograd.grad(out, pair, out)) for out in outs))
