@@ -1,0 +1,1 @@
+"""Flow formats, data sets, the generator, augmentation and loading."""

@@ -1,0 +1,54 @@
+"""A batch as it travels to the device, and as the network gets it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from flowtrain.data.augment_params import AugmentParams
+from flowtrain.data.sample import Sample
+
+
+class RawBatch(NamedTuple):
+    """Whole frames as read, padded to one size, then the fields of AugmentParams."""
+
+    first: Tensor  # (B, H, W, 3) uint8
+    second: Tensor
+    flow: Tensor  # (B, H, W, 2) float32
+    valid: Tensor  # (B, H, W) bool
+    to_source: Tensor
+    from_source: Tensor
+    colour: Tensor
+    gamma: Tensor
+    noise: Tensor
+    noise_offsets: Tensor
+
+    def to(self, device: torch.device) -> "RawBatch":
+        return RawBatch(*(tensor.to(device, non_blocking=device.type == "cuda") for tensor in self))
+
+
+class Batch(NamedTuple):
+    first: Tensor  # (B, 3, h, w), RGB in [0, 1]
+    second: Tensor
+    flow: Tensor  # (B, 2, h, w) pixels; zero where not valid
+    valid: Tensor  # (B, 1, h, w): 1.0 or 0.0
+
+
+def collate(samples: Sequence[Sample], params: Sequence[AugmentParams]) -> RawBatch:
+    arrays = [(sample.first, sample.second, sample.flow, sample.valid) for sample in samples]
+    numbers = [torch.from_numpy(np.stack(column)) for column in zip(*params, strict=True)]
+    return RawBatch(
+        *(_stack_padded(column) for column in zip(*arrays, strict=True)),
+        *(tensor.float() if tensor.is_floating_point() else tensor for tensor in numbers),
+    )
+
+
+def _stack_padded(arrays: Sequence[NDArray[Any]]) -> Tensor:
+    """KITTI's frames differ in size. Augmentation never reads the padding."""
+    stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
+    for target, array in zip(stacked, arrays, strict=True):
+        target[: array.shape[0], : array.shape[1]] = array
+    return torch.from_numpy(stacked)

@@ -1,0 +1,71 @@
+"""Training batches, as a function of the seed and the step."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import DataLoader, Dataset
+
+from flowtrain.data.augment_params import AugmentConfig, draw_params
+from flowtrain.data.batch import RawBatch, collate
+from flowtrain.data.randomness import Stream, random_at
+from flowtrain.data.sample import FlowDataset
+from flowtrain.errors import FlowtrainError
+
+
+@dataclass(frozen=True)
+class BatchSource(Dataset[RawBatch | FlowtrainError]):
+    pairs: FlowDataset
+    augment: AugmentConfig
+    batch_size: int
+    seed: int
+
+    def batch(self, step: int) -> RawBatch:
+        samples, params = [], []
+        for position in range(self.batch_size):
+            # Passes over the data follow each other with no gap, each in its own order.
+            passes, place = divmod(step * self.batch_size + position, len(self.pairs))
+            sample = self.pairs[int(_order(self.seed, passes, len(self.pairs))[place])]
+            random = random_at(Stream.AUGMENTATION, self.seed, step, position)
+            samples.append(sample)
+            params.append(draw_params(self.augment, (sample.flow.shape[0], sample.flow.shape[1]), random))
+        return collate(samples, params)
+
+    def __getitem__(self, step: int) -> RawBatch | FlowtrainError:
+        try:
+            return self.batch(step)
+        except FlowtrainError as error:
+            return error  # raised in a worker, it would arrive wrapped in a traceback
+
+
+def load_batches(
+    source: BatchSource, steps: range, workers: int, device: torch.device
+) -> Generator[RawBatch, None, None]:
+    """The batches of `steps`, in order. Closing the generator stops the workers."""
+    _use_one_thread()  # before the fork, which OpenCV's thread pool does not survive
+    loader = DataLoader(
+        source,
+        batch_size=None,
+        sampler=steps,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_use_one_thread,
+        generator=torch.Generator(),  # leaves torch's global random state alone
+    )
+    for batch in loader:
+        if isinstance(batch, FlowtrainError):
+            raise batch
+        yield batch
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, passes: int, count: int) -> NDArray[np.int64]:
+    return random_at(Stream.ORDER, seed, passes).permutation(count)
+
+
+def _use_one_thread(_worker: int = 0) -> None:
+    cv2.setNumThreads(0)

@@ -1,0 +1,26 @@
+"""What every data set yields."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Frame = NDArray[np.uint8]  # (H, W, 3), RGB
+Flow = NDArray[np.float32]  # (H, W, 2): u to the right and v down, in pixels
+Mask = NDArray[np.bool_]  # (H, W)
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    first: Frame
+    second: Frame
+    flow: Flow  # zero where not valid
+    valid: Mask
+
+
+class FlowDataset(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Sample: ...
