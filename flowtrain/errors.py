@@ -19,3 +19,8 @@ def require(condition: bool, key: str, expected: str, value: object) -> None:
 
 def require_choice(key: str, value: str, choices: Sequence[str]) -> None:
     require(value in choices, key, "one of " + ", ".join(choices), value)
+
+
+def require_size(key: str, size: Sequence[int]) -> None:
+    fits = len(size) == 2 and all(8 <= side <= 8192 for side in size)
+    require(fits, key, "[height,width], both from 8 to 8192", size)

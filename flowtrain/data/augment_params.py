@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowtrain.data.randomness import log_uniform
-from flowtrain.errors import require
+from flowtrain.errors import require, require_size
 
 Matrix = NDArray[np.float64]
 
@@ -38,8 +38,8 @@ class AugmentConfig:
     noise: float = 0.0  # the largest standard deviation, on a scale of 0 to 1
 
     def __post_init__(self) -> None:
-        crop, zoom = self.crop, self.zoom
-        require(len(crop) == 2 and min(crop) >= 1, "augment.crop", "[height,width], both positive", crop)
+        require_size("augment.crop", self.crop)
+        zoom = self.zoom
         require(len(zoom) == 2 and 0 < zoom[0] <= zoom[1], "augment.zoom", "[least,most], above 0", zoom)
         for key, value in vars(self).items():
             if key.endswith("_degrees"):

@@ -8,7 +8,7 @@ from flowtrain.data import layouts
 from flowtrain.data.chairs_split import OFFICIAL_PAIRS, in_split
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.data.synthetic import GeneratedPairs
-from flowtrain.errors import FlowtrainError, require, require_choice
+from flowtrain.errors import FlowtrainError, require, require_choice, require_size
 
 LAYOUTS: dict[str, layouts.Layout] = {
     "chairs": layouts.Chairs(),
@@ -23,7 +23,7 @@ DATA_NAMES = ("synthetic", *LAYOUTS)
 
 @dataclass
 class GeneratorConfig:
-    size: list[int] = field(default_factory=lambda: [128, 128])  # height, width
+    size: list[int] | None = None  # height, width; training fills in its crop
     max_motion: float = 32.0  # the largest shift of a layer, in pixels
     pairs: int = 1_000_000
     # Larger than the training frames, so that a model that learned the crop is found out.
@@ -31,9 +31,9 @@ class GeneratorConfig:
     val_pairs: int = 16
 
     def __post_init__(self) -> None:
-        for key, size in (("size", self.size), ("val_size", self.val_size)):
-            fits = len(size) == 2 and min(size) >= 8 and max(size) <= 8192
-            require(fits, f"data.generator.{key}", "[height,width], both from 8 to 8192", size)
+        if self.size is not None:
+            require_size("data.generator.size", self.size)
+        require_size("data.generator.val_size", self.val_size)
         for key in ("max_motion", "pairs", "val_pairs"):
             require(getattr(self, key) > 0, f"data.generator.{key}", "above 0", getattr(self, key))
 
@@ -105,7 +105,8 @@ def open_dataset(config: DataConfig, purpose: str, root_key: str = "data.root") 
 
 
 def _generate(config: GeneratorConfig, held_out: bool) -> GeneratedPairs:
-    (height, width), count = (config.val_size, config.val_pairs) if held_out else (config.size, config.pairs)
+    height, width = config.val_size if held_out or config.size is None else config.size
+    count = config.val_pairs if held_out else config.pairs
     return GeneratedPairs((height, width), config.max_motion, count, held_out)
 
 

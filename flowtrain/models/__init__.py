@@ -1,0 +1,1 @@
+"""PWC-Net, its small relative, and their parts."""

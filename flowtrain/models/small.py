@@ -1,0 +1,151 @@
+"""A pyramid, warping and cost-volume network that learns in minutes on a CPU.
+
+One encoder and one decoder serve every level of an image pyramid. Nothing in them knows the level,
+the frame's size or the flow's absolute value, so what they learn on small crops holds on whole
+frames, where more levels are simply added.
+"""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, conv2d, interpolate, leaky_relu
+
+from flowtrain.errors import require
+from flowtrain.models import mixing, parts
+from flowtrain.models.base import FlowNetwork, ModelConfig
+from flowtrain.ops.correlation import correlation
+from flowtrain.ops.warp import pixel_grid, warp
+
+FINEST_LEVEL = 2  # the encoder shrinks a frame by 2**2
+_STRIDE = 2**FINEST_LEVEL
+_SMALLEST_MAP = 6  # on a smaller map, nearly every shift would see only padding
+_MATCH_SHARPNESS = 10.0
+_PROPAGATION_DISTANCES = (3, 1)
+
+
+@dataclass
+class SmallConfig(ModelConfig):
+    name: str = "pwcnet_small"
+    normalize_features: bool = True
+    features: int = 24
+    radius: int = 3
+    # A 1x1 layer, then 3x3 layers with one dilation each.
+    widths: list[int] = field(default_factory=lambda: [48, 48, 32, 32])
+    dilations: list[int] = field(default_factory=lambda: [2, 4, 1])
+
+    def __post_init__(self) -> None:
+        require(self.name == SmallConfig.name, "model.name", "left alone (choose with model=)", self.name)
+        require(self.features >= 2, "model.features", "2 or more", self.features)
+        require(self.radius >= 1, "model.radius", "1 or more", self.radius)
+        require(min(self.widths, default=0) >= 1, "model.widths", "a list of positive widths", self.widths)
+        fits = len(self.dilations) == len(self.widths) - 1 and min(self.dilations, default=1) >= 1
+        require(fits, "model.dilations", "positive, and one fewer than model.widths", self.dilations)
+
+
+class SharedDecoder(nn.Module):
+    """Improves a flow, in pixels of its level, from the cost volume round it."""
+
+    shifts: Tensor
+
+    def __init__(self, config: SmallConfig) -> None:
+        super().__init__()
+        side = 2 * config.radius + 1
+        self.body = nn.Sequential(
+            nn.Conv2d(side * side + 2 + 2 + config.features, config.widths[0], 1),
+            nn.LeakyReLU(parts.SLOPE, inplace=True),
+            parts.conv_stack(config.widths[0], config.widths[1:], config.dilations),
+        )
+        # A correction, a trust in the best match, and logits for each round of propagation.
+        self._outputs = [2, 1, *[mixing.NEIGHBOURS for _ in _PROPAGATION_DISTANCES]]
+        self.head = nn.Conv2d(config.widths[-1], sum(self._outputs), 1)
+        shifts = pixel_grid(side, side, self.head.weight) - config.radius
+        self.register_buffer("shifts", shifts.view(2, side * side, 1, 1), persistent=False)
+
+        parts.initialize(self)
+        assert self.head.bias is not None
+        with torch.no_grad():
+            self.head.weight *= 0.1
+            for logits in self.head.bias.split(self._outputs)[2:]:
+                logits[mixing.NEIGHBOURS // 2] = 3  # at first, a pixel mostly keeps its own flow
+
+    def forward(self, cost: Tensor, features: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+        # The expected shift is useful before anything is learned, so there is no plateau to leave.
+        match = conv2d((cost * _MATCH_SHARPNESS).softmax(1), self.shifts)
+        inputs = torch.cat([leaky_relu(cost, parts.SLOPE), match, flow - _local_mean(flow, 7), features], 1)
+        hidden = self.body(_channels_last(inputs))
+        correction, trust, *logits = self.head(hidden).contiguous().split(self._outputs, dim=1)
+        flow = flow + correction + trust.sigmoid() * match
+        for weights, distance in zip(logits, _PROPAGATION_DISTANCES, strict=True):
+            flow = mixing.propagate(flow, weights, distance)
+        return flow, hidden
+
+
+class PWCNetSmall(FlowNetwork):
+    config: SmallConfig
+
+    def __init__(self, config: SmallConfig | None = None, backend: str = "auto") -> None:
+        super().__init__(config := config or SmallConfig(), backend)
+        features = config.features
+        self.encoder = nn.Sequential(
+            parts.pyramid_level(3, features // 2, depth=1),
+            parts.pyramid_level(features // 2, features, depth=2),
+            nn.Conv2d(features, features, 3, padding=1),
+        )
+        parts.initialize(self.encoder)
+        self.decoder = SharedDecoder(config)
+        self.upsampler = nn.Conv2d(config.widths[-1] + features, mixing.NEIGHBOURS * _STRIDE**2, 1)
+        nn.init.zeros_(self.upsampler.weight)
+        self.upsampler.bias = nn.Parameter(mixing.smooth_upsampling_logits(_STRIDE))
+
+    def levels(self, height: int, width: int) -> list[int]:
+        coarsest = FINEST_LEVEL
+        while min(height, width) >= _SMALLEST_MAP * 2 ** (coarsest + 1):
+            coarsest += 1
+        return [*range(coarsest, FINEST_LEVEL - 1, -1), 0]
+
+    def estimate(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
+        pyramid = {FINEST_LEVEL: torch.cat([first, second])}
+        for level in range(FINEST_LEVEL, levels[0]):
+            pyramid[level + 1] = avg_pool2d(pyramid[level], 2)
+
+        flows: list[Tensor] = []
+        for level in levels[:-1]:
+            features, here, there = self._encode(pyramid[level])
+            if flows:
+                # Detached: each level learns to mend whatever it is given.
+                flow = interpolate(flows[-1].detach(), scale_factor=2, mode="bilinear") / 2**level
+                there = warp(there, flow)
+            else:
+                flow = torch.zeros_like(here[:, :2])
+            cost = correlation(here, there, self.config.radius, backend=self.backend)
+            flow, hidden = self.decoder(cost, features, flow)
+            flows.append(flow * 2**level)
+        return [*flows, mixing.upsample(flows[-1], self.upsampler(torch.cat([hidden, features], 1)), _STRIDE)]
+
+    def _encode(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The first frames' features, then what to correlate for the first and the second frames."""
+        normalize = self.config.normalize_features
+        features = self.encoder(_channels_last(_local_contrast(frames) if normalize else frames))
+        here, there = (parts.unit_spread(features) if normalize else features).contiguous().chunk(2)
+        return features.chunk(2)[0], here, there
+
+
+def _local_contrast(frames: Tensor) -> Tensor:
+    """Remove local brightness and contrast. Statistics of the whole frame would depend on its size."""
+
+    def enlarge(image: Tensor) -> Tensor:
+        return interpolate(image, scale_factor=_STRIDE, mode="bilinear")
+
+    detail = frames - enlarge(avg_pool2d(frames, _STRIDE))
+    variance = _local_mean(avg_pool2d((detail * detail).mean(1, keepdim=True), _STRIDE), 3)
+    return detail * torch.rsqrt(enlarge(variance) + 0.02**2)  # the floor keeps noise from being amplified
+
+
+def _local_mean(image: Tensor, size: int) -> Tensor:
+    return avg_pool2d(image, size, stride=1, padding=size // 2, count_include_pad=False)
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    """Narrow convolutions are faster this way on a CPU."""
+    return tensor.contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowtrain.data.augment_params import AugmentConfig
+from flowtrain.data.augmentation import Augmentation
+from flowtrain.data.datasets import LAYOUTS, DataConfig, open_dataset
+from flowtrain.data.loading import BatchSource, load_batches
+from flowtrain.data.sample import Sample
+from flowtrain.data.synthetic import GeneratedPairs
+from tests.helpers import SAMPLE_FOLDERS, run_config, warp_error
+
+CPU = torch.device("cpu")
+GEOMETRY = AugmentConfig(
+    crop=[48, 64],
+    zoom=[0.7, 1.6],
+    stretch=0.3,
+    rotation_degrees=25,
+    horizontal_flip=0.5,
+    vertical_flip=0.5,
+    relative_shift=0.03,
+    relative_zoom=0.05,
+    relative_rotation_degrees=3,
+)
+
+
+def augment(pairs, config, batch_size, seed=0):
+    return Augmentation(config, CPU)(BatchSource(pairs, config, batch_size, seed).batch(0))
+
+
+def coordinate_pair(height, width, valid_share=1.0):
+    """Red and green hold each scene point's position in the second frame; blue is 255 inside the frame."""
+    position = np.dstack(np.meshgrid(np.arange(width), np.arange(height)))
+    flow = np.full((height, width, 2), (5, 3), np.float32)
+    first, second = (
+        np.dstack([p, np.full((height, width), 255)]).astype(np.uint8) for p in (position + flow, position)
+    )
+    valid = np.random.default_rng(0).random((height, width)) < valid_share
+    return Sample("ramp", first, second, flow * valid[..., None], valid)
+
+
+@given(seed=st.integers(0, 1000), valid_share=st.sampled_from([0.2, 1.0]))
+def test_augmented_flow_lands_on_the_same_scene_point_dense_or_sparse(seed, valid_share):
+    # One frame is smaller than the crop, and both are padded or pad the other.
+    pairs = [coordinate_pair(90, 120, valid_share), coordinate_pair(40, 130, valid_share)]
+    batch = augment(pairs, GEOMETRY, 2, seed)
+    assert min(batch.first[:, 2].min(), batch.second[:, 2].min()) > 0.999  # nothing from outside
+    assert not (batch.flow * (1 - batch.valid)).any()
+    for first, second, flow, valid in zip(*(t.permute(0, 2, 3, 1).numpy() for t in batch), strict=True):
+        assert 0.4 * valid_share < valid.mean() <= 1.5 * valid_share
+        assert warp_error(255 * first, 255 * second, flow, valid[..., 0] > 0) < 0.02
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_augmented_flow_still_warps_real_frames_onto_each_other(samples, name):
+    pairs = open_dataset(DataConfig(name, str(samples / SAMPLE_FOLDERS[name]), "all"), "train").pairs
+    batch = augment(pairs, replace(GEOMETRY, crop=[256, 320]), 8)
+    arrays = list(zip(*(t.permute(0, 2, 3, 1).numpy() for t in batch), strict=True))
+
+    def error(offset):
+        return np.mean([warp_error(a, b, flow + offset, valid[..., 0] > 0) for a, b, flow, valid in arrays])
+
+    right = error((0, 0))
+    assert right < 6 / 255
+    assert all(right < error(offset) for offset in [(1, 0), (-1, 0), (0, 1), (0, -1)])
+    assert right < 0.6 * error((4, 4))
+
+
+@pytest.mark.parametrize("size", [(48, 64), (60, 81)])
+def test_a_plain_crop_copies_pixels(size):
+    pair = coordinate_pair(*size)
+    batch = augment([pair], AugmentConfig(crop=[48, 64]), 1)
+    left, top = (batch.second[0, :2, 0, 0] * 255).round().int().tolist()
+    expected = pair.first[top : top + 48, left : left + 64] / 255
+    np.testing.assert_allclose(batch.first[0].permute(1, 2, 0), expected, atol=1e-5)
+    np.testing.assert_allclose(batch.flow[0].permute(1, 2, 0), pair.flow[:48, :64], atol=1e-4)
+
+
+@pytest.mark.parametrize("key", ["brightness", "contrast", "saturation", "gamma", "hue_degrees", "noise"])
+def test_each_colour_change_alters_the_frames_and_leaves_the_flow(key):
+    pair = coordinate_pair(48, 64)
+    pairs, config = [replace(pair, second=pair.first)], AugmentConfig(crop=[48, 64])
+    plain, changed = augment(pairs, config, 4), augment(pairs, replace(config, **{key: 0.9}), 4)
+    assert (changed.first - plain.first).abs().max() > 1e-3
+    assert 0 <= changed.first.min() <= changed.first.max() <= 1
+    assert torch.equal(changed.flow, plain.flow)
+    assert torch.equal(changed.first, changed.second) == (key != "noise")
+
+
+def test_batches_depend_on_the_seed_and_step_not_on_workers():
+    source = BatchSource(GeneratedPairs((56, 56), 8, 50), run_config("augment=full").augment, 2, seed=1)
+    alone = list(load_batches(source, range(4), 0, CPU))
+    torch.testing.assert_close(list(load_batches(source, range(2, 4), 2, CPU)), alone[2:], rtol=0, atol=0)
+    assert not torch.equal(replace(source, seed=2).batch(0).first, alone[0].first)
+
+
+def test_every_pass_sees_each_pair_once_in_a_new_order():
+    pair = coordinate_pair(8, 8)
+    pairs = [replace(pair, flow=pair.flow * 0 + number) for number in range(7)]
+    source = BatchSource(pairs, AugmentConfig(crop=[8, 8]), 2, seed=0)
+    seen = [number for step in range(7) for number in source.batch(step).flow[:, 0, 0, 0].tolist()]
+    assert sorted(seen[:7]) == sorted(seen[7:]) == list(range(7))
+    assert seen[:7] != seen[7:]

@@ -1,0 +1,83 @@
+"""What several test files need."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from flowtrain import write_flow
+from flowtrain.cli.configuration import compose_config
+from flowtrain.training.config import RunConfig
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+SAMPLE_FOLDERS = {
+    "chairs": "FlyingChairs_release",
+    "sintel_clean": "Sintel",
+    "sintel_final": "Sintel",
+    "kitti2012": "KITTI2012",
+    "kitti2015": "KITTI2015",
+    "middlebury": "Middlebury",
+}
+# A run of a second or so.
+TINY = [
+    "device=cpu",
+    "augment.crop=[48,48]",
+    "data.generator.val_size=[48,64]",
+    "data.generator.val_pairs=2",
+    "train.batch_size=2",
+    "train.steps=6",
+    "train.steps_per_epoch=3",
+]
+
+
+def run_config(*overrides):
+    return compose_config("train", RunConfig, [*TINY, *overrides])
+
+
+def read_records(run_dir):
+    return [json.loads(line) for line in (Path(run_dir) / "epochs.jsonl").read_text().splitlines()]
+
+
+def pair_paths(name, number):
+    """The first frame, second frame and flow of a pair in an official layout."""
+    if name == "chairs":
+        return [f"data/{number:05d}_{end}" for end in ("img1.ppm", "img2.ppm", "flow.flo")]
+    if name == "middlebury":
+        frames = [f"other-data/S{number}/frame{n}.png" for n in (10, 11)]
+        return [*frames, f"other-gt-flow/S{number}/flow10.flo"]
+    if name.startswith("sintel"):
+        frames = [f"training/{name[7:]}/scene_{number}/frame_{n:04d}.png" for n in (9, 10)]
+        return [*frames, f"training/flow/scene_{number}/frame_0009.flo"]
+    folder = "colored_0" if name == "kitti2012" else "image_2"
+    frames = [f"training/{folder}/{number:06d}_{n}.png" for n in (10, 11)]
+    return [*frames, f"training/flow_occ/{number:06d}_10.png"]
+
+
+def write_dataset(root, name, numbers=(1, 2, 3), size=(40, 56)):
+    """Pair N has the red values N and 100 + N and the flow (N, 0), so a wrong pairing shows."""
+    for number in numbers:
+        first, second, flow = (root / path for path in pair_paths(name, number))
+        first.parent.mkdir(parents=True, exist_ok=True)
+        for path, red in ((first, number), (second, 100 + number)):
+            frame = np.random.default_rng(number).integers(256, size=(*size, 3), dtype=np.uint8)
+            frame[..., 2] = red
+            path.write_bytes(cv2.imencode(path.suffix, frame)[1].tobytes())
+        write_flow(flow, np.full((*size, 2), (number, 0)))
+    if name == "chairs":
+        (root / "FlyingChairs_train_val.txt").write_text("1\n1\n2\n1\n")
+    return root
+
+
+def warp_error(first, second, flow, valid):
+    """The median grey difference between `first` and `second` read where the flow points."""
+    height, width = valid.shape
+    x, y = (
+        (np.dstack(np.meshgrid(np.arange(width), np.arange(height))) + flow)
+        .astype(np.float32)
+        .transpose(2, 0, 1)
+    )
+    inside = valid & (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1)
+    warped = cv2.remap(second.astype(np.float32), x.copy(), y.copy(), cv2.INTER_LINEAR)
+    return float(np.median(np.abs(warped - first).mean(2)[inside]))

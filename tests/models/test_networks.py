@@ -1,0 +1,97 @@
+import runpy
+
+import numpy as np
+import pytest
+import torch
+
+from flowtrain import FlowtrainError, PWCNet, PWCNetSmall, read_flow
+from flowtrain.data.images import read_frame
+from flowtrain.models import mixing
+from flowtrain.models.base import FlowNetwork, ModelConfig
+
+
+@pytest.fixture(scope="module", params=[PWCNet, PWCNetSmall])
+def model(request):
+    return request.param()
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_pwcnet_has_the_released_parameter_count(normalize):
+    assert sum(weight.numel() for weight in PWCNet(normalize).parameters()) == 9_374_274
+
+
+def test_training_gives_flows_from_coarse_to_fine_that_reach_every_weight(model):
+    flows = model.train()(*torch.rand(2, 1, 3, 128, 192))
+    assert [flow.shape for flow in flows] == [(1, 2, 128 >> n, 192 >> n) for n in model.levels(128, 192)]
+    sum(flow.abs().mean() for flow in flows).backward()
+    assert [name for name, weight in model.named_parameters() if not weight.grad.any()] == []
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 200), (65, 97)])
+def test_predict_takes_any_size_and_keeps_the_mode(model, size):
+    first, second = np.random.default_rng(0).integers(256, size=(2, *size, 3), dtype=np.uint8)
+    flow = model.train().predict(first[..., ::-1], second)
+    assert (flow.shape, flow.dtype) == ((*size, 2), np.float32)
+    assert np.isfinite(flow).all()
+    assert model.training
+
+
+@pytest.mark.parametrize("second", [np.zeros((8, 8, 3)), np.zeros((8, 9, 3), np.uint8)])
+def test_predict_refuses_other_frames(model, second):
+    with pytest.raises(FlowtrainError, match="uint8 RGB"):
+        model.predict(np.zeros((8, 8, 3), np.uint8), second)
+
+
+def test_a_pair_does_not_depend_on_the_rest_of_its_batch():
+    first, second = torch.rand(2, 2, 3, 64, 128)
+    for model in (PWCNet(normalize_features=True).eval(), PWCNetSmall().eval()):
+        torch.testing.assert_close(
+            model(first, second)[:1], model(first[:1], second[:1]), atol=1e-2, rtol=1e-3
+        )
+
+
+def test_flow_is_scaled_back_after_resizing():
+    class TenPixels(FlowNetwork):
+        def levels(self, height, width):
+            return [6]
+
+        def estimate(self, first, second, levels):
+            return [torch.full((1, 2, 1, 2), 10.0)]
+
+    flow = TenPixels(ModelConfig("ten", False), "auto").eval()(*torch.rand(2, 1, 3, 32, 96))
+    assert flow[0, :, 5, 5].tolist() == [10 * 96 / 128, 10 * 32 / 64]
+
+
+def test_mixing_keeps_a_uniform_flow():
+    flow = torch.tensor([3.0, -2.0]).view(1, 2, 1, 1)
+    mixed = mixing.propagate(flow.expand(1, 2, 4, 5), torch.randn(1, 9, 4, 5), 3)
+    enlarged = mixing.upsample(mixed, torch.randn(1, 9 * 16, 4, 5), 4)
+    torch.testing.assert_close(enlarged, flow.expand(1, 2, 16, 20))
+
+
+def released_name(name):
+    part, *indices, kind = name.split(".")
+    if part == "pyramid":
+        level = int(indices[0]) + 1
+        return (
+            f"conv{level}{(('aa', 'a', 'b') if level == 6 else ('a', 'aa', 'b'))[int(indices[1])]}.0.{kind}"
+        )
+    if part == "context":
+        return f"dc_conv7.{kind}" if indices[0] == "1" else f"dc_conv{int(indices[1]) + 1}.0.{kind}"
+    level = 6 - int(indices[0])
+    if indices[1] == "dense":
+        return f"conv{level}_{indices[3]}.0.{kind}"
+    layer = {"head": "predict_flow", "up_flow": "deconv", "up_features": "upfeat"}[indices[1]]
+    return f"{layer}{level}.{kind}"
+
+
+def test_pwcnet_computes_the_released_networks_flow_from_the_same_weights(samples):
+    folder = samples.parent / "checkpoints"
+    if not folder.is_dir():
+        pytest.skip("there are no recorded flows beside FLOWTRAIN_SAMPLES")
+    weights = runpy.run_path(str(folder / "make_checkpoint.py"))["state_dict"]("nvlabs", 0)
+    model = PWCNet()
+    model.load_state_dict({name: weights[released_name(name)] for name in model.state_dict()})
+    frames = [read_frame(samples / f"Middlebury/other-data/RubberWhale/frame{n}.png") for n in (10, 11)]
+    flow = model.predict(*(frame[:192, :256, ::-1] for frame in frames))  # the release reads BGR
+    assert np.linalg.norm(flow - read_flow(folder / "nvlabs.expected.flo")[0], axis=2).mean() < 0.001
