@@ -1,0 +1,6 @@
+# The released network: 9,374,274 parameters.
+defaults:
+  - pwcnet_schema
+
+# The release has no normalisation. Our experiments turn it on, since training can stall without it.
+normalize_features: false

@@ -1,0 +1,18 @@
+# The experiment chooses an option from each group, then sets its own values on top.
+# The command line has the last word. `flowtrain train --show-config` prints the result.
+defaults:
+  - train_schema
+  - _self_
+  - model: pwcnet
+  - data: synthetic
+  - augment: none
+  - loss: multiscale_l2
+  - optimizer: adam
+  - schedule: step
+  - experiment: quickstart
+  - optional tuning: ${experiment}_${model} # what an experiment sets for one network only
+
+run_dir: null # a new folder under runs/
+seed: 0
+device: auto # cpu, cuda or cuda:N
+backend: auto # of the correlation: cuda, cpu or reference

@@ -1,0 +1,89 @@
+"""From the command line to a typed config, through Hydra."""
+
+import argparse
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, OverrideParseException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from flowtrain.cli.overrides import prepare_override, schema_keys
+from flowtrain.errors import FlowtrainError, require
+from flowtrain.models.loading import MODEL_CONFIGS
+from flowtrain.resources import resource_dir
+
+Config = TypeVar("Config")
+
+
+def parse_config(command: str, schema: type[Config], arguments: Sequence[str], about: str) -> Config:
+    """Exits after --help and --show-config."""
+    groups = "".join(f"\n  {name}={'|'.join(options)}" for name, options in _groups(schema).items())
+    parser = argparse.ArgumentParser(
+        prog=f"flowtrain {command}",
+        description=about,
+        epilog=f"config groups:{groups}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="a config key or group")
+    parser.add_argument("--show-config", action="store_true", help="print every key with its value, and exit")
+    options = parser.parse_intermixed_args(arguments)
+    config = compose_config(command, schema, options.overrides)
+    if options.show_config:
+        print(yaml.safe_dump(dataclasses.asdict(cast(Any, config)), sort_keys=False), end="")
+        parser.exit()
+    return config
+
+
+def compose_config(name: str, schema: type[Config], arguments: Sequence[str]) -> Config:
+    """configs/`name`.yaml with the overrides applied, checked against `schema`."""
+    store = ConfigStore.instance()
+    store.store(f"{name}_schema", schema)
+    keys = schema_keys(schema)
+    for model in MODEL_CONFIGS if "model.name" in keys else ():
+        store.store(f"{model.name}_schema", model, group="model")
+        keys |= schema_keys(model, "model.")
+    overrides = [prepare_override(argument, keys, _groups(schema)) for argument in arguments]
+    try:
+        with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
+            composed = compose(name, overrides)
+        for key in keys:
+            _check_numbers(key, OmegaConf.select(composed, key))
+        return cast(Config, OmegaConf.to_object(composed))
+    except (HydraException, OmegaConfBaseException) as error:
+        raise FlowtrainError(_explain(error)) from error
+
+
+def _groups(schema: type) -> dict[str, list[str]]:
+    sections = {key.partition(".")[0] for key in schema_keys(schema)}
+    if "train" in sections:
+        sections.add("experiment")
+    folders = (resource_dir("configs") / section for section in sorted(sections))
+    return {f.name: sorted(path.stem for path in f.glob("*.yaml")) for f in folders if f.is_dir()}
+
+
+def _check_numbers(key: str, value: Any) -> None:
+    """The schema lets infinity, NaN and nested lists through."""
+    for item in value if OmegaConf.is_list(value) else [value]:
+        require(not OmegaConf.is_config(item), key, "a flat list of numbers", value)
+        require(not isinstance(item, float) or math.isfinite(item), key, "finite", value)
+
+
+def _explain(error: Exception) -> str:
+    """Hydra's and OmegaConf's messages, without their internals."""
+    if isinstance(error, OverrideParseException):
+        return f"{error.override}: cannot be parsed; write a list as [1,2]"
+    summary = str(error).partition("\n")[0]
+    if summary.startswith("Ambiguous value"):
+        return f"{summary}: write a list as [1,2]"
+    cause = error.__cause__ or error.__context__ or error
+    detail = str(cause).partition("\n")[0]
+    key = getattr(cause, "full_key", None) or getattr(error, "full_key", None)
+    if summary.startswith(("Error merging override ", "Could not override ")):
+        key = summary.split(" ", 3)[-1].strip("'.") if summary.startswith("Error") else key
+    return f"{key}: {detail}" if key else summary

@@ -1,0 +1,74 @@
+"""Choose a command, and turn its outcome into an exit code."""
+
+import argparse
+import logging
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+
+from tqdm import tqdm
+
+from flowtrain.errors import FlowtrainError
+from flowtrain.version import __version__
+
+_COMMANDS = {
+    "train": "train a network; with no arguments, a small one on generated frames",
+    "evaluate": "score a checkpoint on a data set",
+}
+_ERROR = 2
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    command = _parser().parse_args(arguments[:1]).command
+    with _messages_above_progress_bars():
+        try:
+            # Imported late, so that --help does not wait for torch.
+            return import_module(f"flowtrain.cli.{command}").main(arguments[1:])
+        except FlowtrainError as error:
+            print(f"error: {error}", file=sys.stderr)
+        except KeyboardInterrupt:
+            print("interrupted", file=sys.stderr)
+            return _INTERRUPTED
+        except Exception:
+            # Not the user's mistake, so the traceback stays. Python's own exit code, 1, is reserved.
+            traceback.print_exc()
+    return _ERROR
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="flowtrain",
+        description="Train PWC-Net for optical flow.",
+        epilog="`flowtrain COMMAND --help` lists a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"flowtrain {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        stream = sys.stderr if is_warning else sys.stdout
+        tqdm.write(("warning: " if is_warning else "") + record.getMessage(), file=stream)
+        stream.flush()
+
+
+@contextmanager
+def _messages_above_progress_bars() -> Iterator[None]:
+    log, handler = logging.getLogger("flowtrain"), _Handler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
+            yield
+    finally:
+        log.removeHandler(handler)

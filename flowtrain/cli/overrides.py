@@ -1,0 +1,54 @@
+"""Check `key=value` arguments before Hydra sees them, and quote what its grammar would misread."""
+
+import dataclasses
+import difflib
+from collections.abc import Iterable
+from typing import Any, get_type_hints
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from flowtrain.errors import FlowtrainError
+
+
+def schema_keys(schema: type, prefix: str = "") -> dict[str, Any]:
+    """The type of every dotted key of a dataclass."""
+    keys: dict[str, Any] = {}
+    for name, kind in get_type_hints(schema).items():
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            keys |= schema_keys(kind, f"{prefix}{name}.")
+        else:
+            keys[prefix + name] = kind
+    return keys
+
+
+def prepare_override(argument: str, keys: dict[str, Any], groups: dict[str, list[str]]) -> str:
+    """`groups` holds each config group's options."""
+    key, equals, value = argument.partition("=")
+    # Every key exists already, so Hydra's "+" for a new one can only hide a typing mistake.
+    key = key.lstrip("+")
+    if not equals:
+        raise FlowtrainError(f"{argument}: expected key=value; put a value with spaces in quotes")
+    if key in groups:
+        if value not in groups[key]:
+            raise FlowtrainError(f"{key}={value} is unknown; choose one of {', '.join(groups[key])}")
+    elif key not in keys:
+        raise FlowtrainError(f"unknown key {key}{_suggestion(key, [*keys, *groups])}")
+    elif not value:
+        raise FlowtrainError(f"{key} needs a value")
+    elif keys[key] in (str, str | None) and value != "null" and not _is_quoted(value):
+        # A path may hold "=", commas, brackets or accents, or look like a number.
+        value = QuotedString(value, Quote.single).with_quotes()
+    return f"{key}={value}"
+
+
+def _is_quoted(value: str) -> bool:
+    return len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+
+
+def _suggestion(key: str, known: Iterable[str]) -> str:
+    known = list(known)
+    last_parts = {name: name.rpartition(".")[2] for name in known}
+    alike = difflib.get_close_matches(key.rpartition(".")[2], last_parts.values(), n=1, cutoff=0.75)
+    close = difflib.get_close_matches(key, known, n=1, cutoff=0.8)
+    close = close or [name for name, last in last_parts.items() if last in alike]
+    return f"; did you mean {' or '.join(close)}?" if close else "; --show-config lists the keys"

@@ -1,0 +1,1 @@
+"""The phase clock, run records, provenance and observer hooks."""

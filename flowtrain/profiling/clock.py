@@ -1,0 +1,90 @@
+"""Split an epoch's time into phases that add up to the whole."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowtrain.profiling.timelines import Timeline
+
+PHASES = (
+    "data_wait",
+    "augmentation",
+    "forward",
+    "backward",
+    "optimizer",
+    "validation",
+    "checkpoint",
+    "other",
+    "warmup",
+    "compilation",
+)
+
+
+@dataclass
+class EpochTimes:
+    phase_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+    step_seconds: list[float] = field(default_factory=list)  # warm-up steps are not among them
+
+
+class PhaseClock:
+    """At any moment exactly one phase is running, so no time is lost or counted twice.
+
+    Marks are read once the timeline has passed them. Only `finish_epoch` waits for it.
+    """
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._phase = "other"
+        self._step: int | None = None  # counts from the epoch's first timed step
+        self._steps_begun = 0
+        self._times = EpochTimes()
+        # Each entry: a mark, and the phase and step that begin at it.
+        self._marks: deque[tuple[Any, str, int | None]] = deque()
+        self._enter("other")
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        outer = self._phase
+        # A warm-up step is set apart whole.
+        self._enter(outer if outer == "warmup" else name)
+        try:
+            yield
+        finally:
+            self._enter(outer)
+
+    @contextmanager
+    def step(self, warmup: bool = False) -> Iterator[None]:
+        if not warmup:
+            self._step = self._steps_begun
+            self._steps_begun += 1
+        self._enter("warmup" if warmup else "other")
+        try:
+            yield
+        finally:
+            self._step = None
+            self._enter("other")
+        self._read_marks()
+
+    def finish_epoch(self) -> EpochTimes:
+        """The times since the last call. The next epoch begins at the same mark."""
+        self._enter("other")
+        self._timeline.wait_for(self._marks[-1][0])
+        self._read_marks()
+        times, self._times, self._steps_begun = self._times, EpochTimes(), 0
+        return times
+
+    def _enter(self, phase: str) -> None:
+        self._phase = phase
+        self._marks.append((self._timeline.mark(), phase, self._step))
+
+    def _read_marks(self) -> None:
+        while len(self._marks) > 1 and self._timeline.has_passed(self._marks[1][0]):
+            start, phase, step = self._marks.popleft()
+            seconds = self._timeline.seconds_between(start, self._marks[0][0])
+            self._times.phase_seconds[phase] += seconds
+            if step is not None:
+                if step == len(self._times.step_seconds):
+                    self._times.step_seconds.append(0.0)
+                self._times.step_seconds[step] += seconds

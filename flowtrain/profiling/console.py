@@ -1,0 +1,73 @@
+"""The progress bar, and each epoch's summary in the terminal."""
+
+import sys
+
+from tqdm import tqdm
+
+from flowtrain.profiling.hooks import Hook, Progress
+from flowtrain.profiling.records import EpochRecord
+
+_SET_APART = ("warmup", "compilation")
+
+
+class ConsoleHook(Hook):
+    def __init__(self, steps: int, epochs: int, batch_size: int) -> None:
+        self._epochs = epochs
+        self._batch_size = batch_size
+        self._figures = self._speed = ""
+        self._bar = tqdm(
+            total=steps,
+            bar_format="{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {remaining} left",
+            dynamic_ncols=True,
+            smoothing=0.05,
+            mininterval=0.2 if sys.stderr.isatty() else 30,  # a log file keeps every redraw
+        )
+
+    def after_step(self, step: int) -> None:
+        state = self._bar.format_dict
+        steps_per_second = state["rate"] or step / max(state["elapsed"], 1e-9)
+        self._speed = f"{steps_per_second * self._batch_size:.1f} pairs/s"
+        self._bar.set_postfix_str(self._figures + self._speed, refresh=False)
+        self._bar.update()
+
+    def on_progress(self, progress: Progress) -> None:
+        self._figures = f"loss {progress.loss:.3f}, EPE {progress.epe:.2f}, "
+        self._bar.set_postfix_str(self._figures + self._speed, refresh=False)
+
+    def after_epoch(self, record: EpochRecord) -> None:
+        tqdm.write(summarize(record, self._epochs))
+        sys.stdout.flush()
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def summarize(record: EpochRecord, epochs: int) -> str:
+    scores = f"loss {record.train['loss']:.3f}, EPE {_beside_zero_flow(record.train)}"
+    if record.validation:
+        scores += f", validation EPE {_beside_zero_flow(record.validation)}"
+    memory = f"peak memory {record.peak_memory_bytes / 2**20:.0f} MiB"
+    if record.peak_device_memory_bytes is not None:
+        memory += f" (GPU {record.peak_device_memory_bytes / 2**20:.0f} MiB)"
+    steps = "/".join(f"{record.step_seconds[key] * 1000:.0f}" for key in ("p50", "p90", "p99"))
+    phases = [
+        f"{name.replace('_', ' ')} {duration(seconds)}"
+        for name, seconds in record.phase_seconds.items()
+        if seconds or name not in _SET_APART
+    ]
+    return (
+        f"epoch {record.epoch}/{epochs}, step {record.step}: {scores}\n"
+        f"  wall {duration(record.wall_seconds)}, CPU {duration(record.cpu_seconds)}, "
+        f"{record.pairs_per_second:.1f} pairs/s, step p50/p90/p99 {steps} ms, {memory}\n"
+        f"  {', '.join(phases[:5])},\n  {', '.join(phases[5:])}"
+    )
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:.2f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 180 else f"{seconds:.1f} s"
+
+
+def _beside_zero_flow(scores: dict[str, float]) -> str:
+    return f"{scores['epe']:.2f} (zero flow {scores['zero_flow_epe']:.2f})"

@@ -1,0 +1,48 @@
+"""Observers of a training run."""
+
+from dataclasses import dataclass
+
+from flowtrain.data.sample import Frame
+from flowtrain.profiling.records import EpochRecord
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Means over the steps since the last report."""
+
+    step: int  # steps done
+    loss: float
+    epe: float
+    zero_flow_epe: float  # what predicting no motion scores on the same batches
+    gradient_norm: float  # before clipping
+    learning_rate: float  # of the last step
+
+
+class Hook:
+    """Hooks watch and never steer. They are called in this order:
+
+    for each epoch:
+        for each step:
+            after_step
+            on_progress    every train.log_every steps, and at the epoch's last
+        on_pictures        if the epoch was validated
+        after_epoch
+    close                  also after an error
+
+    Their time counts as the phase "other".
+    """
+
+    def after_step(self, step: int) -> None:
+        """`step` counts the steps done."""
+
+    def on_progress(self, progress: Progress) -> None:
+        pass
+
+    def on_pictures(self, step: int, pictures: dict[str, Frame]) -> None:
+        pass
+
+    def after_epoch(self, record: EpochRecord) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,58 @@
+"""CPU time and memory of this process and its loader workers."""
+
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+
+@dataclass(frozen=True)
+class Usage:
+    cpu_seconds: float  # all threads, with the workers
+    worker_cpu_seconds: float
+    peak_memory_bytes: int  # this process's resident peak since it started
+    worker_memory_bytes: int  # the workers' own pages, when read
+    peak_device_memory_bytes: int | None  # of tensors on the GPU
+
+
+class UsageMeter:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._cpu_seconds = _cpu_seconds()
+
+    def read(self) -> Usage:
+        """Usage since the last reading."""
+        before, self._cpu_seconds = self._cpu_seconds, _cpu_seconds()
+        own, workers = (max(0.0, now - then) for now, then in zip(self._cpu_seconds, before, strict=True))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        device_peak = None
+        if self._device.type == "cuda":
+            device_peak = torch.cuda.max_memory_allocated(self._device)
+            torch.cuda.reset_peak_memory_stats(self._device)
+        return Usage(own + workers, workers, peak, sum(_worker_memory_bytes()), device_peak)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _cpu_seconds() -> tuple[float, float]:
+    """Of this process, and of its children. The system counts a child only once it has ended."""
+    times = os.times()
+    children = times.children_user + times.children_system
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            children += sum(child.cpu_times()[:4])
+    return times.user + times.system, children
+
+
+def _worker_memory_bytes() -> Iterator[int]:
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            # Not the resident size, which counts a forked worker's share of its parent again.
+            yield child.memory_full_info().uss

@@ -1,0 +1,1 @@
+"""The step, the loop, losses, schedules and checkpoints."""

@@ -1,0 +1,68 @@
+"""Everything that defines a training run. docs/configuration.md explains each key."""
+
+from dataclasses import dataclass, field
+
+from flowtrain.data.augment_params import AugmentConfig
+from flowtrain.data.datasets import DATA_NAMES, DataConfig
+from flowtrain.errors import FlowtrainError, require, require_choice
+from flowtrain.models.base import ModelConfig
+from flowtrain.ops.backends import BACKENDS
+from flowtrain.training.losses import LossConfig
+from flowtrain.training.optimizers import OptimizerConfig
+from flowtrain.training.schedules import ScheduleConfig
+
+
+@dataclass
+class LoopConfig:
+    steps: int = 1000
+    steps_per_epoch: int | None = None  # None: one pass over the data
+    batch_size: int = 8
+    workers: int | None = None  # loader processes; None chooses by the device and the cores
+    log_every: int = 20  # steps
+    untimed_steps: int = 2  # the first steps of a run, timed apart as warm-up
+    plateau_steps: int = 1000  # when to first warn that nothing is being learned
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            least = 0 if key in ("workers", "untimed_steps") else 1
+            require(value is None or value >= least, f"train.{key}", f"{least} or more", value)
+
+
+@dataclass
+class ValidationConfig:
+    data: str | None = None  # None: the training data's own validation split
+    root: str | None = None
+    every: int = 1  # epochs; the last epoch is always validated, unless this is 0
+    max_pairs: int | None = None  # spread evenly over the set
+
+    def __post_init__(self) -> None:
+        if self.data is not None:
+            require_choice("validation.data", self.data, DATA_NAMES)
+        if self.root is not None and self.data in (None, "synthetic"):
+            raise FlowtrainError("validation.root needs validation.data=NAME, the data set that it holds")
+        require(self.every >= 0, "validation.every", "0 or more", self.every)
+        require(
+            self.max_pairs is None or self.max_pairs > 0, "validation.max_pairs", "above 0", self.max_pairs
+        )
+
+
+@dataclass
+class RunConfig:
+    model: ModelConfig
+    data: DataConfig = field(default_factory=DataConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+    train: LoopConfig = field(default_factory=LoopConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
+    run_dir: str | None = None  # None: a new folder under runs/
+    seed: int = 0
+    device: str = "auto"
+    backend: str = "auto"  # of the correlation
+
+    def __post_init__(self) -> None:
+        require(0 <= self.seed < 2**32, "seed", "from 0 to 2^32 - 1", self.seed)
+        require_choice("backend", self.backend, BACKENDS)
+        if self.data.generator.size is None:
+            self.data.generator.size = list(self.augment.crop)

@@ -1,0 +1,69 @@
+"""Masked multi-scale losses."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
+
+from flowtrain.errors import require, require_choice
+
+
+@dataclass
+class LossConfig:
+    """The defaults are those of PWC-Net's FlyingChairs stage."""
+
+    # l2: sqrt(du^2 + dv^2 + epsilon); robust: (|du| + |dv| + epsilon) ** exponent
+    name: str = "l2"
+    epsilon: float = 0.01
+    exponent: float = 0.4
+    flow_unit: float = 20.0  # du and dv are in units of this many pixels
+    # By pyramid level, from 0 (full size) up. The last also serves any coarser level.
+    level_weights: list[float] = field(default_factory=lambda: [0, 0, 0.005, 0.01, 0.02, 0.08, 0.32])
+    reduction: str = "sum"  # over a level's valid pixels; pairs are always averaged
+
+    def __post_init__(self) -> None:
+        require_choice("loss.name", self.name, ("l2", "robust"))
+        require_choice("loss.reduction", self.reduction, ("sum", "mean"))
+        # At an epsilon of 0 an exact match has no finite gradient.
+        for key in ("epsilon", "exponent", "flow_unit"):
+            require(getattr(self, key) > 0, f"loss.{key}", "above 0", getattr(self, key))
+        weights = self.level_weights
+        require(any(weights) and min(weights) >= 0, "loss.level_weights", "0 or more, not all 0", weights)
+
+    def weight(self, level: int) -> float:
+        return self.level_weights[min(level, len(self.level_weights) - 1)]
+
+
+def multiscale_loss(
+    flows: list[Tensor], levels: list[int], target: Tensor, valid: Tensor, config: LossConfig
+) -> Tensor:
+    """`flows` and `target` are in full-size pixels; `valid` is (B, 1, H, W)."""
+    total = target.new_zeros(())
+    for flow, level in zip(flows, levels, strict=True):
+        if not config.weight(level):
+            continue
+        level_target, level_valid = shrink_target(target, valid, flow)
+        penalty = _penalty((flow - level_target) / config.flow_unit, config) * level_valid
+        per_pair = penalty.sum((1, 2, 3))
+        if config.reduction == "mean":
+            # Within each pair, so that the loss does not depend on how a batch is split.
+            per_pair = per_pair / level_valid.sum((1, 2, 3)).clamp(min=1)
+        total = total + config.weight(level) * per_pair.mean()
+    return total
+
+
+def shrink_target(target: Tensor, valid: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean of the valid flow under each pixel of `like`, and where there is any."""
+    size = like.shape[2], like.shape[3]
+    if target.shape[2:] == size:
+        return target, valid
+    coverage = adaptive_avg_pool2d(valid, size)
+    return adaptive_avg_pool2d(target * valid, size) / coverage.clamp(min=1e-9), (coverage > 0).to(
+        valid.dtype
+    )
+
+
+def _penalty(error: Tensor, config: LossConfig) -> Tensor:
+    if config.name == "l2":
+        return ((error * error).sum(1, keepdim=True) + config.epsilon).sqrt()
+    return (error.abs().sum(1, keepdim=True) + config.epsilon) ** config.exponent

@@ -1,0 +1,91 @@
+"""Assemble a training run from its config."""
+
+import logging
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import torch
+
+from flowtrain.data.datasets import open_dataset
+from flowtrain.data.loading import BatchSource, load_batches
+from flowtrain.devices import choose_device
+from flowtrain.errors import require
+from flowtrain.models.loading import build_model
+from flowtrain.ops.backends import prepare_backend
+from flowtrain.profiling.clock import PhaseClock
+from flowtrain.profiling.console import ConsoleHook
+from flowtrain.profiling.hooks import Hook
+from flowtrain.profiling.provenance import describe_machine
+from flowtrain.profiling.tensorboard_hook import TensorBoardHook
+from flowtrain.profiling.timelines import timeline_for
+from flowtrain.profiling.usage import UsageMeter, usable_cores
+from flowtrain.training.checkpoints import Checkpoints
+from flowtrain.training.config import LoopConfig, RunConfig
+from flowtrain.training.loop import Loop
+from flowtrain.training.plateau import PlateauHook
+from flowtrain.training.run_directory import create_run_directory
+from flowtrain.training.step import TrainingStep
+from flowtrain.training.validation import Validation
+
+log = logging.getLogger(__name__)
+
+
+def train(config: RunConfig) -> Path:
+    """Train to the end, and return the run's directory."""
+    # Whatever can be refused is refused before the directory is made.
+    device = choose_device(config.device)
+    dataset = open_dataset(config.data, "train")
+    log.info("data: %s", dataset.describe())
+    source = BatchSource(dataset.pairs, config.augment, config.train.batch_size, config.seed)
+    source.batch(0)
+    validation = Validation(config, dataset) if config.validation.every else None
+    trainer = _build_trainer(config, device)
+    epochs = _split_into_epochs(config.train, len(dataset.pairs))
+    workers = _choose_workers(config.train, device)
+
+    clock, usage = PhaseClock(timeline_for(device)), UsageMeter(device)
+    with clock.phase("compilation"):
+        backend = prepare_backend(config.backend, device)
+    facts = {**describe_machine(device, backend), "workers": workers, "training_pairs": len(dataset.pairs)}
+    folder = create_run_directory(config, facts)
+    log.info("device: %s, correlation backend: %s (kernel %s)", device, backend, facts["kernel_hash"])
+    log.info("run directory: %s", folder)
+
+    with ExitStack() as stack:
+        batches = stack.enter_context(
+            closing(load_batches(source, range(config.train.steps), workers, device))
+        )
+        hooks: list[Hook] = [
+            stack.enter_context(closing(TensorBoardHook(folder))),
+            stack.enter_context(
+                closing(ConsoleHook(config.train.steps, len(epochs), config.train.batch_size))
+            ),
+            PlateauHook(config),
+        ]
+        checkpoints = Checkpoints(folder / "checkpoints", config)
+        records = folder / "epochs.jsonl"
+        Loop(config, trainer, batches, validation, checkpoints, records, clock, usage, hooks).run(epochs)
+    return folder
+
+
+def _build_trainer(config: RunConfig, device: torch.device) -> TrainingStep:
+    # Initialised on the CPU, so that a seed gives the same weights on every device.
+    torch.manual_seed(config.seed)
+    model = build_model(config.model, config.backend)
+    levels = model.levels(*config.augment.crop)
+    expected = f"above 0 for one of this model's levels, {levels}"
+    require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
+    log.info("model: %s, %s parameters", config.model.name, f"{sum(w.numel() for w in model.parameters()):,}")
+    return TrainingStep(model, config, device)
+
+
+def _split_into_epochs(config: LoopConfig, pairs: int) -> list[range]:
+    length = config.steps_per_epoch or -(-pairs // config.batch_size)
+    return [range(start, min(start + length, config.steps)) for start in range(0, config.steps, length)]
+
+
+def _choose_workers(config: LoopConfig, device: torch.device) -> int:
+    if config.workers is not None:
+        return config.workers
+    # On a CPU, workers would compete with the network for its cores.
+    return min(8, usable_cores() - 1) if device.type == "cuda" else 0

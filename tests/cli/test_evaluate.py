@@ -1,0 +1,56 @@
+import json
+
+import numpy as np
+import pytest
+
+from flowtrain import load_model, write_flow
+from flowtrain.data.datasets import DataConfig, open_dataset
+from tests.helpers import FIXTURES, write_dataset
+
+CHECKPOINT = FIXTURES / "run_format_1" / "checkpoints" / "last.pt"
+
+
+def evaluate(cli, tmp_path, name):
+    code, output, _ = cli(
+        "evaluate",
+        f"checkpoint={CHECKPOINT}",
+        f"data={name}",
+        "data.root=set",
+        "output=new/a.json",
+        "device=cpu",
+    )
+    assert code == 0
+    return output, json.loads((tmp_path / "new" / "a.json").read_text())
+
+
+def test_it_scores_whole_frames_beside_zero_flow(cli, tmp_path):
+    pairs = open_dataset(
+        DataConfig("middlebury", str(write_dataset(tmp_path / "set", "middlebury"))), "val"
+    ).pairs
+    model = load_model(CHECKPOINT)
+    errors = [np.linalg.norm(model.predict(p.first, p.second) - p.flow, axis=2).mean() for p in pairs]
+    output, result = evaluate(cli, tmp_path, "middlebury")
+    assert result["metrics"]["epe"] == pytest.approx(np.mean(errors), rel=1e-5)
+    assert result["per_pair"]["S2"]["epe"] == pytest.approx(errors[1], rel=1e-5)
+    assert result["zero_flow"] == {"epe": 2}
+    assert "3 of 8 pairs" in output
+    assert output.splitlines()[-2].split()[-2:] == [f"{np.mean(errors):.3f}", "2.000"]
+
+
+def test_out_noc_comes_from_flow_noc_or_is_unavailable(cli, tmp_path):
+    root = write_dataset(tmp_path / "set", "kitti2012", numbers=[1])
+    output, result = evaluate(cli, tmp_path, "kitti2012")
+    assert result["metrics"]["out_noc"] is None
+    assert "unavailable" in output
+    write_flow(root / "training/flow_noc/000001_10.png", np.full((40, 56, 2), 9))
+    assert evaluate(cli, tmp_path, "kitti2012")[1]["zero_flow"] == {"epe": 1, "out_all": 0, "out_noc": 100}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [([], "checkpoint=FILE"), (["checkpoint=absent.pt"], "absent.pt"), (["output=last.pt"], ".json")],
+)
+def test_a_mistake_is_named(cli, arguments, message):
+    code, _, error = cli("evaluate", *arguments)
+    assert code == 2
+    assert message in error

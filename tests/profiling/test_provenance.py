@@ -1,0 +1,37 @@
+import subprocess
+
+import pytest
+
+from flowtrain.profiling.provenance import describe_source
+
+
+@pytest.fixture
+def git(tmp_path):
+    def run(*arguments, **options):
+        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *arguments]
+        return subprocess.run(
+            command, cwd=tmp_path, check=True, capture_output=True, **options
+        ).stdout.decode()
+
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels" / "old.cu").write_text("one\n")
+    run("init")
+    run("add", ".")
+    run("commit", "-m", "Start")
+    return run
+
+
+def test_the_patch_restores_edited_and_new_source_files(git, tmp_path):
+    (tmp_path / "scores.json").write_text("{}")
+    assert describe_source(tmp_path) == ({"commit": git("rev-parse", "HEAD").strip(), "dirty": False}, b"")
+    for name in ("old.cu", "new é.cu"):
+        (tmp_path / "kernels" / name).write_text("two\n")
+    source, patch = describe_source(tmp_path)
+    git("stash", "--include-untracked")
+    git("apply", input=patch)
+    assert source["dirty"]
+    assert [path.read_text() for path in (tmp_path / "kernels").iterdir()] == ["two\n"] * 2
+
+
+def test_a_repository_round_the_installation_is_not_taken_for_ours(git, tmp_path):
+    assert describe_source(tmp_path / "kernels")[0]["dirty"] is None

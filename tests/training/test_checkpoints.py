@@ -1,0 +1,43 @@
+import errno
+from pathlib import Path
+
+import pytest
+import torch
+
+from flowtrain import FlowtrainError, PWCNetSmall
+from flowtrain.training.checkpoints import Checkpoints
+from flowtrain.training.step import TrainingStep
+from tests.helpers import run_config
+
+
+@pytest.fixture
+def save(tmp_path):
+    config = run_config()
+    checkpoints, trainer = (
+        Checkpoints(tmp_path, config),
+        TrainingStep(PWCNetSmall(), config, torch.device("cpu")),
+    )
+    return lambda epoch, epe: checkpoints.save(trainer, epoch, epoch, epe)
+
+
+def saved_epochs(folder):
+    return {path.name: torch.load(path, weights_only=True)["epoch"] for path in folder.iterdir()}
+
+
+def test_best_keeps_the_lowest_validation_epe(save, tmp_path):
+    for epoch, epe in enumerate([3.0, 1.0, 2.0, None], 1):
+        save(epoch, epe)
+    assert saved_epochs(tmp_path) == {"best.pt": 2, "last.pt": 4}
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint_whole(save, tmp_path, monkeypatch):
+    def write_half(path, content):
+        with path.open("wb") as file:
+            file.write(content[:1000])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    save(1, 2.0)
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    with pytest.raises(FlowtrainError, match=r"last\.pt: .*No space left"):
+        save(2, 1.0)
+    assert saved_epochs(tmp_path) == {"best.pt": 1, "last.pt": 1}

@@ -1,0 +1,32 @@
+from types import SimpleNamespace
+
+from flowtrain.profiling.hooks import Progress
+from flowtrain.training.plateau import PlateauHook
+from tests.helpers import run_config
+
+
+def warnings_for(caplog, epe_at, *overrides):
+    hook = PlateauHook(run_config("train.steps=400", "train.plateau_steps=100", *overrides))
+    for step in range(20, 401, 20):
+        hook.on_progress(Progress(step, 1, epe_at(step), 10, 1, 1))
+    return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_a_stuck_run_is_warned_early_and_ever_more_rarely(caplog):
+    messages = warnings_for(caplog, lambda step: 9.9, "model.normalize_features=false")
+    assert [message.split()[1] for message in messages] == ["100", "200", "400"]
+    assert "model.normalize_features=true" in messages[0]
+
+
+def test_a_bad_start_alone_is_not_a_plateau(caplog):
+    assert warnings_for(caplog, lambda step: 80 if step < 50 else 6) == []
+
+
+def test_learning_only_the_crop_is_warned_of_once(caplog):
+    hook = PlateauHook(run_config())
+    record = SimpleNamespace(
+        step=900, train={"epe": 1, "zero_flow_epe": 5}, validation={"epe": 5, "zero_flow_epe": 4}
+    )
+    hook.after_epoch(record)
+    hook.after_epoch(record)
+    assert caplog.text.count("larger augment.crop") == 1
