@@ -36,8 +36,8 @@ def test_an_edit_recompiles_and_a_repeat_does_not(tmp_path, cache, monkeypatch):
 
 def test_processes_may_start_at_once_and_a_damaged_cache_is_rebuilt(tmp_path, cache):
     source = source_returning(tmp_path, 7)
-    code = "import sys, pathlib, flowtrain.ops.compiler as c; print(c.load_library(pathlib.Path(sys.argv[1])).answer())"
-    command = [sys.executable, "-c", code, source]
+    code = f"from flowtrain.ops.compiler import *; print(load_library(Path({str(source)!r})).answer())"
+    command = [sys.executable, "-c", code]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
     assert [process.communicate()[0] for process in processes] == [b"7\n"] * 3
     [library] = cache.iterdir()
