@@ -1,6 +1,7 @@
-"""Turn the `device` key into a device that exists."""
+"""The processors that a run may use."""
 
 import logging
+import os
 import re
 import shutil
 
@@ -29,7 +30,14 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _why_no_gpu() -> str:
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is built without CUDA"
-    return f"torch sees no GPU; it is built for CUDA {torch.version.cuda}, which the driver must support"
+    return (
+        f"torch sees no GPU. It is built for CUDA {torch.version.cuda}; if nvidia-smi shows an older "
+        "CUDA version, update the driver or install a build of torch for that version"
+    )

@@ -30,7 +30,7 @@ def test_a_wheel_built_from_the_sdist_trains_away_from_the_checkout(tmp_path):
         environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
 
-    found = python("-c", "from flowtrain.resources import resource_dir as d; print(d('kernels'))")
+    found = python("-c", "from flowtrain.paths import resource_dir as d; print(d('kernels'))")
     assert found.strip() == str((tmp_path / "site" / "flowtrain" / "kernels").resolve())
     assert "backend: cpu" in python("-m", "flowtrain", "train", *TINY, "train.steps=1", "run_dir=run")
     assert (tmp_path / "run" / "checkpoints" / "last.pt").exists()

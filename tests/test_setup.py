@@ -37,7 +37,9 @@ def setup(tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("cuda", "extras"), [("", []), ("12", [".[cuda12]"]), ("13", [".[cuda13]"])])
+@pytest.mark.parametrize(
+    ("cuda", "extras"), [("", []), ("False", []), ("12.6", [".[cuda12]"]), ("13.0", [".[cuda13]"])]
+)
 def test_cupy_matches_torchs_cuda_and_nothing_is_installed_twice(setup, cuda, extras):
     assert setup(TORCH_CUDA=cuda) == (0, [".", *extras])
     assert setup(TORCH_CUDA=cuda) == (0, [])

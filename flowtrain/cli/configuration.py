@@ -16,7 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 from flowtrain.cli.overrides import prepare_override, schema_keys
 from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.loading import MODEL_CONFIGS
-from flowtrain.resources import resource_dir
+from flowtrain.paths import resource_dir
 
 Config = TypeVar("Config")
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tqdm import tqdm
 
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.datasets import DataConfig, open_dataset
 from flowtrain.devices import choose_device
-from flowtrain.errors import FlowtrainError, require, require_choice
+from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.evaluation import report
 from flowtrain.evaluation.runner import score
 from flowtrain.models.loading import load_model
 from flowtrain.ops.backends import BACKENDS, prepare_backend
+from flowtrain.paths import user_path
 
 _ABOUT = """Score a checkpoint on whole frames, beside the score of predicting no motion.
 
@@ -31,15 +31,14 @@ class EvaluateConfig:
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, BACKENDS)
-        # This also keeps a slip from overwriting a checkpoint.
-        is_json = self.output is None or self.output.lower().endswith(".json")
-        require(is_json, "output", "a file name that ends in .json", self.output)
 
 
 def main(arguments: Sequence[str]) -> int:
     config = parse_config("evaluate", EvaluateConfig, arguments, _ABOUT)
     if config.checkpoint is None:
         raise FlowtrainError("evaluate needs checkpoint=FILE")
+    if config.output is not None:
+        report.check_replaceable(user_path(config.output))
     device = choose_device(config.device)
     dataset = open_dataset(config.data, "val")
     model = load_model(config.checkpoint, device, config.backend)
@@ -52,6 +51,6 @@ def main(arguments: Sequence[str]) -> int:
     print(report.table(scores))
     if config.output is not None:
         context = {"root": config.data.root, "checkpoint": config.checkpoint, "backend": backend}
-        report.write_json(Path(config.output).expanduser(), scores, dataset, context)
+        report.write_json(user_path(config.output), scores, dataset, context)
         print(f"wrote {config.output}")
     return 0

@@ -9,6 +9,7 @@ from flowtrain.data.chairs_split import OFFICIAL_PAIRS, in_split
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.data.synthetic import GeneratedPairs
 from flowtrain.errors import FlowtrainError, require, require_choice, require_size
+from flowtrain.paths import user_path
 
 LAYOUTS: dict[str, layouts.Layout] = {
     "chairs": layouts.Chairs(),
@@ -92,12 +93,12 @@ def open_dataset(config: DataConfig, purpose: str, root_key: str = "data.root") 
         raise FlowtrainError(
             f"{config.name} needs {root_key}=DIR, the folder that holds:\n{_tree(config.name)}"
         )
-    root = Path(config.root).expanduser()
+    root = user_path(config.root)
     pairs = _find_pairs(config.name, root, root_key)
     official_pairs = LAYOUTS[config.name].official_pairs
     if split != "all":
         official_pairs = OFFICIAL_PAIRS[split]
-        split_file = None if config.split_file is None else Path(config.split_file).expanduser()
+        split_file = None if config.split_file is None else user_path(config.split_file)
         pairs = StoredPairs(*in_split([pairs.files, pairs.incomplete], split, root, split_file))
         if not pairs.files:
             raise EmptySplitError(f"{root}: no whole pair is in the {split} split; try data.split=all")

@@ -11,6 +11,7 @@ from flowtrain.atomic import write_bytes
 from flowtrain.data.images import decode_image, encode_png, read_bytes
 from flowtrain.data.sample import Flow, Mask
 from flowtrain.errors import FlowtrainError
+from flowtrain.paths import user_path
 
 _FLO_HEADER = struct.Struct("<4sii")
 _FLO_TAG = b"PIEH"
@@ -21,7 +22,7 @@ _KITTI_ZERO = 2**15
 
 def read_flow(path: str | os.PathLike[str]) -> tuple[Flow, Mask]:
     """Return the flow, (H, W, 2) float32 pixels, and where it is valid. Elsewhere it is zero."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     flow, valid = _read_flo(path) if _format(path) == ".flo" else _read_kitti(path)
     if not valid.all():
         flow[~valid] = 0
@@ -30,7 +31,7 @@ def read_flow(path: str | os.PathLike[str]) -> tuple[Flow, Mask]:
 
 def write_flow(path: str | os.PathLike[str], flow: ArrayLike, valid: ArrayLike | None = None) -> None:
     """Write (H, W, 2) flow in the format that the extension names. Non-finite pixels are not valid."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     values = np.asarray(flow, dtype=np.float32)
     if values.ndim != 3 or values.shape[2] != 2 or not values.size:
         raise FlowtrainError(f"{path}: expected flow of shape (H, W, 2), got {values.shape}")

@@ -34,10 +34,13 @@ def decode_image(path: Path) -> NDArray[Any]:
         raise FlowtrainError(
             f"{path}: truncated: expected a PNG's end marker, found {len(content)} bytes without"
         )
+    log_level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:
         image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error:
         image = None
+    finally:
+        cv2.utils.logging.setLogLevel(log_level)
     if image is None:
         raise FlowtrainError(f"{path}: truncated or damaged: expected a whole PNG, PPM or JPEG image")
     return np.atleast_3d(image)

@@ -1,8 +1,11 @@
 """Training batches, as a function of the seed and the step."""
 
+import logging
+import shutil
 from collections.abc import Generator
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,7 +17,11 @@ from flowtrain.data.augment_params import AugmentConfig, draw_params
 from flowtrain.data.batch import RawBatch, collate
 from flowtrain.data.randomness import Stream, random_at
 from flowtrain.data.sample import FlowDataset
+from flowtrain.devices import usable_cores
 from flowtrain.errors import FlowtrainError
+
+_SHARED_MEMORY = Path("/dev/shm")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,19 @@ def load_batches(
         if isinstance(batch, FlowtrainError):
             raise batch
         yield batch
+
+
+def choose_workers(device: torch.device, batch_bytes: int) -> int:
+    if device.type != "cuda":
+        return 0  # workers would compete with the network for its cores
+    workers = min(8, usable_cores() - 1)
+    # Each worker keeps two batches in shared memory, of which a container may have only 64 MB.
+    room = shutil.disk_usage(_SHARED_MEMORY).free // (3 * batch_bytes) if _SHARED_MEMORY.is_dir() else workers
+    if room < workers:
+        log.warning(
+            "%s has room for only %d loader workers; in Docker, raise --shm-size", _SHARED_MEMORY, room
+        )
+    return min(workers, room)
 
 
 @lru_cache(maxsize=2)

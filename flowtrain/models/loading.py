@@ -12,6 +12,7 @@ from flowtrain.errors import FlowtrainError
 from flowtrain.models.base import FlowNetwork, ModelConfig
 from flowtrain.models.pwcnet import PWCNet, PWCNetConfig
 from flowtrain.models.small import PWCNetSmall, SmallConfig
+from flowtrain.paths import user_path
 from flowtrain.version import __version__
 
 CHECKPOINT_FORMAT_VERSION = 1
@@ -38,9 +39,9 @@ def load_model(
     path_or_name: str | os.PathLike[str], device: str | torch.device = "cpu", backend: str = "auto"
 ) -> FlowNetwork:
     """The network in a checkpoint file, or in a run directory's last one, in evaluation mode."""
-    path = Path(path_or_name).expanduser()
+    path = user_path(path_or_name)
     if path.is_dir():
-        path = path / "checkpoints" / "last.pt"
+        path = path / "last.pt" if (path / "last.pt").exists() else path / "checkpoints" / "last.pt"
     checkpoint = _read_checkpoint(path)
     # The weights are about to be replaced, so the caller's random state should not move.
     with torch.random.fork_rng(devices=[]):

@@ -9,7 +9,7 @@ import torch
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import cpu, cuda, cuda_plan, reference
 from flowtrain.ops.compiler import NoCompilerError
-from flowtrain.resources import PACKAGE_DIR, resource_dir
+from flowtrain.paths import PACKAGE_DIR, resource_dir
 
 IMPLEMENTATIONS = {"cuda": cuda, "cpu": cpu, "reference": reference}
 BACKENDS = ("auto", *IMPLEMENTATIONS)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from flowtrain.ops.compiler import load_library
-from flowtrain.resources import resource_dir
+from flowtrain.paths import resource_dir
 
 SOURCE_NAME = "correlation_cpu.cpp"
 

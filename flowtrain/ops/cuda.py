@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import cuda_plan
-from flowtrain.resources import resource_dir
+from flowtrain.paths import resource_dir
 
 NVRTC_OPTIONS = ("--std=c++17",)
 

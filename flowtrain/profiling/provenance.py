@@ -11,9 +11,9 @@ import cv2
 import psutil
 import torch
 
+from flowtrain.devices import usable_cores
 from flowtrain.ops.backends import kernel_hash
-from flowtrain.profiling.usage import usable_cores
-from flowtrain.resources import PACKAGE_DIR
+from flowtrain.paths import PACKAGE_DIR
 from flowtrain.version import __version__
 
 _PACKAGES = ("numpy", "hydra-core", "omegaconf", "tensorboard", "cupy", "cupy-cuda12x", "cupy-cuda13x")

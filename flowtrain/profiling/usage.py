@@ -37,10 +37,6 @@ class UsageMeter:
         return Usage(own + workers, workers, peak, sum(_worker_memory_bytes()), device_peak)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _cpu_seconds() -> tuple[float, float]:
     """Of this process, and of its children. The system counts a child only once it has ended."""
     times = os.times()

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from flowtrain.data.batch import RawBatch
-from flowtrain.errors import DivergedError
+from flowtrain.errors import DivergedError, FlowtrainError
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.hooks import Hook, Progress
 from flowtrain.profiling.records import append_record, make_record
@@ -34,11 +34,11 @@ class Loop:
 
     def run(self, epochs: list[range]) -> None:
         for epoch, steps in enumerate(epochs, 1):
-            figures = self._train(steps)
+            figures = self._train(epoch, steps)
 
             scores = None
             if self.validation and (epoch % self.config.validation.every == 0 or epoch == len(epochs)):
-                with self._saving_on_failure(epoch, steps), self.clock.phase("validation"):
+                with self._saving_if_a_file_is_bad(epoch, steps.stop), self.clock.phase("validation"):
                     scores, pictures = self.validation(self.trainer.model)
                 for hook in self.hooks:
                     hook.on_pictures(steps.stop, pictures)
@@ -52,7 +52,7 @@ class Loop:
             for hook in self.hooks:
                 hook.after_epoch(record)
 
-    def _train(self, steps: range) -> dict[str, float]:
+    def _train(self, epoch: int, steps: range) -> dict[str, float]:
         """Run an epoch's steps, and return the means of their figures."""
         # At least one step of every epoch is timed.
         timed_from = min(self.config.train.untimed_steps, steps.stop - 1)
@@ -60,7 +60,7 @@ class Loop:
         totals = dict.fromkeys(StepFigures._fields, 0.0)
         for step in steps:
             with self.clock.step(warmup=step < timed_from):
-                with self.clock.phase("data_wait"):
+                with self._saving_if_a_file_is_bad(epoch - 1, step), self.clock.phase("data_wait"):
                     batch = next(self.batches)
                 unread.append(self.trainer(batch, step, self.clock))
                 for hook in self.hooks:
@@ -85,12 +85,16 @@ class Loop:
         return means
 
     @contextmanager
-    def _saving_on_failure(self, epoch: int, steps: range) -> Iterator[None]:
-        """A damaged validation file must not cost the epoch that was just trained."""
+    def _saving_if_a_file_is_bad(self, epochs_done: int, steps_done: int) -> Iterator[None]:
+        """One damaged file must not cost the hours since the last checkpoint."""
         try:
             yield
         except DivergedError:
             raise
-        except BaseException:
-            self.checkpoints.save(self.trainer, epoch, steps.stop, None)
-            raise
+        except FlowtrainError as error:
+            if not steps_done or not all(w.isfinite().all() for w in self.trainer.model.parameters()):
+                raise
+            self.checkpoints.save(self.trainer, epochs_done, steps_done, None)
+            raise FlowtrainError(
+                f"{error}\nStep {steps_done} is saved in {self.checkpoints.last_path}"
+            ) from error

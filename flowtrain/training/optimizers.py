@@ -19,7 +19,7 @@ class OptimizerConfig:
     def __post_init__(self) -> None:
         require_choice("optimizer.name", self.name, ("adam", "adamw"))
         for key in ("lr", "weight_decay"):
-            require(getattr(self, key) >= 0, f"optimizer.{key}", "0 or more", getattr(self, key))
+            require(0 <= getattr(self, key) <= 1e6, f"optimizer.{key}", "from 0 to 1e6", getattr(self, key))
         in_range = len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas)
         require(in_range, "optimizer.betas", "two numbers, from 0 to under 1", self.betas)
         clip = self.clip_norm

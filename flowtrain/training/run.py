@@ -1,15 +1,16 @@
 """Assemble a training run from its config."""
 
 import logging
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import torch
 
 from flowtrain.data.datasets import open_dataset
-from flowtrain.data.loading import BatchSource, load_batches
+from flowtrain.data.loading import BatchSource, choose_workers, load_batches
 from flowtrain.devices import choose_device
-from flowtrain.errors import require
+from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.loading import build_model
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.profiling.clock import PhaseClock
@@ -18,12 +19,12 @@ from flowtrain.profiling.hooks import Hook
 from flowtrain.profiling.provenance import describe_machine
 from flowtrain.profiling.tensorboard_hook import TensorBoardHook
 from flowtrain.profiling.timelines import timeline_for
-from flowtrain.profiling.usage import UsageMeter, usable_cores
+from flowtrain.profiling.usage import UsageMeter
 from flowtrain.training.checkpoints import Checkpoints
 from flowtrain.training.config import LoopConfig, RunConfig
 from flowtrain.training.loop import Loop
 from flowtrain.training.plateau import PlateauHook
-from flowtrain.training.run_directory import create_run_directory
+from flowtrain.training.run_directory import create_run_directory, release_if_unused
 from flowtrain.training.step import TrainingStep
 from flowtrain.training.validation import Validation
 
@@ -37,11 +38,11 @@ def train(config: RunConfig) -> Path:
     dataset = open_dataset(config.data, "train")
     log.info("data: %s", dataset.describe())
     source = BatchSource(dataset.pairs, config.augment, config.train.batch_size, config.seed)
-    source.batch(0)
+    batch_bytes = sum(tensor.nbytes for tensor in source.batch(0))
     validation = Validation(config, dataset) if config.validation.every else None
     trainer = _build_trainer(config, device)
     epochs = _split_into_epochs(config.train, len(dataset.pairs))
-    workers = _choose_workers(config.train, device)
+    workers = choose_workers(device, batch_bytes) if config.train.workers is None else config.train.workers
 
     clock, usage = PhaseClock(timeline_for(device)), UsageMeter(device)
     with clock.phase("compilation"):
@@ -52,6 +53,7 @@ def train(config: RunConfig) -> Path:
     log.info("run directory: %s", folder)
 
     with ExitStack() as stack:
+        stack.enter_context(_handling_memory_errors(folder))
         batches = stack.enter_context(
             closing(load_batches(source, range(config.train.steps), workers, device))
         )
@@ -68,6 +70,15 @@ def train(config: RunConfig) -> Path:
     return folder
 
 
+@contextmanager
+def _handling_memory_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        release_if_unused(folder)
+        raise FlowtrainError("the GPU ran out of memory; lower train.batch_size or augment.crop") from error
+
+
 def _build_trainer(config: RunConfig, device: torch.device) -> TrainingStep:
     # Initialised on the CPU, so that a seed gives the same weights on every device.
     torch.manual_seed(config.seed)
@@ -82,10 +93,3 @@ def _build_trainer(config: RunConfig, device: torch.device) -> TrainingStep:
 def _split_into_epochs(config: LoopConfig, pairs: int) -> list[range]:
     length = config.steps_per_epoch or -(-pairs // config.batch_size)
     return [range(start, min(start + length, config.steps)) for start in range(0, config.steps, length)]
-
-
-def _choose_workers(config: LoopConfig, device: torch.device) -> int:
-    if config.workers is not None:
-        return config.workers
-    # On a CPU, workers would compete with the network for its cores.
-    return min(8, usable_cores() - 1) if device.type == "cuda" else 0

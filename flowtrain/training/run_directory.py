@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +14,7 @@ import yaml
 
 from flowtrain.atomic import write_bytes
 from flowtrain.errors import FlowtrainError
+from flowtrain.paths import user_path
 from flowtrain.profiling.provenance import describe_source
 from flowtrain.profiling.records import FORMAT_VERSION
 from flowtrain.training.config import RunConfig
@@ -27,7 +30,7 @@ def create_run_directory(config: RunConfig, facts: dict[str, Any]) -> Path:
             stem = f"{started:%Y-%m-%d_%H-%M-%S}"
             names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
             folder = next(path for name in names if _claim(path := Path("runs", name)))
-        elif not _claim(folder := Path(config.run_dir).expanduser()):
+        elif not _claim(folder := user_path(config.run_dir)):
             raise FlowtrainError(
                 f"run_dir={folder} already holds a run, which is never overwritten; choose another"
             )
@@ -48,6 +51,17 @@ def create_run_directory(config: RunConfig, facts: dict[str, Any]) -> Path:
     if patch:
         write_bytes(folder / "uncommitted.patch", patch)
     return folder
+
+
+def release_if_unused(folder: Path) -> None:
+    """After a failure, free the name of a run that saved nothing, so that its command can be retried."""
+    if any((folder / name).exists() for name in ("epochs.jsonl", "checkpoints")):
+        return
+    events = folder.glob(f"events.out.tfevents.*.{os.getpid()}.*")
+    with suppress(OSError):
+        for path in (*events, folder / "uncommitted.patch", folder / "run.json", folder / "config.yaml"):
+            path.unlink(missing_ok=True)
+        folder.rmdir()
 
 
 def _claim(folder: Path) -> bool:

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from flowtrain.cli.configuration import compose_config
-from flowtrain.resources import resource_dir
+from flowtrain.paths import resource_dir
 from flowtrain.training.config import RunConfig
 from tests.helpers import TINY, run_config
 

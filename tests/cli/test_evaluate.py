@@ -48,9 +48,23 @@ def test_out_noc_comes_from_flow_noc_or_is_unavailable(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "checkpoint=FILE"), (["checkpoint=absent.pt"], "absent.pt"), (["output=last.pt"], ".json")],
+    [
+        ([], "checkpoint=FILE"),
+        (["checkpoint=absent.pt"], "absent.pt"),
+        ([f"checkpoint={CHECKPOINT}", "output=."], "output=."),
+        (["checkpoint=~nobody-here/a.pt"], "~nobody-here"),
+    ],
 )
 def test_a_mistake_is_named(cli, arguments, message):
     code, _, error = cli("evaluate", *arguments)
     assert code == 2
     assert message in error
+
+
+@pytest.mark.parametrize("content", [b'{"commit": "abc"}', b"PK\x03\x04\xff"])
+def test_output_replaces_nothing_but_an_earlier_result(cli, tmp_path, content):
+    (tmp_path / "kept").write_bytes(content)
+    code, _, error = cli("evaluate", f"checkpoint={CHECKPOINT}", "output=kept")
+    assert code == 2
+    assert "output=kept: exists" in error
+    assert (tmp_path / "kept").read_bytes() == content

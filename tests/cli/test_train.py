@@ -95,7 +95,7 @@ def test_a_run_that_learns_nothing_is_warned(cli):
 
 
 def test_divergence_stops_the_run_and_saves_no_bad_weights(cli, tmp_path):
-    code, _, error = cli("train", *TINY, "optimizer.lr=1e30", "run_dir=a")
+    code, _, error = cli("train", *TINY, "optimizer.lr=1e6", "model=pwcnet", "run_dir=a")
     assert code == 2
     assert "diverged" in error
     assert not list(tmp_path.rglob("*.pt"))
@@ -115,7 +115,8 @@ def test_a_damaged_file_met_later_is_named_with_no_traceback(cli, tmp_path, work
     damaged = root / pair_paths("middlebury", 2)[2]
     os.truncate(damaged, 100)
     data = ["data=middlebury", f"data.root={root}", "train.batch_size=1", "train.steps_per_epoch=6"]
-    code, output, error = cli("train", *TINY, *data, f"train.workers={workers}")
+    code, output, error = cli("train", *TINY, *data, f"train.workers={workers}", "run_dir=a")
+    assert f"Step {last_checkpoint('a')['step']} is saved" in error
     assert (code, "run directory" in output) == (2, True)
     assert f"{damaged}: truncated" in error
     assert "Traceback" not in error
@@ -137,3 +138,13 @@ def test_the_chairs_experiment_trains_on_real_pairs_at_full_size(cli, samples):
     assert code == 0
     assert "9,374,274 parameters" in output
     assert "chairs (val), 1 of 640 pairs" in output
+
+
+def test_running_out_of_gpu_memory_says_what_to_lower_and_frees_the_name(cli, monkeypatch):
+    def fail(*_):
+        raise torch.OutOfMemoryError
+
+    with monkeypatch.context() as patch:
+        patch.setattr("flowtrain.training.step.multiscale_loss", fail)
+        assert "lower train.batch_size" in cli("train", *TINY, "run_dir=a")[2]
+    assert cli("train", *TINY, "run_dir=a")[0] == 0

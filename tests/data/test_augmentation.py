@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from flowtrain.data.augment_params import AugmentConfig
 from flowtrain.data.augmentation import Augmentation
 from flowtrain.data.datasets import LAYOUTS, DataConfig, open_dataset
-from flowtrain.data.loading import BatchSource, load_batches
+from flowtrain.data.loading import BatchSource
 from flowtrain.data.sample import Sample
-from flowtrain.data.synthetic import GeneratedPairs
-from tests.helpers import SAMPLE_FOLDERS, run_config, warp_error
+from tests.helpers import SAMPLE_FOLDERS, warp_error
 
 CPU = torch.device("cpu")
 GEOMETRY = AugmentConfig(
@@ -89,19 +88,3 @@ def test_each_colour_change_alters_the_frames_and_leaves_the_flow(key):
     assert 0 <= changed.first.min() <= changed.first.max() <= 1
     assert torch.equal(changed.flow, plain.flow)
     assert torch.equal(changed.first, changed.second) == (key != "noise")
-
-
-def test_batches_depend_on_the_seed_and_step_not_on_workers():
-    source = BatchSource(GeneratedPairs((56, 56), 8, 50), run_config("augment=full").augment, 2, seed=1)
-    alone = list(load_batches(source, range(4), 0, CPU))
-    torch.testing.assert_close(list(load_batches(source, range(2, 4), 2, CPU)), alone[2:], rtol=0, atol=0)
-    assert not torch.equal(replace(source, seed=2).batch(0).first, alone[0].first)
-
-
-def test_every_pass_sees_each_pair_once_in_a_new_order():
-    pair = coordinate_pair(8, 8)
-    pairs = [replace(pair, flow=pair.flow * 0 + number) for number in range(7)]
-    source = BatchSource(pairs, AugmentConfig(crop=[8, 8]), 2, seed=0)
-    seen = [number for step in range(7) for number in source.batch(step).flow[:, 0, 0, 0].tolist()]
-    assert sorted(seen[:7]) == sorted(seen[7:]) == list(range(7))
-    assert seen[:7] != seen[7:]

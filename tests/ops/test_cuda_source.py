@@ -14,7 +14,7 @@ import torch
 from flowtrain import FlowtrainError
 from flowtrain.ops import compiler, cuda, cuda_plan
 from flowtrain.ops.reference import cost_volume
-from flowtrain.resources import resource_dir
+from flowtrain.paths import resource_dir
 
 SOURCE = (resource_dir("kernels") / cuda_plan.SOURCE_NAME).read_text()
 
