@@ -24,7 +24,7 @@ class Hook:
     for each epoch:
         for each step:
             after_step
-            on_progress    every train.log_every steps, and at the epoch's last
+            on_progress    every train.log_every steps, at the run's first and at an epoch's last
         on_pictures        if the epoch was validated
         after_epoch
     close                  also after an error

@@ -65,7 +65,7 @@ class Loop:
                 unread.append(self.trainer(batch, step, self.clock))
                 for hook in self.hooks:
                     hook.after_step(step + 1)
-                if (step + 1) % self.config.train.log_every == 0 or step == steps[-1]:
+                if (step + 1) % self.config.train.log_every == 0 or step in (0, steps[-1]):
                     for name, mean in self._report(unread, step).items():
                         totals[name] += mean * len(unread)
                     unread.clear()
