@@ -19,7 +19,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint")
     parser.add_argument("output")
-    parser.add_argument("--pairs", type=int, nargs="+", default=[0], help="which validation pairs")
+    parser.add_argument("--pairs", type=int, nargs="+", default=[5], help="which validation pairs")
     options = parser.parse_args()
 
     model, pairs = load_model(options.checkpoint), open_dataset(DataConfig(), "val").pairs

@@ -4,4 +4,4 @@ optimizer:
   betas: [0.9, 0.99]
 
 train:
-  plateau_steps: 100
+  plateau_steps: 200

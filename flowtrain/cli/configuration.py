@@ -80,7 +80,7 @@ def _explain(error: Exception) -> str:
         return f"{error.override}: cannot be parsed; write a list as [1,2]"
     summary = str(error).partition("\n")[0]
     if summary.startswith("Ambiguous value"):
-        return f"{summary}: write a list as [1,2]"
+        return f"{summary}: give one value, or write a list as [1,2]"
     cause = error.__cause__ or error.__context__ or error
     detail = str(cause).partition("\n")[0]
     key = getattr(cause, "full_key", None) or getattr(error, "full_key", None)

@@ -32,7 +32,7 @@ def decode_image(path: Path) -> NDArray[Any]:
     # Checked here because libpng would print a complaint of its own.
     if content.startswith(_PNG_START) and content.rfind(_PNG_END) < 0:
         raise FlowtrainError(
-            f"{path}: truncated: expected a PNG's end marker, found {len(content)} bytes without"
+            f"{path}: truncated: expected a whole PNG, but it stops after {len(content)} bytes"
         )
     log_level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:
