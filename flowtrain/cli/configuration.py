@@ -48,7 +48,8 @@ def compose_config(name: str, schema: type[Config], arguments: Sequence[str]) ->
     for model in MODEL_CONFIGS if "model.name" in keys else ():
         store.store(f"{model.name}_schema", model, group="model")
         keys |= schema_keys(model, "model.")
-    overrides = [prepare_override(argument, keys, _groups(schema)) for argument in arguments]
+    groups = _groups(schema)
+    overrides = [prepare_override(argument, keys, groups) for argument in arguments]
     try:
         with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
             composed = compose(name, overrides)
@@ -84,6 +85,6 @@ def _explain(error: Exception) -> str:
     cause = error.__cause__ or error.__context__ or error
     detail = str(cause).partition("\n")[0]
     key = getattr(cause, "full_key", None) or getattr(error, "full_key", None)
-    if summary.startswith(("Error merging override ", "Could not override ")):
-        key = summary.split(" ", 3)[-1].strip("'.") if summary.startswith("Error") else key
+    if summary.startswith("Error merging override "):
+        key = summary.split(" ", 3)[-1].strip("'.")
     return f"{key}: {detail}" if key else summary

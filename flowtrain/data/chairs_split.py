@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from flowtrain.data.pair_files import PairFiles
+from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.errors import FlowtrainError
 
 FILE_NAME = "FlyingChairs_train_val.txt"
@@ -10,16 +10,17 @@ OFFICIAL_PAIRS = {"train": 22232, "val": 640}
 _SPLITS = {"1": "train", "2": "val"}
 
 
-def in_split(
-    groups: list[list[PairFiles]], split: str, root: Path, path: Path | None
-) -> list[list[PairFiles]]:
-    """Each group's pairs that belong to `split`. With no `path`, the file is looked for by `root`."""
+def in_split(pairs: StoredPairs, split: str, root: Path, path: Path | None) -> StoredPairs:
+    """The pairs that belong to `split`. With no `path`, the file is looked for by `root`."""
     path = path or _find(root)
     splits = _read(path)
-    for pair in (pair for group in groups for pair in group):
+
+    def belongs(pair: PairFiles) -> bool:
         if not 1 <= int(pair.name) <= len(splits):
             raise FlowtrainError(f"{path}: has {len(splits)} entries; expected one for pair {pair.name}")
-    return [[pair for pair in group if splits[int(pair.name) - 1] == split] for group in groups]
+        return splits[int(pair.name) - 1] == split
+
+    return StoredPairs(list(filter(belongs, pairs.files)), list(filter(belongs, pairs.incomplete)))
 
 
 def _find(root: Path) -> Path:

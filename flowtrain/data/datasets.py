@@ -20,6 +20,7 @@ LAYOUTS: dict[str, layouts.Layout] = {
     "middlebury": layouts.Middlebury(),
 }
 DATA_NAMES = ("synthetic", *LAYOUTS)
+_SPLITS = {"synthetic": ("train", "val"), "chairs": ("train", "val", "all")}  # the others have only "all"
 
 
 @dataclass
@@ -49,7 +50,7 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         require_choice("data.name", self.name, DATA_NAMES)
-        splits = {"synthetic": ("train", "val"), "chairs": ("train", "val", "all")}.get(self.name, ("all",))
+        splits = _SPLITS.get(self.name, ("all",))
         require_choice(f"data.split for {self.name}", self.split, ("auto", *splits))
         if self.name == "synthetic" and self.root is not None:
             raise FlowtrainError(
@@ -58,10 +59,10 @@ class DataConfig:
             )
 
     def chosen_split(self, purpose: str) -> str:
-        """`purpose` is "train" or "val". Only the generator and FlyingChairs have splits."""
+        """`purpose` is "train" or "val"."""
         if self.split != "auto":
             return self.split
-        return purpose if self.name in ("synthetic", "chairs") else "all"
+        return purpose if self.name in _SPLITS else "all"
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def open_dataset(config: DataConfig, purpose: str, root_key: str = "data.root") 
     if split != "all":
         official_pairs = OFFICIAL_PAIRS[split]
         split_file = None if config.split_file is None else user_path(config.split_file)
-        pairs = StoredPairs(*in_split([pairs.files, pairs.incomplete], split, root, split_file))
+        pairs = in_split(pairs, split, root, split_file)
         if not pairs.files:
             raise EmptySplitError(f"{root}: no whole pair is in the {split} split; try data.split=all")
     return Dataset(config.name, split, pairs, official_pairs)

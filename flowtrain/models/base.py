@@ -48,9 +48,9 @@ class FlowNetwork(nn.Module, ABC):
         step = 2 ** levels[0]
         size = -(-height // step) * step, -(-width // step) * step
         # Resized rather than padded, as the released network is run.
-        flows = self.estimate(_resize(first, size), _resize(second, size), levels)
+        flows = self.estimate(resize(first, size), resize(second, size), levels)
         if not self.training:
-            flows = [_resize(flows[-1], (height, width))]
+            flows = [resize(flows[-1], (height, width))]
         if size != (height, width):
             flows = [
                 torch.stack([f[:, 0] * (width / size[1]), f[:, 1] * (height / size[0])], 1) for f in flows
@@ -75,5 +75,5 @@ class FlowNetwork(nn.Module, ABC):
         return flow[0].permute(1, 2, 0).float().contiguous().cpu().numpy()
 
 
-def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
     return images if images.shape[2:] == size else interpolate(images, size, mode="bilinear")

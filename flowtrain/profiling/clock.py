@@ -38,7 +38,6 @@ class PhaseClock:
         self._timeline = timeline
         self._phase = "other"
         self._step: int | None = None  # counts from the epoch's first timed step
-        self._steps_begun = 0
         self._times = EpochTimes()
         # Each entry: a mark, and the phase and step that begin at it.
         self._marks: deque[tuple[Any, str, int | None]] = deque()
@@ -57,8 +56,8 @@ class PhaseClock:
     @contextmanager
     def step(self, warmup: bool = False) -> Iterator[None]:
         if not warmup:
-            self._step = self._steps_begun
-            self._steps_begun += 1
+            self._step = len(self._times.step_seconds)
+            self._times.step_seconds.append(0.0)
         self._enter("warmup" if warmup else "other")
         try:
             yield
@@ -72,7 +71,7 @@ class PhaseClock:
         self._enter("other")
         self._timeline.wait_for(self._marks[-1][0])
         self._read_marks()
-        times, self._times, self._steps_begun = self._times, EpochTimes(), 0
+        times, self._times = self._times, EpochTimes()
         return times
 
     def _enter(self, phase: str) -> None:
@@ -85,6 +84,4 @@ class PhaseClock:
             seconds = self._timeline.seconds_between(start, self._marks[0][0])
             self._times.phase_seconds[phase] += seconds
             if step is not None:
-                if step == len(self._times.step_seconds):
-                    self._times.step_seconds.append(0.0)
                 self._times.step_seconds[step] += seconds

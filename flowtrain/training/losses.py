@@ -38,11 +38,12 @@ def multiscale_loss(
     flows: list[Tensor], levels: list[int], target: Tensor, valid: Tensor, config: LossConfig
 ) -> Tensor:
     """`flows` and `target` are in full-size pixels; `valid` is (B, 1, H, W)."""
+    target = target * valid
     total = target.new_zeros(())
     for flow, level in zip(flows, levels, strict=True):
         if not config.weight(level):
             continue
-        level_target, level_valid = shrink_target(target, valid, flow)
+        level_target, level_valid = _shrink_target(target, valid, flow)
         penalty = _penalty((flow - level_target) / config.flow_unit, config) * level_valid
         per_pair = penalty.sum((1, 2, 3))
         if config.reduction == "mean":
@@ -52,15 +53,16 @@ def multiscale_loss(
     return total
 
 
-def shrink_target(target: Tensor, valid: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of the valid flow under each pixel of `like`, and where there is any."""
+def _shrink_target(target: Tensor, valid: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean of the valid flow under each pixel of `like`, and where there is any.
+
+    `target` is already zero where it is not valid.
+    """
     size = like.shape[2], like.shape[3]
     if target.shape[2:] == size:
         return target, valid
     coverage = adaptive_avg_pool2d(valid, size)
-    return adaptive_avg_pool2d(target * valid, size) / coverage.clamp(min=1e-9), (coverage > 0).to(
-        valid.dtype
-    )
+    return adaptive_avg_pool2d(target, size) / coverage.clamp(min=1e-9), (coverage > 0).to(valid.dtype)
 
 
 def _penalty(error: Tensor, config: LossConfig) -> Tensor:

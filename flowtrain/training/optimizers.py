@@ -27,7 +27,7 @@ class OptimizerConfig:
 
 
 def build_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Optimizer:
-    """As in the paper's training, biases and the upsampling layers do not decay."""
+    """As in the paper's training, biases and transposed convolutions do not decay."""
     decayed = [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d)]
     exempt = [weight for weight in model.parameters() if not any(weight is other for other in decayed)]
     groups = [

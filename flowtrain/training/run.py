@@ -58,12 +58,12 @@ def train(config: RunConfig) -> Path:
             closing(load_batches(source, range(config.train.steps), workers, device))
         )
         hooks: list[Hook] = [
-            stack.enter_context(closing(TensorBoardHook(folder))),
-            stack.enter_context(
-                closing(ConsoleHook(config.train.steps, len(epochs), config.train.batch_size))
-            ),
+            TensorBoardHook(folder),
+            ConsoleHook(config.train.steps, len(epochs), config.train.batch_size),
             PlateauHook(config),
         ]
+        for hook in hooks:
+            stack.callback(hook.close)
         checkpoints = Checkpoints(folder / "checkpoints", config)
         records = folder / "epochs.jsonl"
         Loop(config, trainer, batches, validation, checkpoints, records, clock, usage, hooks).run(epochs)

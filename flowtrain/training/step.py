@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from flowtrain.data.augmentation import Augmentation
 from flowtrain.data.batch import Batch, RawBatch
-from flowtrain.models.base import FlowNetwork
+from flowtrain.models.base import FlowNetwork, resize
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.training.config import RunConfig
 from flowtrain.training.losses import multiscale_loss
@@ -53,7 +52,7 @@ class TrainingStep:
         return StepFigures(loss.detach(), *_end_point_errors(flows[-1].detach(), batch), gradient_norm)
 
     def _update(self, step: int) -> Tensor:
-        weights = [weight for weight in self.model.parameters() if weight.grad is not None]
+        weights = list(self.model.parameters())
         norm = torch.nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
         if self._config.optimizer.clip_norm is not None:
             torch.nn.utils.clip_grads_with_norm_(weights, self._config.optimizer.clip_norm, norm)
@@ -66,8 +65,8 @@ class TrainingStep:
 
 def _end_point_errors(flow: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """Of the finest flow and of zero flow, over the batch's valid pixels at full size."""
-    if flow.shape != batch.flow.shape:
-        flow = interpolate(flow, batch.flow.shape[2:], mode="bilinear")
+    height, width = batch.flow.shape[2:]
+    flow = resize(flow, (height, width))
     weights = batch.valid[:, 0] / batch.valid.sum().clamp(min=1)
     error, length = (
         (torch.hypot(*vectors.unbind(1)) * weights).sum() for vectors in (flow - batch.flow, batch.flow)

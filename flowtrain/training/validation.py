@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowtrain.data.datasets import DataConfig, Dataset, EmptySplitError, open_dataset
+from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
 from flowtrain.data.sample import Flow, Frame, Sample
 from flowtrain.evaluation.pictures import comparison_panels
 from flowtrain.evaluation.runner import score
@@ -42,8 +42,8 @@ class Validation:
 
 def _open(config: RunConfig, training: Dataset) -> Dataset:
     if config.validation.data is not None:
-        other = DataConfig(config.validation.data, config.validation.root, generator=config.data.generator)
-        return open_dataset(replace(other, split_file=config.data.split_file), "val", "validation.root")
+        other = replace(config.data, name=config.validation.data, root=config.validation.root, split="auto")
+        return open_dataset(other, "val", "validation.root")
     if training.split == "train":
         with suppress(EmptySplitError):
             return open_dataset(replace(config.data, split="val"), "val")

@@ -52,7 +52,8 @@ def test_no_field_of_format_1_is_lost(run):
 def test_tensorboard_gets_curves_and_pictures(run):
     events = EventAccumulator(str(run)).Reload()
     for tag in ("train/loss", "train/epe", "train/learning_rate", "validation/epe", "phase_seconds/forward"):
-        assert [event.step for event in events.Scalars(tag)][-3:] == [3, 6, 8]
+        expected = [1, 3, 6, 8] if tag.startswith("train/") else [3, 6, 8]
+        assert [event.step for event in events.Scalars(tag)] == expected
     assert events.Images("flow/000000")[0].width == 3 * 64
 
 
