@@ -9,6 +9,7 @@ import torch
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import cpu, cuda, cuda_plan, reference
 from flowtrain.ops.compiler import NoCompilerError
+from flowtrain.ops.sources import whole_text
 from flowtrain.paths import PACKAGE_DIR, resource_dir
 
 IMPLEMENTATIONS = {"cuda": cuda, "cpu": cpu, "reference": reference}
@@ -23,9 +24,9 @@ def prepare_backend(backend: str, device: torch.device) -> str:
     if backend != "reference" and backend != device.type:
         raise FlowtrainError(f"the '{backend}' correlation backend cannot run on the device '{device}'")
     if backend == "cpu":
-        cpu.library()
+        cpu.library(torch.float32)
     elif backend == "cuda":
-        cuda.kernels(device.index)
+        cuda.kernels(device.index, torch.float32)
     return backend
 
 
@@ -47,4 +48,4 @@ def kernel_hash(backend: str) -> str:
         "cpu": resource_dir("kernels") / cpu.SOURCE_NAME,
         "reference": PACKAGE_DIR / "ops" / "reference.py",
     }[backend]
-    return hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    return hashlib.sha256(whole_text(source).encode()).hexdigest()[:16]

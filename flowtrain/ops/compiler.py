@@ -14,6 +14,7 @@ import torch
 
 from flowtrain.atomic import replacing
 from flowtrain.errors import FlowtrainError
+from flowtrain.ops.sources import whole_text
 
 _COMMON_FLAGS = ["-O3", "-std=c++17", "-shared", "-fPIC", "-ffp-contract=fast"]
 # Not -march=native: the flags are in the cache key, so unlike nodes can share a home directory.
@@ -24,12 +25,12 @@ class NoCompilerError(FlowtrainError):
     """The machine has no C++ compiler."""
 
 
-def load_library(source: Path) -> ctypes.CDLL:
+def load_library(source: Path, *extra_flags: str) -> ctypes.CDLL:
     """Load `source` as a library. Processes that start together each build, then rename into place."""
     compiler = _find_compiler()
-    flags = _COMMON_FLAGS + _VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])
+    flags = [*_COMMON_FLAGS, *_VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), []), *extra_flags]
     version = _run([*compiler, "--version"]).stdout
-    identity = repr((source.read_bytes(), compiler, version, flags, platform.machine(), platform.libc_ver()))
+    identity = repr((whole_text(source), compiler, version, flags, platform.machine(), platform.libc_ver()))
     name = f"{source.stem}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     cache = _cache_dir()
     if cache is None:

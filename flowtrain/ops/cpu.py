@@ -1,24 +1,26 @@
 """The C++ backend, called through ctypes so that it is not tied to a torch release."""
 
 import ctypes
+import struct
 from functools import cache
 
 import torch
 from torch import Tensor
 
 from flowtrain.ops.compiler import load_library
+from flowtrain.ops.sources import ELEMENT_TYPES
 from flowtrain.paths import resource_dir
 
 SOURCE_NAME = "correlation_cpu.cpp"
 
 
 @cache
-def library() -> ctypes.CDLL:
-    return load_library(resource_dir("kernels") / SOURCE_NAME)
+def library(dtype: torch.dtype = torch.float32) -> ctypes.CDLL:
+    return load_library(resource_dir("kernels") / SOURCE_NAME, f"-DELEMENT={ELEMENT_TYPES[dtype]}")
 
 
 def forward(first: Tensor, second: Tensor, out: Tensor, radius: int, dilation: int) -> None:
-    _call("forward", first.shape, [first, second], [out], radius, dilation)
+    _call("forward", first, [first, second, out], radius, dilation)
 
 
 def backward(
@@ -30,21 +32,18 @@ def backward(
     radius: int,
     dilation: int,
 ) -> None:
-    _call("backward", first.shape, [grad, first, second], [grad_first, grad_second], radius, dilation)
+    _call("backward", first, [grad, first, second, grad_first, grad_second], radius, dilation)
 
 
-def _call(
-    name: str,
-    shape: torch.Size,
-    inputs: list[Tensor],
-    outputs: list[Tensor | None],
-    radius: int,
-    dilation: int,
-) -> None:
-    # These arrays have the layout of the source's Problem and View.
-    problem = (ctypes.c_int64 * 7)(*shape, radius, dilation, torch.get_num_threads())
-    views = [(ctypes.c_int64 * 5)(tensor.data_ptr(), *tensor.stride()) for tensor in inputs]
-    pointers = [None if tensor is None else ctypes.c_void_p(tensor.data_ptr()) for tensor in outputs]
-    function = getattr(library(), f"correlation_{name}_{str(inputs[0].dtype).removeprefix('torch.')}")
-    if function(problem, *views, *pointers):
-        raise MemoryError(f"the correlation's {name} pass ran out of memory at shape {tuple(shape)}")
+def describe(first: Tensor, tensors: list[Tensor | None], radius: int, dilation: int) -> bytes:
+    """The source's Problem, then a View for each tensor."""
+    fields = [*first.shape, radius, dilation, torch.get_num_threads()]
+    for tensor in tensors:
+        fields += [0] * 5 if tensor is None else [tensor.data_ptr(), *tensor.stride()]
+    return struct.pack(f"{len(fields)}q", *fields)
+
+
+def _call(name: str, first: Tensor, tensors: list[Tensor | None], radius: int, dilation: int) -> None:
+    function = getattr(library(first.dtype), f"correlation_{name}")
+    if function(describe(first, tensors, radius, dilation)):
+        raise MemoryError(f"the correlation's {name} pass ran out of memory at shape {tuple(first.shape)}")

@@ -1,5 +1,6 @@
 """The CUDA backend: the few lines that only a GPU can run."""
 
+from collections.abc import Sequence
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -9,9 +10,12 @@ from torch import Tensor
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import cuda_plan
+from flowtrain.ops.sources import whole_text
+from flowtrain.ops.verification import Pass, verify
 from flowtrain.paths import resource_dir
 
 NVRTC_OPTIONS = ("--std=c++17",)
+Kernels = dict[str, Any]
 
 
 @cache
@@ -28,31 +32,49 @@ def _cupy() -> ModuleType:
 
 
 @cache
-def kernels(device_index: int) -> dict[str, Any]:
-    """The kernels for one GPU. CuPy keeps compiled code on disk, keyed by the source text."""
+def kernels(device_index: int, dtype: torch.dtype = torch.float32) -> Kernels:
+    """All the kernels for one GPU and type, so that no later shape compiles. They have been checked."""
+    if torch.cuda.is_current_stream_capturing():
+        raise FlowtrainError(
+            f"the correlation's first call in {dtype} checks its kernels, which cannot be done during "
+            "CUDA graph capture; call it once before capturing"
+        )
+    compiled = compile_kernels(device_index, cuda_plan.kernel_names(dtype))
+    verify(*passes(compiled), torch.device("cuda", device_index), dtype)
+    return compiled
+
+
+def compile_kernels(device_index: int, names: Sequence[str]) -> Kernels:
+    """CuPy keeps compiled code on disk, keyed by the source text."""
     cupy = _cupy()
     source = resource_dir("kernels") / cuda_plan.SOURCE_NAME
     try:
-        with cupy.cuda.Device(device_index):
-            module = cupy.RawModule(
-                code=source.read_text(), options=NVRTC_OPTIONS, name_expressions=cuda_plan.KERNEL_NAMES
-            )
-            return {name: module.get_function(name) for name in cuda_plan.KERNEL_NAMES}
+        with torch.cuda.device(device_index), cupy.cuda.Device(device_index):
+            module = cupy.RawModule(code=whole_text(source), options=NVRTC_OPTIONS, name_expressions=names)
+            return {name: module.get_function(name) for name in names}
     except Exception as error:  # CuPy's compiler, loader and driver errors share no base class
         raise FlowtrainError(f"{source}: CuPy could not compile or load it: {error}") from error
 
 
-def _launch(launch: cuda_plan.Launch, device: torch.device) -> None:
+def passes(compiled: Kernels, **options: Any) -> tuple[Pass, Pass]:
+    """Forward and backward on kernels that need not have been checked. `options` go to the plans."""
+    return (
+        lambda *given: _launch(compiled, cuda_plan.forward(*given, **options), given[0].device),
+        lambda *given: _launch(compiled, cuda_plan.backward(*given, **options), given[0].device),
+    )
+
+
+def _launch(compiled: Kernels, launch: cuda_plan.Launch, device: torch.device) -> None:
     cupy = _cupy()
+    stream = torch.cuda.current_stream(device)
     # CuPy has its own current device and stream in each thread, and backward runs in another thread.
-    with torch.cuda.device(device), cupy.cuda.Device(device.index):
-        kernel = kernels(device.index)[launch.kernel]
-        with cupy.cuda.Stream.from_external(torch.cuda.current_stream(device)):
-            kernel((launch.grid,), (launch.block,), launch.arguments)
+    with torch.cuda.device(device), cupy.cuda.Device(device.index), cupy.cuda.Stream.from_external(stream):
+        compiled[launch.kernel]((launch.grid,), (launch.block,), launch.arguments)
 
 
 def forward(first: Tensor, second: Tensor, out: Tensor, radius: int, dilation: int) -> None:
-    _launch(cuda_plan.forward(first, second, out, radius, dilation), first.device)
+    launch = cuda_plan.forward(first, second, out, radius, dilation)
+    _launch(kernels(first.device.index, first.dtype), launch, first.device)
 
 
 def backward(
@@ -64,4 +86,5 @@ def backward(
     radius: int,
     dilation: int,
 ) -> None:
-    _launch(cuda_plan.backward(grad, first, second, grad_first, grad_second, radius, dilation), first.device)
+    launch = cuda_plan.backward(grad, first, second, grad_first, grad_second, radius, dilation)
+    _launch(kernels(first.device.index, first.dtype), launch, first.device)

@@ -22,8 +22,12 @@ def cost_volume(first: Tensor, second: Tensor, radius: int, dilation: int) -> Te
     return torch.stack([(first * window).mean(1) for window in _windows(padded, radius, dilation)], 1)
 
 
+def _widen(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
 def forward(first: Tensor, second: Tensor, out: Tensor, radius: int, dilation: int) -> None:
-    out.copy_(cost_volume(first, second, radius, dilation))
+    out.copy_(cost_volume(_widen(first), _widen(second), radius, dilation))
 
 
 def backward(
@@ -35,14 +39,16 @@ def backward(
     radius: int,
     dilation: int,
 ) -> None:
+    grad, first, second = map(_widen, (grad, first, second))
     _, channels, height, width = first.shape
     reach = radius * dilation
     weights = (grad / channels).split(1, dim=1)
     padded = pad(second, [reach] * 4)
     if grad_first is not None:
-        grad_first.zero_()
+        total = torch.zeros_like(first)
         for weight, window in zip(weights, _windows(padded, radius, dilation), strict=True):
-            grad_first.addcmul_(weight, window)
+            total.addcmul_(weight, window)
+        grad_first.copy_(total)
     if grad_second is not None:
         total = torch.zeros_like(padded)
         for weight, window in zip(weights, _windows(total, radius, dilation), strict=True):

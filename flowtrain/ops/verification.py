@@ -1,0 +1,69 @@
+"""Check a backend's kernels against the reference, on inputs small enough for every first use."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from flowtrain.errors import FlowtrainError
+from flowtrain.ops import reference
+
+Pass = Callable[..., object]  # with the arguments of `reference.forward` or `reference.backward`
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: tuple[int, int, int, int]
+    radius: int = 4
+    dilation: int = 1
+    layout: torch.memory_format = torch.contiguous_format
+
+    def __str__(self) -> str:
+        layout = str(self.layout).removeprefix("torch.")
+        return f"shape {self.shape}, radius {self.radius}, dilation {self.dilation}, {layout}"
+
+
+# Together they reach every CUDA kernel, and each way in which it reads and writes memory.
+CASES = (
+    Case((2, 12, 29, 36)),
+    Case((1, 36, 29, 36), layout=torch.channels_last),
+    Case((1, 5, 30, 35), radius=3),
+    Case((2, 19, 6, 7)),
+    Case((1, 9, 7, 11), radius=5, dilation=2, layout=torch.channels_last),
+)
+
+
+def verify(forward: Pass, backward: Pass, device: torch.device, dtype: torch.dtype) -> None:
+    for case in CASES:
+        verify_case(forward, backward, device, dtype, case)
+
+
+def verify_case(forward: Pass, backward: Pass, device: torch.device, dtype: torch.dtype, case: Case) -> None:
+    """Raises if the result or a gradient differs from float64's by more than rounding."""
+    # Its own generator, so that a seeded program draws the same numbers whenever the check runs.
+    generator = torch.Generator().manual_seed(0)
+    batch, _, height, width = case.shape
+    shapes = (batch, (2 * case.radius + 1) ** 2, height, width), case.shape, case.shape
+    inputs = [torch.randn(shape, generator=generator, device="cpu").to(dtype) for shape in shapes]
+    expected = _run(reference.forward, reference.backward, [tensor.double() for tensor in inputs], case)
+    actual = _run(forward, backward, [t.to(device, memory_format=case.layout) for t in inputs], case)
+    # One rounding to the stored type, after a sum in float32 or float64.
+    rtol, atol = torch.finfo(dtype).eps, 200 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
+    for name, got, due in zip(("result", "first gradient", "second gradient"), actual, expected, strict=True):
+        error = (got.cpu().double() - due).abs()
+        if not (error <= atol + rtol * due.abs()).all():
+            raise FlowtrainError(
+                f"the correlation's {dtype} kernels are wrong on '{device}': the {name} is off by "
+                f"{error.max():.3g} at {case}. Use the slow backend 'reference', and report this with the "
+                "output of `flowtrain doctor`"
+            )
+
+
+def _run(forward: Pass, backward: Pass, inputs: list[Tensor], case: Case) -> list[Tensor]:
+    grad, first, second = inputs
+    # NaN shows what a kernel leaves unwritten.
+    out, grad_first, grad_second = outputs = [torch.full_like(tensor, torch.nan) for tensor in inputs]
+    forward(first, second, out, case.radius, case.dilation)
+    backward(grad, first, second, grad_first, grad_second, case.radius, case.dilation)
+    return outputs

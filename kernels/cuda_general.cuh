@@ -1,0 +1,140 @@
+// Kernels for any type, radius, dilation, strides and size.
+//
+// They also serve the coarse levels, which have too few pixels to fill a GPU. There the time goes
+// into waiting for one load after another, so the work is cut into many short threads whose loads
+// do not depend on each other. A shift that leaves the image reads the unshifted pixel and discards
+// it, which is cheaper than guarding every load. A grid loops over what it does not cover.
+
+// Mirrored in flowtrain/ops/cuda_plan.py.
+constexpr int kGeneralThreads = 256;
+constexpr int kShiftBlock = 9;    // horizontal shifts that a thread takes at once
+constexpr int kSlices = 8;        // threads that share the channels of one forward sum
+constexpr int kChannelBlock = 4;  // channels of a gradient that share one load of a weight
+
+typedef unsigned long long u64;
+
+template <typename T>
+struct View {
+  T* data;
+  i64 batch_stride, channel_stride, y_stride, x_stride;
+
+  INLINE T& at(i64 b, i64 c, i64 y, i64 x) const {
+    return data[b * batch_stride + c * channel_stride + y * y_stride + x * x_stride];
+  }
+};
+
+#define VIEW_PARAMETERS(name) T* name##_data, i64 name##_b, i64 name##_c, i64 name##_y, i64 name##_x
+#define VIEW(name) View<T>{name##_data, name##_b, name##_c, name##_y, name##_x}
+
+// As unsigned numbers, negative positions are too large: one comparison does for both.
+INLINE bool inside(int position, int size) { return unsigned(position) < unsigned(size); }
+INLINE bool inside(i64 position, i64 size) { return u64(position) < u64(size); }
+
+// Takes the fastest-changing coordinate off a flat index.
+template <typename Index>
+INLINE Index peel(Index& index, Index size) {
+  const Index coordinate = index % size;
+  index /= size;
+  return coordinate;
+}
+
+// An item is a pixel, a vertical shift and a block of horizontal shifts.
+template <typename T>
+__global__ void __launch_bounds__(kGeneralThreads)
+    general_forward(VIEW_PARAMETERS(first), VIEW_PARAMETERS(second), VIEW_PARAMETERS(out), i64 batch,
+                    i64 channels, i64 height, i64 width, i64 radius, i64 dilation) {
+  constexpr int kItems = kGeneralThreads / kSlices;
+  struct Partial {
+    Wide<T> sums[kShiftBlock][kSlices][kItems + 4];  // padded, to spread the slices over the banks
+  };
+  SHARED(Partial, partial);
+  const View<T> first = VIEW(first), second = VIEW(second), out = VIEW(out);
+  // Neighbouring threads take neighbouring addresses in either layout.
+  const bool by_channel = second.channel_stride == 1;
+  const int slice = by_channel ? threadIdx.x % kSlices : threadIdx.x / kItems;
+  const int lane = by_channel ? threadIdx.x / kSlices : threadIdx.x % kItems;
+  const i64 side = 2 * radius + 1, blocks = (side + kShiftBlock - 1) / kShiftBlock;
+  const i64 items = batch * height * side * blocks * width, step = static_cast<i64>(gridDim.x) * kItems;
+  const Wide<T> scale = Wide<T>(1) / channels;
+  for (i64 start = static_cast<i64>(blockIdx.x) * kItems; start < items; start += step) {
+    i64 b = start + lane;
+    const i64 x = peel(b, width), j = peel(b, blocks) * kShiftBlock, i = peel(b, side), y = peel(b, height);
+    const i64 there_y = y + (i - radius) * dilation, there_x = x + (j - radius) * dilation;
+    Wide<T> sums[kShiftBlock] = {};
+    i64 offsets[kShiftBlock];
+#pragma unroll
+    for (int n = 0; n < kShiftBlock; ++n) {
+      const i64 shifted = there_x + n * dilation;
+      offsets[n] = (inside(shifted, width) ? shifted : x) * second.x_stride;
+    }
+    if (b < batch && inside(there_y, height)) {
+      const T *here = &first.at(b, 0, y, x), *there = &second.at(b, 0, there_y, 0);
+#pragma unroll 4
+      for (i64 c = slice; c < channels; c += kSlices) {
+        const Wide<T> value = widen(here[c * first.channel_stride]);
+        const T* row = there + c * second.channel_stride;
+#pragma unroll
+        for (int n = 0; n < kShiftBlock; ++n) sums[n] += value * widen(row[offsets[n]]);
+      }
+    }
+#pragma unroll
+    for (int n = 0; n < kShiftBlock; ++n) {
+      partial.sums[n][slice][lane] = inside(there_x + n * dilation, width) ? sums[n] : 0;
+    }
+    __syncthreads();  // every slice is in
+    for (int n = slice; n < kShiftBlock && j + n < side && b < batch; n += kSlices) {
+      Wide<T> total = 0;
+#pragma unroll
+      for (int other = 0; other < kSlices; ++other) total += partial.sums[n][other][lane];
+      narrow(out.at(b, i * side + j + n, y, x), total * scale);
+    }
+    __syncthreads();  // the slices may be overwritten
+  }
+}
+
+// A thread takes a pixel and a block of channels of one gradient. A null gradient is not computed.
+template <typename T>
+__global__ void __launch_bounds__(kGeneralThreads)
+    general_backward(VIEW_PARAMETERS(grad), VIEW_PARAMETERS(first), VIEW_PARAMETERS(second),
+                     VIEW_PARAMETERS(grad_first), VIEW_PARAMETERS(grad_second), i64 batch, i64 channels,
+                     i64 height, i64 width, i64 radius, i64 dilation) {
+  const View<T> grad = VIEW(grad);
+  const i64 side = 2 * radius + 1, blocks = (channels + kChannelBlock - 1) / kChannelBlock;
+  const i64 gradients = grad_first_data && grad_second_data ? 2 : 1;
+  const i64 items = batch * gradients * blocks * height * width;
+  const i64 step = static_cast<i64>(gridDim.x) * kGeneralThreads;
+  const bool by_channel = second_c == 1;
+  const Wide<T> scale = Wide<T>(1) / channels;
+  for (i64 item = static_cast<i64>(blockIdx.x) * kGeneralThreads + threadIdx.x; item < items; item += step) {
+    i64 b = item;
+    const i64 inner_block = by_channel ? peel(b, blocks) : 0, x = peel(b, width), y = peel(b, height);
+    const i64 c = (by_channel ? inner_block : peel(b, blocks)) * kChannelBlock;
+    const bool of_second = peel(b, gradients) == 1 || !grad_first_data;
+    const View<T> other = of_second ? VIEW(first) : VIEW(second);
+    // A pixel of `second` was read from the pixel one shift back, and its weight is stored there.
+    const i64 stride = of_second ? -dilation : dilation;
+    const i64 weight_step = grad.channel_stride + (of_second ? stride * grad.x_stride : 0);
+    const T* planes[kChannelBlock];
+#pragma unroll
+    for (int n = 0; n < kChannelBlock; ++n) planes[n] = &other.at(b, c + n < channels ? c + n : c, 0, x);
+    Wide<T> sums[kChannelBlock] = {};
+    for (i64 i = 0; i < side; ++i) {
+      const i64 there_y = y + (i - radius) * stride;
+      if (!inside(there_y, height)) continue;
+      const T* weights = &grad.at(b, i * side + radius, of_second ? there_y : y, x);
+#pragma unroll 3
+      for (i64 j = -radius; j <= radius; ++j) {
+        const bool is_inside = inside(x + j * stride, width);
+        const Wide<T> weight = widen(is_inside ? weights[j * weight_step] : T());
+        const i64 offset = there_y * other.y_stride + (is_inside ? j * stride * other.x_stride : 0);
+#pragma unroll
+        for (int n = 0; n < kChannelBlock; ++n) sums[n] += weight * widen(planes[n][offset]);
+      }
+    }
+    const View<T> out = of_second ? VIEW(grad_second) : VIEW(grad_first);
+#pragma unroll
+    for (int n = 0; n < kChannelBlock; ++n) {
+      if (c + n < channels) narrow(out.at(b, c + n, y, x), sums[n] * scale);
+    }
+  }
+}

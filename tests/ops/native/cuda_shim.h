@@ -1,0 +1,152 @@
+// Runs CUDA kernels on the CPU: blocks one after another, and a fiber for each thread of a block.
+// A fiber runs until it reaches a barrier or returns, so a missing barrier gives wrong values and
+// not merely a chance of them. Warp functions and atomics are left out, and so do not compile.
+
+#include <ucontext.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <utility>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#define WITH_ASAN(statement) statement
+#else
+#define WITH_ASAN(statement)
+#endif
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define WITH_TSAN(statement) statement
+#else
+#define WITH_TSAN(statement)
+#endif
+// The scheduler's own state is shared between fibers, and is not what is being checked.
+#define UNCHECKED __attribute__((no_sanitize("thread"), noinline))
+
+#define __global__
+#define __launch_bounds__(...)
+#define __syncthreads() shim::barrier(__LINE__)
+#define SHARED(Type, name) Type& name = *static_cast<Type*>(shim::shared_memory(sizeof(Type)))
+#define threadIdx shim::Index{shim::thread_index()}
+
+namespace shim {
+
+struct Index {
+  unsigned x;
+};
+
+constexpr std::size_t kStackBytes = 64 << 10, kMaxSharedBytes = 48 << 10;
+constexpr int kReturned = -1;
+
+struct Fiber {
+  ucontext_t context;
+  char* stack;
+  void* tsan;
+  int stopped_at;  // a barrier's line, or kReturned
+};
+
+static Fiber fibers[1024], scheduler;
+static unsigned current, barriers_passed;
+static void* shared;
+static const std::function<void()>* body;
+static const char* failure;
+// What TSan's ordering hangs on. Barriers alternate between two, so that a thread which has already
+// reached the next one is not ordered before a thread that is still leaving this one.
+static char block_start, block_end, barrier_epochs[2];
+
+UNCHECKED static unsigned thread_index() { return current; }
+
+// On the heap and of the exact size, where ASan sees its ends. All bits set is NaN in every type.
+UNCHECKED static void* shared_memory(std::size_t bytes) {
+  if (bytes > kMaxSharedBytes) failure = "a block uses too much shared memory";
+  if (!shared) {
+    shared = std::memset(std::malloc(bytes), 0xff, bytes);
+    WITH_TSAN(__tsan_release(&shared));
+  }
+  WITH_TSAN(__tsan_acquire(&shared));
+  return shared;
+}
+
+UNCHECKED static void switch_fibers(Fiber& from, Fiber& to) {
+  WITH_ASAN(void* fake_stack; __sanitizer_start_switch_fiber(&fake_stack, to.stack, kStackBytes));
+  WITH_TSAN(__tsan_switch_to_fiber(to.tsan, __tsan_switch_to_fiber_no_sync));
+  // Not swapcontext, whose ASan wrapper forgets the stack's poisoning.
+  volatile bool resumed = false;
+  getcontext(&from.context);
+  if (!resumed) {
+    resumed = true;
+    setcontext(&to.context);
+  }
+  WITH_ASAN(__sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr));
+}
+
+UNCHECKED static void barrier(int line) {
+  [[maybe_unused]] char* epoch = &barrier_epochs[barriers_passed % 2];
+  WITH_TSAN(__tsan_release(epoch));
+  fibers[current].stopped_at = line;
+  switch_fibers(fibers[current], scheduler);
+  WITH_TSAN(__tsan_acquire(epoch));
+}
+
+UNCHECKED static void run_thread() {
+  WITH_ASAN(__sanitizer_finish_switch_fiber(nullptr, const_cast<const void**>(reinterpret_cast<void**>(&scheduler.stack)), nullptr));
+  for (;;) {  // once a block
+    WITH_TSAN(__tsan_acquire(&block_start));
+    (*body)();
+    WITH_TSAN(__tsan_release(&block_end));
+    fibers[current].stopped_at = kReturned;
+    switch_fibers(fibers[current], scheduler);
+  }
+}
+
+UNCHECKED static void start_fiber(Fiber& fiber) {
+  if (fiber.stack && fiber.stopped_at == kReturned) return;
+  if (!fiber.stack) fiber.stack = static_cast<char*>(std::malloc(kStackBytes));
+  WITH_TSAN(fiber.tsan = __tsan_create_fiber(0));
+  getcontext(&fiber.context);
+  fiber.context.uc_stack = {fiber.stack, 0, kStackBytes};
+  makecontext(&fiber.context, run_thread, 0);
+}
+
+UNCHECKED static void run_block(unsigned threads) {
+  WITH_TSAN(__tsan_release(&block_start));
+  do {
+    for (current = 0; current < threads; ++current) switch_fibers(scheduler, fibers[current]);
+    ++barriers_passed;
+    for (unsigned thread = 1; thread < threads; ++thread) {
+      if (fibers[thread].stopped_at != fibers[0].stopped_at) failure = "a block's threads miss a barrier";
+    }
+  } while (!failure && fibers[0].stopped_at != kReturned);
+  WITH_TSAN(__tsan_acquire(&block_end));
+  std::free(std::exchange(shared, nullptr));
+}
+
+}  // namespace shim
+
+static shim::Index blockIdx, gridDim;
+
+namespace shim {
+
+// As with cuLaunchKernel, each argument is a pointer to its bytes.
+template <typename... Parameters, std::size_t... N>
+void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<N...>) {
+  kernel(*static_cast<Parameters*>(arguments[N])...);
+}
+
+// The first two arguments are the sizes of the grid and of a block. Returns what went wrong, or null.
+template <typename... Parameters>
+const char* launch(void (*kernel)(Parameters...), void** arguments) {
+  const unsigned threads = *static_cast<unsigned*>(arguments[1]);
+  gridDim.x = *static_cast<unsigned*>(arguments[0]);
+  if (gridDim.x == 0 || threads == 0 || threads > 1024) return "no GPU accepts this grid or block";
+  const std::function<void()> run = [&] { call(kernel, arguments + 2, std::index_sequence_for<Parameters...>()); };
+  body = &run;
+  failure = nullptr;
+  WITH_TSAN(scheduler.tsan = __tsan_get_current_fiber());
+  for (unsigned thread = 0; thread < threads; ++thread) start_fiber(fibers[thread]);
+  for (blockIdx.x = 0; blockIdx.x < gridDim.x && !failure; ++blockIdx.x) run_block(threads);
+  return failure;
+}
+
+}  // namespace shim

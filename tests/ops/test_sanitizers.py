@@ -1,0 +1,171 @@
+"""Both backends' source under ASan, UBSan and TSan, and proof that planted bugs are caught."""
+
+import re
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from flowtrain import FlowtrainError
+from flowtrain.ops import cpu, cuda_plan
+from flowtrain.ops.sources import ELEMENT_TYPES, whole_text
+from flowtrain.ops.verification import Case, verify_case
+from flowtrain.paths import resource_dir
+from tests.ops.harness import CUDA_SOURCE, SANITIZERS, EmulatedCuda, KernelFault, Sanitized, emulator_text
+
+LAST = torch.channels_last
+TILED_CASES = [
+    Case((2, 12, 9, 36)),
+    Case((1, 36, 5, 9), layout=LAST),
+    Case((1, 3, 9, 33), radius=3),  # fewer channels than a chunk, and no vectors
+    Case((1, 5, 3, 8), radius=1, layout=LAST),
+    Case((1, 1, 1, 1)),
+]
+GENERAL_CASES = [Case((2, 11, 3, 5)), Case((1, 3, 2, 7), 5, 2, LAST), Case((1, 1, 1, 1), 0)]
+CPU_CASES = [*TILED_CASES, *GENERAL_CASES, Case((1, 6, 14, 131)), Case((1, 2, 36, 37), 10, 2)]
+
+
+def check(implementation, case, dtype=torch.float32):
+    verify_case(implementation.forward, implementation.backward, torch.device("cpu"), dtype, case)
+
+
+@pytest.mark.parametrize("sanitizer", SANITIZERS)
+def test_the_cuda_kernels_are_clean(sanitizer, tmp_path, monkeypatch):
+    program = Sanitized(emulator_text(cuda_plan.KERNEL_NAMES), tmp_path, sanitizer)
+    monkeypatch.setattr(cuda_plan, "_MAX_GRID", 3)  # so that the general kernels loop
+    # The type changes addresses, but not who waits for whom.
+    for dtype in ELEMENT_TYPES if sanitizer == "memory" else [torch.float32]:
+        for case in TILED_CASES if dtype != torch.float64 else []:
+            check(EmulatedCuda(program, "tiled"), case, dtype)
+        for case in GENERAL_CASES:
+            check(EmulatedCuda(program, "general"), case, dtype)
+
+
+@pytest.mark.parametrize(
+    ("sanitizer", "dtype", "vector_bytes"),
+    [
+        ("memory", torch.float32, 32),
+        ("memory", torch.float16, 64),
+        ("memory", torch.float64, 16),
+        ("thread", torch.float32, 16),
+    ],
+)
+def test_the_cpu_kernel_is_clean(sanitizer, dtype, vector_bytes, tmp_path, monkeypatch):
+    """Without OpenMP, whose runtime TSan cannot see into."""
+    entry = """const char* invoke(const char* name, void** arguments) {
+      return (*name == 'f' ? correlation_forward : correlation_backward)(*arguments) ? "no memory" : nullptr;
+    }\n"""
+    flags = f"-DELEMENT={ELEMENT_TYPES[dtype]}", f"-DVECTOR_BYTES={vector_bytes}", "-Wno-psabi"
+    program = Sanitized(
+        whole_text(resource_dir("kernels") / cpu.SOURCE_NAME) + entry, tmp_path, sanitizer, *flags
+    )
+
+    def call(name, first, tensors, *options):
+        program(name, [cpu.describe(first, tensors, *options)], tensors)
+
+    monkeypatch.setattr(cpu, "_call", call)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    for case in CPU_CASES:
+        check(cpu, case, dtype)
+
+
+# Each barrier's comment, and a family and a case that need it.
+BARRIERS = {
+    "every slice is in": ("general", GENERAL_CASES[0]),
+    "the slices may be overwritten": ("general", GENERAL_CASES[0]),
+    "the forward chunk is in": ("tiled", TILED_CASES[0]),
+    "the forward chunk may be overwritten": ("tiled", TILED_CASES[0]),
+    "the costs are in": ("tiled", TILED_CASES[1]),
+    "the weights are in": ("tiled", TILED_CASES[1]),
+    "the weights may be overwritten": ("tiled", TILED_CASES[1]),
+    "the backward chunk is in, and the last one's sums are out": ("tiled", TILED_CASES[0]),
+    "every team's sums are in, and the chunk may be overwritten": ("tiled", TILED_CASES[0]),
+}
+# The text, what stands in its place with BUG true when planted, a tiled case, and the report.
+BUGS = {
+    "read past the last channel": (
+        "c + first.c < from.channels ?",
+        "c + first.c < from.channels + BUG ?",
+        TILED_CASES[2],
+        "heap-buffer-overflow",
+    ),
+    "write past the last row": (
+        "top + y < height ?",
+        "top + y < height + BUG ?",
+        TILED_CASES[2],
+        "heap-buffer-overflow",
+    ),
+    "write past shared memory": (
+        "shared.costs[y][(x + n) * shifts + shift] =",
+        "shared.costs[y][(x + n + BUG) * shifts + shift] =",
+        TILED_CASES[1],
+        "out of bounds|heap-buffer-overflow",
+    ),
+    "misaligned vector": (
+        "quad = quad_at(data[start]);",
+        "quad = quad_at(data[start + BUG]);",
+        TILED_CASES[0],
+        "misaligned",
+    ),
+    "return before a barrier": (
+        "  InFlight<T, Tile> next_first;",
+        "  if (BUG && top + y >= height) return;\n  InFlight<T, Tile> next_first;",
+        TILED_CASES[0],
+        "miss a barrier",
+    ),
+    "uninitialised shared memory": (
+        "if (place.exists) box.put(",
+        "if (place.exists && !(BUG && place.c >= 3)) box.put(",
+        TILED_CASES[2],
+        "off by nan",
+    ),
+    "wrong gradient": (
+        "(of_second ? -shift : shift)",
+        "(of_second && !BUG ? -shift : shift)",
+        TILED_CASES[0],
+        "second gradient is off",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """A program for each sanitizer, with every bug in it and an environment variable to wake one."""
+    edits = {name: bug[:2] for name, bug in BUGS.items()}
+    edits |= {name: (f"__syncthreads();  // {name}", "if (!BUG) __syncthreads();") for name in BARRIERS}
+    source = CUDA_SOURCE
+    for name, (text, replacement) in edits.items():
+        assert source.count(text) == 1, name
+        source = source.replace(text, replacement.replace("BUG", f'!std::strcmp(planted, "{name}")'))
+    source = 'static const char* const planted = std::getenv("PLANTED");\n' + source
+    text = emulator_text(cuda_plan.kernel_names(torch.float32), source)
+    return SimpleNamespace(
+        **{name: Sanitized(text, tmp_path_factory.mktemp(name), name) for name in SANITIZERS}
+    )
+
+
+def test_every_barrier_is_planted():
+    assert sorted(re.findall(r"__syncthreads\(\);(?:  // )?(.*)", CUDA_SOURCE)) == sorted(BARRIERS)
+
+
+def test_the_planted_programs_are_right_while_no_bug_is_awake(planted):
+    for program in (planted.memory, planted.thread):
+        check(EmulatedCuda(partial(program, PLANTED=""), "tiled"), TILED_CASES[2])
+
+
+@pytest.mark.parametrize("barrier", BARRIERS)
+def test_a_missing_barrier_is_a_race_and_a_wrong_result(planted, barrier, monkeypatch):
+    monkeypatch.setattr(cuda_plan, "_MAX_GRID", 3)
+    family, case = BARRIERS[barrier]
+    with pytest.raises(KernelFault, match="data race"):
+        check(EmulatedCuda(partial(planted.thread, PLANTED=barrier), family), case)
+    with pytest.raises(FlowtrainError, match="kernels are wrong"):
+        check(EmulatedCuda(partial(planted.memory, PLANTED=barrier), family), case)
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(planted, bug):
+    *_, case, report = BUGS[bug]
+    with pytest.raises((KernelFault, FlowtrainError), match=report):
+        check(EmulatedCuda(partial(planted.memory, PLANTED=bug), "tiled"), case)
