@@ -2,7 +2,7 @@
 //
 // Shifts in steps of a dilation d never leave the grid of every d-th pixel. So a sample is d * d
 // undilated images with longer strides, and only this file knows about dilation. Wide images are cut
-// into strips, to keep a thread's scratch space in its cache.
+// into strips, which bounds a thread's scratch space.
 //
 // Both gradients are gathers: no two threads write one element, and each sum has a fixed order, so
 // the result does not depend on the number of threads.
@@ -25,7 +25,7 @@ namespace {
 #include "cpu_memory.h"
 #include "cpu_passes.h"
 
-constexpr i64 kMaxStripWidth = 128;
+constexpr i64 kMaxStripWidth = 512;  // narrower strips read memory in runs too short to stream
 
 // Problem and View are mirrored in flowtrain/ops/cpu.py.
 struct Problem {

@@ -155,8 +155,6 @@ class Columns {
 // Fetches what will be moved next, a few cache lines at a time between the multiplications. The
 // hardware's own prefetcher cannot follow a hundred channels at once.
 class Prefetcher {
-  static constexpr i64 kMinPixels = 1024;  // smaller images stay in the cache
-
  public:
   explicit Prefetcher(const Strip& strip) : strip_(strip) {}
 
@@ -169,7 +167,7 @@ class Prefetcher {
   template <typename T>
   void add(const Image<T>& image, i64 c, i64 channels, i64 y, i64 rows) {
     const i64 top = std::max<i64>(0, y), bottom = std::min(strip_.height, y + rows), size = sizeof(T);
-    if (image.x_stride != 1 || strip_.height * strip_.width < kMinPixels) return;
+    if (image.x_stride != 1) return;
     const i64 width = strip_.right - strip_.left, adjoining = image.y_stride == width ? bottom - top : 1;
     for (i64 row = top; row < bottom; row += adjoining) {
       const auto start = reinterpret_cast<std::uintptr_t>(image.rows(c, row).at(0, strip_.left).data);
@@ -181,7 +179,7 @@ class Prefetcher {
   INLINE void step() {
     if (next_ == queue_.size()) return;
     Runs& runs = queue_[next_];
-    for (int line = 0; line < kLines; ++line) {
+    for (int line = 0; line < kLines && done_ + line * kCacheLine < runs.bytes; ++line) {
       __builtin_prefetch(reinterpret_cast<const void*>(runs.start + done_ + line * kCacheLine), 0, 2);
     }
     done_ += kLines * kCacheLine;

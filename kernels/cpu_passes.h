@@ -148,6 +148,7 @@ struct Gather {
   INLINE void add_window_row(i64 n) {
     if (!window_rows[n]) return;
     const F *weight = weights + n * side * kBandRows * S::kLanes, *other = window_rows[n] + offset;
+#pragma GCC unroll 3
     for (i64 j = 0; j < side; ++j, weight += kBandRows * S::kLanes) {
       typename S::Vector factors[kBandRows];
       UNROLL for (int k = kTop; k < kEnd; ++k) factors[k] = S::load(weight + k * S::kLanes);

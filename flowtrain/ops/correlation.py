@@ -4,11 +4,12 @@ The layer and its two gradients are bilinear and each other's derivatives, so th
 derivatives of any order.
 """
 
-import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from flowtrain.ops.backends import BACKENDS, IMPLEMENTATIONS, prepare_backend
 from flowtrain.ops.sources import ELEMENT_TYPES
@@ -30,16 +31,21 @@ def correlation(
     `backend` is "cuda", "cpu", "reference", or "auto" for the tensors' own device.
     The inputs may have any strides. The result is contiguous unless `channels_last` is set.
     """
-    # torch.func needs to meet the Function before the op; the compiler needs the op alone.
-    run = torch.ops.flowtrain.correlation if torch.compiler.is_compiling() else _Correlation.apply
-    return run(_autocast(first), _autocast(second), radius, dilation, backend, channels_last)
+    kind = first.device.type
+    if kind != "meta" and torch.is_autocast_enabled(kind):
+        first, second = _autocast(first, kind), _autocast(second, kind)
+    return _entry()(first, second, radius, dilation, backend, channels_last)
 
 
-def _autocast(tensor: Tensor) -> Tensor:
+def _entry() -> Callable[..., Tensor]:
+    """The compiler needs the bare op. Eager code goes to a Function at once, which saves a dispatch."""
+    if torch.compiler.is_compiling():
+        return torch.ops.flowtrain.correlation
+    return (_TransformableCorrelation if torch._C._are_functorch_transforms_active() else _Correlation).apply
+
+
+def _autocast(tensor: Tensor, kind: str) -> Tensor:
     """The rule of a convolution. torch's `register_autocast` would fix one type for all regions."""
-    kind = tensor.device.type
-    if kind == "meta" or not torch.is_autocast_enabled(kind):
-        return tensor
     is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
     return tensor.to(torch.get_autocast_dtype(kind)) if is_eligible else tensor
 
@@ -52,7 +58,8 @@ def _check_arguments(first: Tensor, second: Tensor, radius: int, dilation: int, 
         )
     if first.dtype != second.dtype or first.dtype not in ELEMENT_TYPES:
         raise ValueError(
-            f"correlation needs one floating-point type of 16 to 64 bits, not {first.dtype} and {second.dtype}"
+            "correlation needs one floating-point type of 16 to 64 bits, "
+            f"not {first.dtype} and {second.dtype}"
         )
     if first.device != second.device:
         raise ValueError(f"correlation needs one device, not {first.device} and {second.device}")
@@ -84,12 +91,10 @@ def _empty_gradients(
 ) -> tuple[Tensor, ...]:
     """Each in its input's layout. An op cannot return None, so one that is not needed has no elements."""
     _check_arguments(first, second, radius, dilation, backend)
-    given, due = ((t.dtype, t.device) for t in (grad, first))
-    if grad.shape != _volume_shape(first, radius) or given != due:
-        raise ValueError(
-            f"correlation's backward needs a gradient like the result, {(_volume_shape(first, radius), *due)}, "
-            f"not {(tuple(grad.shape), *given)}"
-        )
+    given = tuple(grad.shape), grad.dtype, grad.device
+    due = _volume_shape(first, radius), first.dtype, first.device
+    if given != due:
+        raise ValueError(f"correlation's backward needs a gradient like the result, {due}, not {given}")
     return tuple(
         _empty(tensor, tensor.shape, tensor.stride(1) == 1) if wanted else tensor.new_empty(0)
         for tensor, wanted in zip((first, second), needed, strict=True)
@@ -126,23 +131,37 @@ def _backward(
     return gradients
 
 
-# Neither Function has a `jvp`, so forward mode raises. Through `custom_op` it would silently give zero.
+def _run_forward(*arguments: Any) -> Tensor:
+    with torch._C._AutoDispatchBelowAutograd():
+        return torch.ops.flowtrain.correlation.default(*arguments)
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.options = inputs[2:5]
+
+
+# No Function here has a `jvp`, so forward mode raises. Through `custom_op` it would silently give zero.
 class _Correlation(torch.autograd.Function):
     @staticmethod
-    def forward(*arguments: Any) -> Tensor:
-        with torch._C._AutoDispatchBelowAutograd():
-            return torch.ops.flowtrain.correlation.default(*arguments)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:2])
-        ctx.options = inputs[2:5]
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        _save_inputs(ctx, arguments)
+        return _run_forward(*arguments)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         needed = list(ctx.needs_input_grad[:2])
-        gradients = _Gradients.apply(grad, *ctx.saved_tensors, *ctx.options, needed)
-        return *_only(gradients, needed), None, None, None, None
+        is_differentiated = torch.is_grad_enabled() or forward_ad._current_level >= 0
+        run = _Gradients.apply if is_differentiated else _Gradients.forward
+        return *_only(run(grad, *ctx.saved_tensors, *ctx.options, needed), needed), None, None, None, None
+
+
+class _TransformableCorrelation(torch.autograd.Function):
+    """In the style that torch.func needs, whose `apply` costs more than a coarse level's kernel."""
+
+    forward = staticmethod(_run_forward)
+    setup_context = staticmethod(_save_inputs)
+    backward = staticmethod(_Correlation.backward)
 
 
 class _Gradients(torch.autograd.Function):
@@ -165,7 +184,7 @@ class _Gradients(torch.autograd.Function):
         of_grad = None
         for pair in ((for_first, second), (first, for_second)):
             if ctx.needs_input_grad[0] and all(tensor is not None for tensor in pair):
-                term = _Correlation.apply(*pair, *ctx.options)
+                term = _entry()(*pair, *ctx.options)
                 of_grad = term if of_grad is None else of_grad + term
         needed = [
             ctx.needs_input_grad[1] and for_second is not None,
@@ -181,8 +200,6 @@ _library = torch.library.Library("flowtrain", "DEF")
 
 
 def _register(name: str, schema: str, kernel: Any, fake: Any, function: Any) -> None:
-    # `apply` inspects `forward` at every call, which would take as long as a small kernel.
-    function.forward.__signature__ = inspect.signature(function.forward)
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     _library.impl(name, function.apply, "Autograd")

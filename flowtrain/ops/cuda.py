@@ -56,11 +56,15 @@ def compile_kernels(device_index: int, names: Sequence[str]) -> Kernels:
         raise FlowtrainError(f"{source}: CuPy could not compile or load it: {error}") from error
 
 
-def passes(compiled: Kernels, **options: Any) -> tuple[Pass, Pass]:
-    """Forward and backward on kernels that need not have been checked. `options` go to the plans."""
+def passes(
+    compiled: Kernels,
+    forward_tile: cuda_plan.Tile | None = cuda_plan.FORWARD_TILE,
+    backward_tile: cuda_plan.Tile | None = cuda_plan.BACKWARD_TILE,
+) -> tuple[Pass, Pass]:
+    """Forward and backward on kernels that need not have been checked."""
     return (
-        lambda *given: _launch(compiled, cuda_plan.forward(*given, **options), given[0].device),
-        lambda *given: _launch(compiled, cuda_plan.backward(*given, **options), given[0].device),
+        lambda *given: _launch(compiled, cuda_plan.forward(*given, tile=forward_tile), given[0].device),
+        lambda *given: _launch(compiled, cuda_plan.backward(*given, tile=backward_tile), given[0].device),
     )
 
 

@@ -70,7 +70,13 @@ KERNEL_NAMES = tuple(name for dtype in ELEMENT_TYPES for name in kernel_names(dt
 
 
 def forward(
-    first: Tensor, second: Tensor, out: Tensor, radius: int, dilation: int, tile: Tile | None = FORWARD_TILE
+    first: Tensor,
+    second: Tensor,
+    out: Tensor,
+    radius: int,
+    dilation: int,
+    *,
+    tile: Tile | None = FORWARD_TILE,
 ) -> Launch:
     tensors: list[Tensor | None] = [first, second, out]
     if tile and _suits(tile, first, tensors, radius, dilation):
@@ -89,6 +95,7 @@ def backward(
     grad_second: Tensor | None,
     radius: int,
     dilation: int,
+    *,
     tile: Tile | None = BACKWARD_TILE,
 ) -> Launch:
     tensors = [grad, first, second, grad_first, grad_second]

@@ -123,10 +123,10 @@ class EmulatedCuda:
         self.tiles = {"shipped": shipped, "tiled": tiled, "general": (None, None)}[family]
 
     def forward(self, *given):
-        self._run(cuda_plan.forward(*given, self.tiles[0]), given)
+        self._run(cuda_plan.forward(*given, tile=self.tiles[0]), given)
 
     def backward(self, *given):
-        self._run(cuda_plan.backward(*given, self.tiles[1]), given)
+        self._run(cuda_plan.backward(*given, tile=self.tiles[1]), given)
 
     def _run(self, launch, given):
         launch_on(self.runner, launch, [value for value in given if isinstance(value, torch.Tensor)])

@@ -51,8 +51,8 @@ def test_values_and_gradients_match_the_slice_loop(backend, shape, radius, dilat
         ((1, 3, 23, 26), 10, 2),  # FlowNetC
         ((2, 3, 1, 1), 4, 1),
         ((2, 1, 1, 1), 0, 1),
-        ((1, 2, 4, 261), 4, 1),  # several CPU strips
-        ((1, 2, 3, 257), 1, 2),
+        ((1, 2, 4, 517), 4, 1),  # several CPU strips
+        ((1, 2, 3, 1025), 1, 2),
         ((1, 70, 9, 8), 4, 1),  # several CUDA blocks of channels
         ((1, 2, 5, 6), 2, 5),
     ],

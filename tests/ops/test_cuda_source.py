@@ -52,8 +52,8 @@ def every_launch(dtype):
     x, out = torch.zeros(1, 1, 2, 2, dtype=dtype), torch.zeros(1, 81, 2, 2, dtype=dtype)
     tiled = [replace(tile, min_pixels=0) for tile in (cuda_plan.FORWARD_TILE, cuda_plan.BACKWARD_TILE)]
     for forward_tile, backward_tile in (tiled, (None, None)):
-        yield cuda_plan.forward(x, x, out, 4, 1, forward_tile)
-        yield cuda_plan.backward(out, x, x, x, None, 4, 1, backward_tile)
+        yield cuda_plan.forward(x, x, out, 4, 1, tile=forward_tile)
+        yield cuda_plan.backward(out, x, x, x, None, 4, 1, tile=backward_tile)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -23,7 +23,7 @@ TILED_CASES = [
     Case((1, 1, 1, 1)),
 ]
 GENERAL_CASES = [Case((2, 11, 3, 5)), Case((1, 3, 2, 7), 5, 2, LAST), Case((1, 1, 1, 1), 0)]
-CPU_CASES = [*TILED_CASES, *GENERAL_CASES, Case((1, 6, 14, 131)), Case((1, 2, 36, 37), 10, 2)]
+CPU_CASES = [*TILED_CASES, *GENERAL_CASES, Case((1, 6, 14, 515)), Case((1, 2, 36, 37), 10, 2)]
 
 
 def check(implementation, case, dtype=torch.float32):
