@@ -19,9 +19,9 @@ def choose_device(name: str) -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         if name != "auto":
-            raise FlowtrainError(f"device={name}: {_why_no_gpu()}")
+            raise FlowtrainError(f"device={name}: {why_no_gpu()}")
         if shutil.which("nvidia-smi"):
-            log.warning("using the CPU although an NVIDIA driver is installed: %s", _why_no_gpu())
+            log.warning("using the CPU although an NVIDIA driver is installed: %s", why_no_gpu())
         return torch.device("cpu")
     index = int(name.partition(":")[2] or torch.cuda.current_device())
     if index >= torch.cuda.device_count():
@@ -34,9 +34,12 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _why_no_gpu() -> str:
+def why_no_gpu() -> str:
     if torch.version.cuda is None:
-        return f"torch {torch.__version__} is built without CUDA"
+        return (
+            f"torch {torch.__version__} is built without CUDA; for an NVIDIA GPU, install a CUDA build "
+            "of torch and the CuPy wheel for the same CUDA version"
+        )
     return (
         f"torch sees no GPU. It is built for CUDA {torch.version.cuda}; if nvidia-smi shows an older "
         "CUDA version, update the driver or install a build of torch for that version"

@@ -17,6 +17,7 @@ from flowtrain.version import __version__
 _COMMANDS = {
     "train": "train a network; with no arguments, a small one on generated frames",
     "evaluate": "score a checkpoint on a data set",
+    "doctor": "check the correlation's backends, and say how to fix a missing one",
 }
 _ERROR = 2
 _INTERRUPTED = 130
