@@ -32,7 +32,8 @@ class Window {
   void move_to(i64 band_y) {
     for (i64 n = 0; n < strip_.side() + kBandRows - 1; ++n) {
       const i64 y = band_y - strip_.radius + n, row = y % slots_ * slot_rows_;
-      const bool inside = y >= 0 && y < strip_.height, is_new = band_y == strip_.top || n >= 2 * strip_.radius;
+      const bool inside = y >= 0 && y < strip_.height;
+      const bool is_new = band_y == strip_.top || n >= 2 * strip_.radius;
       if (inside && is_new) columns.read(row, 1, image_.rows(0, y), strip_.channels);
       rows[n] = inside ? columns.at(0, row) : nullptr;
     }
@@ -45,8 +46,8 @@ class Window {
 
 // One column's costs, for kRows rows of the band and `shifts` <= kShifts neighbouring horizontal shifts.
 template <typename F, int kRows, int kShifts>
-INLINE void correlate_block(const Strip& strip, i64 shifts, const F* first, const F* second, i64 cell, F scale,
-                            F* out) {
+INLINE void correlate_block(const Strip& strip, i64 shifts, const F* first, const F* second, i64 cell,
+                            F scale, F* out) {
   using S = Simd<F>;
   if constexpr (kShifts > 1) {
     if (shifts < kShifts) {
@@ -62,7 +63,9 @@ INLINE void correlate_block(const Strip& strip, i64 shifts, const F* first, cons
     }
   }
   UNROLL for (int k = 0; k < kRows; ++k) {
-    UNROLL for (int j = 0; j < kShifts; ++j) S::store(out + (j * kBandRows + k) * S::kLanes, sums[k][j] * scale);
+    UNROLL for (int j = 0; j < kShifts; ++j) {
+      S::store(out + (j * kBandRows + k) * S::kLanes, sums[k][j] * scale);
+    }
   }
 }
 
@@ -171,7 +174,9 @@ struct Gather {
     if (side > 1) add_window_row<1, 3>(side);
     add_window_row<2, 3>(side + 1);
     UNROLL for (int c = 0; c < kChannelBlock; ++c) {
-      UNROLL for (int k = 0; k < kBandRows; ++k) S::store(out + (c * kBandRows + k) * S::kLanes, sums[c][k] * scale);
+      UNROLL for (int k = 0; k < kBandRows; ++k) {
+        S::store(out + (c * kBandRows + k) * S::kLanes, sums[c][k] * scale);
+      }
     }
   }
 };

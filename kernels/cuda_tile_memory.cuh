@@ -58,7 +58,9 @@ struct Sample {
   unsigned channel_stride, y_stride, x_stride;
   int vectors, channels, height, width;
 
-  INLINE unsigned offset(int c, int y, int x) const { return c * channel_stride + y * y_stride + x * x_stride; }
+  INLINE unsigned offset(int c, int y, int x) const {
+    return c * channel_stride + y * y_stride + x * x_stride;
+  }
 
   // Bit n says whether x + n is inside the image.
   template <int kCount>
@@ -78,7 +80,8 @@ struct Sample {
       if (mask & 1) quad = quad_at(data[start]);
       return quad;
     } else {
-      return Quad<T>::of({get(start, mask, 0), get(start, mask, 1), get(start, mask, 2), get(start, mask, 3)});
+      return Quad<T>::of(
+          {get(start, mask, 0), get(start, mask, 1), get(start, mask, 2), get(start, mask, 3)});
     }
   }
 
@@ -172,8 +175,8 @@ struct InFlight {
     for (int turn = 0; turn < BoxType::kTurns; ++turn) {
       const typename BoxType::Place place(turn, from.vectors);
       const bool is_inside = place.exists && inside(y + place.y, from.height);
-      quads[turn] =
-          from.template load<kIsVector>(start + turn * BoxType::kTurnRows * from.y_stride, is_inside ? mask : 0);
+      const unsigned row_start = start + turn * BoxType::kTurnRows * from.y_stride;
+      quads[turn] = from.template load<kIsVector>(row_start, is_inside ? mask : 0);
     }
   }
 

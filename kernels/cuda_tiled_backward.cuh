@@ -79,8 +79,8 @@ struct WeightStage {
 
   // (y, x) is the thread's place in the tile, whose corner is (top, left).
   template <typename T>
-  INLINE void load(Weights& weights, const Sample<T>& grad, bool of_second, int team, int top, int left, int y,
-                   int x, int radius) {
+  INLINE void load(Weights& weights, const Sample<T>& grad, bool of_second, int team, int top, int left,
+                   int y, int x, int radius) {
 #pragma unroll
     for (int i = 0; i < kTeamRows; ++i) {
       fill(grad, of_second, i, top, left, radius);

@@ -20,6 +20,7 @@ def test_pwcnet_has_the_released_parameter_count(normalize):
     assert sum(weight.numel() for weight in PWCNet(normalize).parameters()) == 9_374_274
 
 
+@pytest.mark.filterwarnings("error")
 def test_training_gives_flows_from_coarse_to_fine_that_reach_every_weight(model):
     flows = model.train()(*torch.rand(2, 1, 3, 128, 192))
     assert [flow.shape for flow in flows] == [(1, 2, 128 >> n, 192 >> n) for n in model.levels(128, 192)]

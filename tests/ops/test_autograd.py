@@ -6,13 +6,13 @@ from unittest.mock import Mock
 import pytest
 import torch
 from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
+from torch.utils.checkpoint import checkpoint
 
 from flowtrain import correlation
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from flowtrain.ops.reference import cost_volume
 from tests.ops.harness import inputs
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 SHAPE = (1, 2, 4, 5)
 
 
@@ -87,10 +87,58 @@ def test_only_a_needed_gradient_is_computed(backend, wanted, monkeypatch):
     assert spy.backward.call_args.args[3:5][1 - wanted] is None
 
 
-def test_torch_func_takes_gradients(backend):
-    first, second = inputs(backend, SHAPE)
-    actual = torch.func.grad(lambda x: correlation(x, second, backend=backend).square().sum())(first)
-    torch.testing.assert_close(actual, grad(cost_volume(first, second, 4, 1).square().sum(), first)[0])
+def nested_func_grad(layer, first, second):
+    def slope(x):
+        return torch.func.grad(lambda y: layer(x, y).sin().sum())(second)
+
+    return torch.func.grad(lambda x: slope(x).sin().sum())(first)
+
+
+def autograd_inside_func_grad(layer, first, second):
+    return torch.func.grad(lambda x: (grad(layer(x, second).sin().sum(), x)[0] * x).sum())(first)
+
+
+def jacrev(layer, first, second):
+    return torch.func.jacrev(layer, (0, 1))(first, second)
+
+
+def vmap(layer, first, second):
+    return torch.func.vmap(layer)(torch.stack([first, second]), torch.stack([second, second]))
+
+
+def through_a_vectorised_jacobian(layer, first, second):
+    jacobian = torch.autograd.functional.jacobian(layer, (first, second), create_graph=True, vectorize=True)
+    return grad(jacobian[0].square().sum() + second.sum(), second)
+
+
+def backward_in_a_compiled_function(layer, first, second):
+    leaf = first.detach().requires_grad_()
+    torch.compiler.reset()
+    torch.compile(lambda out: out.sin().sum().backward(), backend="aot_eager")(layer(leaf, second))
+    return leaf.grad
+
+
+def checkpointed(layer, first, second):
+    return grad(checkpoint(layer, first, second, use_reentrant=False).sin().sum(), (first, second))
+
+
+@pytest.mark.filterwarnings("ignore")  # torch's own, on batching rules and tracing
+@pytest.mark.parametrize(
+    "use",
+    [
+        nested_func_grad,
+        autograd_inside_func_grad,
+        jacrev,
+        vmap,
+        through_a_vectorised_jacobian,
+        backward_in_a_compiled_function,
+        checkpointed,
+    ],
+)
+def test_other_uses_of_autograd_match_the_slice_loop(backend, use):
+    pair = inputs(backend, (1, 2, 2, 3))
+    layers = partial(correlation, backend=backend), cost_volume
+    torch.testing.assert_close(*(use(partial(layer, radius=1, dilation=1), *pair) for layer in layers))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -121,7 +169,7 @@ def test_both_ops_are_registered_whole(backend, channels_last):
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
 
 
-@pytest.mark.filterwarnings("default::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("autocast", [False, True])
 def test_it_compiles_whole_for_any_size(backend, autocast):
     def layer(first, second):

@@ -34,6 +34,17 @@ def test_an_edit_recompiles_and_a_repeat_does_not(tmp_path, cache, monkeypatch):
     assert len(list(cache.iterdir())) == 2
 
 
+def test_an_edit_to_a_header_recompiles_and_changes_the_kernel_hash(tmp_path, monkeypatch):
+    monkeypatch.setattr(backends, "resource_dir", lambda _: tmp_path)
+    (tmp_path / cpu.SOURCE_NAME).write_text('#include "answer.cpp"  // a header\n')
+    hashes = set()
+    for value in (1, 2):
+        source_returning(tmp_path, value)
+        assert compiler.load_library(tmp_path / cpu.SOURCE_NAME).answer() == value
+        hashes.add(backends.kernel_hash("cpu"))
+    assert len(hashes) == 2
+
+
 def test_processes_may_start_at_once_and_a_damaged_cache_is_rebuilt(tmp_path, cache):
     source = source_returning(tmp_path, 7)
     code = f"from flowtrain.ops.compiler import *; print(load_library(Path({str(source)!r})).answer())"

@@ -41,7 +41,8 @@ constexpr int kReturned = -1;
 
 struct Fiber {
   ucontext_t context;
-  char* stack;
+  const void* stack;
+  std::size_t stack_bytes;
   void* tsan;
   int stopped_at;  // a barrier's line, or kReturned
 };
@@ -69,7 +70,7 @@ UNCHECKED static void* shared_memory(std::size_t bytes) {
 }
 
 UNCHECKED static void switch_fibers(Fiber& from, Fiber& to) {
-  WITH_ASAN(void* fake_stack; __sanitizer_start_switch_fiber(&fake_stack, to.stack, kStackBytes));
+  WITH_ASAN(void* fake_stack; __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_bytes));
   WITH_TSAN(__tsan_switch_to_fiber(to.tsan, __tsan_switch_to_fiber_no_sync));
   // Not swapcontext, whose ASan wrapper forgets the stack's poisoning.
   volatile bool resumed = false;
@@ -90,7 +91,7 @@ UNCHECKED static void barrier(int line) {
 }
 
 UNCHECKED static void run_thread() {
-  WITH_ASAN(__sanitizer_finish_switch_fiber(nullptr, const_cast<const void**>(reinterpret_cast<void**>(&scheduler.stack)), nullptr));
+  WITH_ASAN(__sanitizer_finish_switch_fiber(nullptr, &scheduler.stack, &scheduler.stack_bytes));
   for (;;) {  // once a block
     WITH_TSAN(__tsan_acquire(&block_start));
     (*body)();
@@ -102,10 +103,11 @@ UNCHECKED static void run_thread() {
 
 UNCHECKED static void start_fiber(Fiber& fiber) {
   if (fiber.stack && fiber.stopped_at == kReturned) return;
-  if (!fiber.stack) fiber.stack = static_cast<char*>(std::malloc(kStackBytes));
+  if (!fiber.stack) fiber.stack = std::malloc(fiber.stack_bytes = kStackBytes);
   WITH_TSAN(fiber.tsan = __tsan_create_fiber(0));
   getcontext(&fiber.context);
-  fiber.context.uc_stack = {fiber.stack, 0, kStackBytes};
+  fiber.context.uc_stack.ss_sp = const_cast<void*>(fiber.stack);
+  fiber.context.uc_stack.ss_size = kStackBytes;
   makecontext(&fiber.context, run_thread, 0);
 }
 
@@ -140,7 +142,9 @@ const char* launch(void (*kernel)(Parameters...), void** arguments) {
   const unsigned threads = *static_cast<unsigned*>(arguments[1]);
   gridDim.x = *static_cast<unsigned*>(arguments[0]);
   if (gridDim.x == 0 || threads == 0 || threads > 1024) return "no GPU accepts this grid or block";
-  const std::function<void()> run = [&] { call(kernel, arguments + 2, std::index_sequence_for<Parameters...>()); };
+  const std::function<void()> run = [&] {
+    call(kernel, arguments + 2, std::index_sequence_for<Parameters...>());
+  };
   body = &run;
   failure = nullptr;
   WITH_TSAN(scheduler.tsan = __tsan_get_current_fiber());
