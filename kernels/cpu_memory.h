@@ -134,12 +134,12 @@ class Columns {
   }
 
   template <typename T>
-  NOINLINE void write(i64 first, i64 step, const Rows<T> to, i64 rows) const {
-    const i64 left = strip_.left, right = strip_.right, next_column = pitch;
+  NOINLINE void write(i64 first, i64 step, const Rows<T> to, i64 rows, i64 first_column = 0) const {
+    const i64 left = strip_.left + first_column * kLanes, right = strip_.right, next_column = pitch;
     const Rows<F> cells{at(0, first), step * cell, 1};
     for (i64 row = 0; row < rows; row += kGroup) {
       const i64 group = std::min(kGroup, rows - row);
-      for (i64 x = left, offset = 0; x < right; x += kLanes, offset += next_column) {
+      for (i64 x = left, offset = first_column * next_column; x < right; x += kLanes, offset += next_column) {
         copy(to.at(row, x), cells.at(row, offset), group, std::min(kLanes, right - x));
       }
     }

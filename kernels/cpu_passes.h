@@ -44,10 +44,17 @@ class Window {
   }
 };
 
+// Where the vectors of a block of costs go.
+template <typename F>
+struct Target {
+  F* data;
+  i64 shift_stride, row_stride;
+};
+
 // One column's costs, for kRows rows of the band and `shifts` <= kShifts neighbouring horizontal shifts.
 template <typename F, int kRows, int kShifts>
 INLINE void correlate_block(const Strip& strip, i64 shifts, const F* first, const F* second, i64 cell,
-                            F scale, F* out) {
+                            F scale, const Target<F> out) {
   using S = Simd<F>;
   if constexpr (kShifts > 1) {
     if (shifts < kShifts) {
@@ -55,6 +62,7 @@ INLINE void correlate_block(const Strip& strip, i64 shifts, const F* first, cons
     }
   }
   typename S::Vector sums[kRows][kShifts] = {}, values[kRows];
+#pragma GCC unroll 4
   for (i64 c = 0; c < strip.channels; ++c, first += kBandRows * S::kLanes, second += cell) {
     UNROLL for (int k = 0; k < kRows; ++k) values[k] = S::load(first + k * S::kLanes);
     UNROLL for (int j = 0; j < kShifts; ++j) {
@@ -64,25 +72,30 @@ INLINE void correlate_block(const Strip& strip, i64 shifts, const F* first, cons
   }
   UNROLL for (int k = 0; k < kRows; ++k) {
     UNROLL for (int j = 0; j < kShifts; ++j) {
-      S::store(out + (j * kBandRows + k) * S::kLanes, sums[k][j] * scale);
+      S::store(out.data + j * out.shift_stride + k * out.row_stride, sums[k][j] * scale);
     }
   }
 }
 
-// The band's rows from `top` on, against one window row.
+// The band's rows from `top` on, against one window row. The first `direct` columns go straight to
+// `out`, and the others to `costs`.
 template <typename F, int kRows>
 NOINLINE void correlate_rows(const Strip strip, i64 top, const Columns<F>& firsts, const Columns<F>& seconds,
-                             const F* second, Columns<F>& costs, Prefetcher& ahead) {
+                             const F* second, const Target<F> out, i64 direct, Columns<F>& costs,
+                             Prefetcher& ahead) {
+  constexpr i64 kLanes = Simd<F>::kLanes;
   constexpr int kMaxShifts = std::min(9, 12 / kRows);
   // Equal blocks: a short last one would have too few sums to hide the multiply-add's latency.
   const i64 side = strip.side(), block = divide_up(side, divide_up(side, kMaxShifts));
   const F scale = F(1) / strip.channels;
   for (i64 column = 0; column < costs.count; ++column) {
+    Target<F> to{costs.at(column, top), kBandRows * kLanes, kLanes};
+    if (column < direct) to = {out.data + column * kLanes, out.shift_stride, out.row_stride};
     for (i64 j = 0; j < side; j += block) {
       ahead.step<8>();
       correlate_block<F, kRows, kMaxShifts>(strip, std::min(block, side - j), firsts.at(column, top),
                                             second + column * seconds.pitch + j, seconds.cell, scale,
-                                            costs.at(column, j * kBandRows + top));
+                                            {to.data + j * to.shift_stride, to.shift_stride, to.row_stride});
     }
   }
 }
@@ -91,7 +104,10 @@ template <typename T>
 void forward_strip(const Strip strip, const Image<T> first, const Image<T> second, const Image<T> out) {
   using F = Wide<T>;
   constexpr std::array correlate{correlate_rows<F, 1>, correlate_rows<F, 2>, correlate_rows<F, 3>};
-  const i64 side = strip.side();
+  const i64 side = strip.side(), row_stride = out.y_stride - side * out.channel_stride;
+  // Whole vectors that need no conversion skip the scratch space, which saves a tenth of the time.
+  const bool is_plain = std::is_same_v<T, F> && out.x_stride == 1;
+  const i64 direct = is_plain ? (strip.right - strip.left) / Simd<F>::kLanes : 0;
   Window<T> window(strip, second);
   // Their rows are [channel][band row] and [horizontal shift][band row].
   Columns<F> firsts(strip, strip.channels * kBandRows), costs(strip, side * kBandRows), zeros(strip, 1);
@@ -107,10 +123,14 @@ void forward_strip(const Strip strip, const Image<T> first, const Image<T> secon
     for (i64 n = 0; n < side + band - 1; ++n) {
       const i64 top = std::max<i64>(0, n - side + 1), end = std::min(band, n + 1);
       const F* there = window.rows[n];
-      if (there) correlate[end - top - 1](strip, top, firsts, window.columns, there, costs, ahead);
+      if (there) {
+        T* start = out.rows((n - top) * side, y + top).at(0, strip.left).data;
+        const Target<F> target{reinterpret_cast<F*>(start), out.channel_stride, row_stride};
+        correlate[end - top - 1](strip, top, firsts, window.columns, there, target, direct, costs, ahead);
+      }
       for (i64 k = top; k < end; ++k) {
         const Rows<T> to = out.rows((n - k) * side, y + k);
-        there ? costs.write(k, kBandRows, to, side) : zeros.write(0, 0, to, side);
+        there ? costs.write(k, kBandRows, to, side, direct) : zeros.write(0, 0, to, side);
       }
     }
   }
