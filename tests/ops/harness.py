@@ -28,10 +28,6 @@ class KernelFault(Exception):
     """The shim or a sanitizer stopped a kernel."""
 
 
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
 def inputs(backend, shape, dtype=torch.float64):
     device = "cuda" if backend == "cuda" else "cpu"
     return [torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for _ in range(2)]
@@ -63,7 +59,7 @@ class Sanitized:
 
     def __init__(self, text, folder, sanitizer, *flags):
         if not shutil.which("g++"):
-            unavailable("the sanitizer builds need g++")
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("the sanitizer builds need g++")
         source, self.command = folder / "program.cpp", [folder / "program"]
         source.write_text(text + (NATIVE / "replay.h").read_text())
         checks = [f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all"]
