@@ -60,11 +60,6 @@ def _differentiate(*arguments: Any) -> tuple[Tensor, Tensor]:
     return _Gradients.forward(*arguments)  # the usual case, with nothing to record
 
 
-def _run_forward(*arguments: Any) -> Tensor:
-    with torch._C._AutoDispatchBelowAutograd():
-        return torch.ops.flowtrain.correlation.default(*arguments)
-
-
 def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:
     ctx.save_for_backward(*inputs[:2])
     ctx.options = inputs[2:5]
@@ -75,22 +70,29 @@ class _Correlation(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         _save_inputs(ctx, arguments)
-        return _run_forward(*arguments)
+        # Not a fresh call of the op, which a profile would count a second time.
+        keys = arguments[-1] & torch._C._after_autograd_keyset
+        with torch._C._AutoDispatchBelowAutograd():
+            return torch.ops.flowtrain.correlation.default.redispatch(keys, *arguments[:-1])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         needed = list(ctx.needs_input_grad[:2])
         gradients = _differentiate(grad, *ctx.saved_tensors, *ctx.options, needed)
-        return *only(gradients, needed), None, None, None, None
+        return *only(gradients, needed), *[None] * (len(ctx.needs_input_grad) - 2)
 
 
 class _TransformableCorrelation(torch.autograd.Function):
     """In the style that torch.func needs, whose `apply` costs more than a coarse level's kernel."""
 
     generate_vmap_rule = True
-    forward = staticmethod(_run_forward)
     setup_context = staticmethod(_save_inputs)
     backward = staticmethod(_Correlation.backward)
+
+    @staticmethod
+    def forward(*arguments: Any) -> Tensor:
+        with torch._C._AutoDispatchBelowAutograd():
+            return torch.ops.flowtrain.correlation.default(*arguments)
 
 
 class _Gradients(torch.autograd.Function):
@@ -130,11 +132,11 @@ class _Gradients(torch.autograd.Function):
 _library = torch.library.Library("flowtrain", "DEF")
 
 
-def _register(name: str, schema: str, kernel: Any, fake: Any, function: Any) -> None:
+def _register(name: str, schema: str, kernel: Any, fake: Any, autograd: Any) -> None:
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
     # Or a compiled function that calls `backward` would trace into the backend.
     _library.impl(name, torch.compiler.disable(kernel), "CompositeExplicitAutograd")
-    _library.impl(name, function.apply, "Autograd")
+    _library.impl(name, autograd, "Autograd", with_keyset=True)
     torch.library.register_fake(f"flowtrain::{name}", fake, lib=_library)
 
 
@@ -144,12 +146,12 @@ _register(
     f"({_SHARED}, bool channels_last=False) -> Tensor",
     passes.forward,
     passes.empty_volume,
-    _Correlation,
+    lambda keys, *arguments: _Correlation.apply(*arguments, keys),
 )
 _register(
     "correlation_backward",
     f"(Tensor grad, {_SHARED}, bool[] needed) -> (Tensor, Tensor)",
     passes.backward,
     passes.empty_gradients,
-    _Gradients,
+    lambda _, *arguments: _Gradients.apply(*arguments),
 )

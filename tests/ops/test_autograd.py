@@ -87,6 +87,13 @@ def test_only_a_needed_gradient_is_computed(backend, wanted, monkeypatch):
     assert spy.backward.call_args.args[3:5][1 - wanted] is None
 
 
+def test_a_profile_names_each_pass_once():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        correlation(*inputs("cpu", SHAPE)).sum().backward()
+    names = [event.name for event in profile.events() if event.name.startswith("flowtrain")]
+    assert names == ["flowtrain::correlation", "flowtrain::correlation_backward"]
+
+
 def nested_func_grad(layer, first, second):
     def slope(x):
         return torch.func.grad(lambda y: layer(x, y).sin().sum())(second)
