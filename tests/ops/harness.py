@@ -22,6 +22,13 @@ CUDA_SOURCE = whole_text(resource_dir("kernels") / cuda_plan.SOURCE_NAME)
 SANITIZERS = {"memory": "address,undefined", "thread": "thread"}
 # nvcc lets a vector stand for its elements; g++ has to be told.
 _FLAGS = ["-O1", "-fno-strict-aliasing"]
+_SHIPPED = cuda_plan.FORWARD_TILE, cuda_plan.BACKWARD_TILE
+# The forward and backward tiles that make the plans choose each family of kernels.
+FAMILIES = {
+    "shipped": _SHIPPED,
+    "tiled": [replace(tile, min_pixels=0) for tile in _SHIPPED],  # however small the image
+    "general": (None, None),
+}
 
 
 class KernelFault(Exception):
@@ -106,17 +113,10 @@ def launch_on(runner, launch, tensors=()):
 
 
 class EmulatedCuda:
-    """A backend for CPU tensors that runs the CUDA launch plans.
-
-    `family` is "tiled" for the tiled kernels however small the image, "general" for none of them,
-    or "shipped" for the plans' own choice.
-    """
+    """A backend for CPU tensors that runs the CUDA launch plans."""
 
     def __init__(self, runner, family="shipped"):
-        self.runner = runner
-        shipped = cuda_plan.FORWARD_TILE, cuda_plan.BACKWARD_TILE
-        tiled = [replace(tile, min_pixels=0) for tile in shipped]
-        self.tiles = {"shipped": shipped, "tiled": tiled, "general": (None, None)}[family]
+        self.runner, self.tiles = runner, FAMILIES[family]
 
     def forward(self, *given):
         self._run(cuda_plan.forward(*given, tile=self.tiles[0]), given)

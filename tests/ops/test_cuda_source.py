@@ -3,7 +3,6 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 
 from flowtrain.ops import cuda, cuda_plan
 from flowtrain.ops.sources import ELEMENT_TYPES
-from tests.ops.harness import CUDA_SOURCE
+from tests.ops.harness import CUDA_SOURCE, FAMILIES
 
 ARCHITECTURES = [75, 80, 90, 120]
 
@@ -50,8 +49,7 @@ def ptx_of(nvrtc, programs):
 
 def every_launch(dtype):
     x, out = torch.zeros(1, 1, 2, 2, dtype=dtype), torch.zeros(1, 81, 2, 2, dtype=dtype)
-    tiled = [replace(tile, min_pixels=0) for tile in (cuda_plan.FORWARD_TILE, cuda_plan.BACKWARD_TILE)]
-    for forward_tile, backward_tile in (tiled, (None, None)):
+    for forward_tile, backward_tile in (FAMILIES["tiled"], FAMILIES["general"]):
         yield cuda_plan.forward(x, x, out, 4, 1, tile=forward_tile)
         yield cuda_plan.backward(out, x, x, x, None, 4, 1, tile=backward_tile)
 
