@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from flowtrain.allocator import keep_freed_memory
 from flowtrain.data.datasets import open_dataset
 from flowtrain.data.loading import BatchSource, choose_workers, load_batches
 from flowtrain.devices import choose_device
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 def train(config: RunConfig) -> Path:
     """Train to the end, and return the run's directory."""
+    keep_freed_memory()
     # Whatever can be refused is refused before the directory is made.
     device = choose_device(config.device)
     dataset = open_dataset(config.data, "train")
