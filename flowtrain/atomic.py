@@ -1,6 +1,8 @@
 """Write a file so that a reader, or a crash, sees the old contents or the new and never a part."""
 
+import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -30,3 +32,14 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
+
+
+def check_writable(path: Path) -> None:
+    """Raises now what `write_bytes` would raise later. It may make the folder, but no file."""
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "it is a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise FlowtrainError(f"{path}: cannot be written: {error.strerror or error}") from error

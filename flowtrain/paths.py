@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 PACKAGE_DIR = Path(__file__).resolve().parent
+SOURCE_FOLDERS = ("flowtrain", "configs", "kernels")  # of a checkout
 
 
 def resource_dir(name: str) -> Path:

@@ -17,6 +17,8 @@ from flowtrain.version import __version__
 _COMMANDS = {
     "train": "train a network; with no arguments, a small one on generated frames",
     "evaluate": "score a checkpoint on a data set",
+    "compare": "did a commit change the speed or the results? Or set two recorded runs side by side",
+    "bisect": "find the commit that brought a slowdown or changed the results",
     "doctor": "check the correlation's backends, and say how to fix a missing one",
 }
 _ERROR = 2

@@ -6,20 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from flowtrain.profiling.phases import PHASES
 from flowtrain.profiling.timelines import Timeline
-
-PHASES = (
-    "data_wait",
-    "augmentation",
-    "forward",
-    "backward",
-    "optimizer",
-    "validation",
-    "checkpoint",
-    "other",
-    "warmup",
-    "compilation",
-)
 
 
 @dataclass

@@ -5,9 +5,9 @@ import sys
 from tqdm import tqdm
 
 from flowtrain.profiling.hooks import Hook, Progress
+from flowtrain.profiling.phases import SET_APART, spoken
 from flowtrain.profiling.records import EpochRecord
-
-_SET_APART = ("warmup", "compilation")
+from flowtrain.units import duration
 
 
 class ConsoleHook(Hook):
@@ -51,9 +51,9 @@ def summarize(record: EpochRecord, epochs: int) -> str:
         memory += f" (GPU {record.peak_device_memory_bytes / 2**20:.0f} MiB)"
     steps = "/".join(f"{record.step_seconds[key] * 1000:.0f}" for key in ("p50", "p90", "p99"))
     phases = [
-        f"{name.replace('_', ' ')} {duration(seconds)}"
+        f"{spoken(name)} {duration(seconds)}"
         for name, seconds in record.phase_seconds.items()
-        if seconds or name not in _SET_APART
+        if seconds or name not in SET_APART
     ]
     return (
         f"epoch {record.epoch}/{epochs}, step {record.step}: {scores}\n"
@@ -61,12 +61,6 @@ def summarize(record: EpochRecord, epochs: int) -> str:
         f"{record.pairs_per_second:.1f} pairs/s, step p50/p90/p99 {steps} ms, {memory}\n"
         f"  {', '.join(phases[:5])},\n  {', '.join(phases[5:])}"
     )
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 7200:
-        return f"{seconds / 3600:.2f} h"
-    return f"{seconds / 60:.1f} min" if seconds >= 180 else f"{seconds:.1f} s"
 
 
 def _beside_zero_flow(scores: dict[str, float]) -> str:

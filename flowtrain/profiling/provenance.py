@@ -13,11 +13,10 @@ import torch
 
 from flowtrain.devices import usable_cores
 from flowtrain.ops.backends import kernel_hash
-from flowtrain.paths import PACKAGE_DIR
+from flowtrain.paths import PACKAGE_DIR, SOURCE_FOLDERS
 from flowtrain.version import __version__
 
 _PACKAGES = ("numpy", "hydra-core", "omegaconf", "tensorboard", "cupy", "cupy-cuda12x", "cupy-cuda13x")
-_SOURCE_FOLDERS = ("flowtrain", "configs", "kernels")
 
 
 def describe_machine(device: torch.device, backend: str) -> dict[str, Any]:
@@ -64,7 +63,7 @@ def describe_source(checkout: Path = PACKAGE_DIR.parent) -> tuple[dict[str, Any]
     diff = "diff", "--binary", "--no-ext-diff", "--no-color", "--src-prefix=a/", "--dst-prefix=b/"
     patch = _git(checkout, *diff, "HEAD")
     # Only source folders: other untracked files may be data or runs.
-    new_files = _git(checkout, "ls-files", "-z", "--others", "--exclude-standard", "--", *_SOURCE_FOLDERS)
+    new_files = _git(checkout, "ls-files", "-z", "--others", "--exclude-standard", "--", *SOURCE_FOLDERS)
     for name in filter(None, new_files.split(b"\0")):
         patch += _git(checkout, *diff, "--no-index", "--", "/dev/null", name)
     return {"commit": commit.decode().strip(), "dirty": bool(patch)}, patch

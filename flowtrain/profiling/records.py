@@ -9,8 +9,9 @@ import numpy as np
 from flowtrain.errors import FlowtrainError
 from flowtrain.profiling.clock import EpochTimes
 from flowtrain.profiling.usage import Usage
+from flowtrain.version import RECORD_FORMAT_VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = RECORD_FORMAT_VERSION
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,43 @@
+"""`flowtrain bisect`"""
+
+from collections.abc import Sequence
+
+from flowtrain.cli import experiments
+from flowtrain.compare.bisection import bisect
+from flowtrain.compare.reports.bisection import report_bisection
+from flowtrain.compare.repository import Repository
+from flowtrain.errors import FlowtrainError
+
+_ABOUT = """Find the commit between GOOD and BAD that brought a slowdown or changed the results.
+Commits that do not run are skipped, and the culprit is confirmed against its parent.
+
+examples:
+  flowtrain bisect v1.0 HEAD
+  flowtrain bisect HEAD~8 HEAD --for numerics model=pwcnet
+
+exit codes: 0 one commit found and confirmed, 2 error, 4 none or no single one"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = experiments.make_parser("bisect", "GOOD BAD", _ABOUT)
+    parser.add_argument(
+        "--for",
+        dest="goal",
+        choices=("auto", "time", "numerics"),
+        default="auto",
+        help="what to look for (auto: different results if BAD has them, or else a slowdown)",
+    )
+    options = parser.parse_intermixed_args(arguments)
+    names, overrides = experiments.split_words(options.words)
+    if len(names) != 2:
+        raise FlowtrainError(
+            "expected a good revision and a later, bad one, as in: flowtrain bisect HEAD~8 HEAD"
+        )
+    settings = experiments.read_settings(options, overrides)
+    repository = Repository(options.repo)
+    good, bad = map(repository.resolve, names)
+    experiments.check_outputs(options)
+    with experiments.stopping_like_ctrl_c():
+        result = bisect(repository, good, bad, settings, options.goal)
+    experiments.deliver(options, "bisection", result, report_bisection(result))
+    return result.exit_code

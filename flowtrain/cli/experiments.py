@@ -1,0 +1,127 @@
+"""The options that `compare` and `bisect` share, and how their reports are delivered."""
+
+import argparse
+import json
+import math
+import re
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from flowtrain.atomic import check_writable, write_bytes
+from flowtrain.compare.experiment import Settings
+from flowtrain.compare.reports.document import Document
+from flowtrain.compare.reports.formats import as_html, as_markdown, as_text
+from flowtrain.errors import FlowtrainError, require
+from flowtrain.paths import user_path
+
+REPORT_FORMAT_VERSION = 1
+_OUTPUTS = {
+    "json": "all figures, with the raw samples",
+    "markdown": "for a pull request",
+    "html": "with plots",
+}
+_OVERRIDE = re.compile(r"\+*[A-Za-z_][\w.]*=")
+
+
+def make_parser(command: str, usage: str, about: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"flowtrain {command}",
+        usage=f"%(prog)s {usage} [options] [key=value ...]",
+        description=about,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("words", nargs="*", metavar="key=value", help="overrides of `flowtrain train`, given to both sides")
+    add("--budget", metavar="TIME", help="for a comparison: 90s, 10m or 2h (10m, or 30m with --epochs)")
+    add("--margin", metavar="PERCENT", default="2", help="a change within this is called the same (2)")
+    add("--epochs", action="store_true", help="alternate whole epochs: workers, validation and checkpoints")
+    add("--steps", type=int, metavar="N", help="timed steps a side in a round (by the step's length)")
+    add("--timeout", metavar="TIME", default="2m", help="a side that is silent for this long hangs (2m)")
+    add(
+        "--repo", type=user_path, default=Path(), metavar="DIR", help="a clone of flowtrain (the current one)"
+    )
+    for name, purpose in _OUTPUTS.items():
+        add(f"--{name}", type=user_path, metavar="FILE", help=f"also write a report: {purpose}")
+    return parser
+
+
+def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The revisions or runs, and the overrides. A folder may be named like an override, as in a sweep."""
+    is_override = [bool(_OVERRIDE.match(word)) and not _is_folder(word) for word in words]
+    names = [word for word, flag in zip(words, is_override, strict=True) if not flag]
+    return names, [word for word, flag in zip(words, is_override, strict=True) if flag]
+
+
+def _is_folder(word: str) -> bool:
+    try:
+        return Path(word).is_dir()
+    except OSError:
+        return False
+
+
+def read_settings(options: argparse.Namespace, overrides: list[str]) -> Settings:
+    margin = _number(options.margin.removesuffix("%"))
+    require(0 < margin < 100, "--margin", "a percentage above 0 and under 100", options.margin)
+    require(options.steps is None or options.steps > 0, "--steps", "1 or more", options.steps)
+    if options.epochs and options.steps:
+        raise FlowtrainError("--steps does not go with --epochs; set the epoch with train.steps_per_epoch=N")
+    budget = _seconds("--budget", options.budget or ("30m" if options.epochs else "10m"))
+    timeout = _seconds("--timeout", options.timeout)
+    return Settings(overrides, options.epochs, budget, margin / 100, options.steps, timeout)
+
+
+def _seconds(option: str, text: str) -> float:
+    found = re.fullmatch(r"(.*?) ?(s|m|min|h)?", text)
+    seconds = _number(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1) if found else math.nan
+    require(0 < seconds < 1e8, option, "a time such as 90s, 10m or 2h", text)
+    return seconds
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def check_outputs(options: argparse.Namespace) -> None:
+    """Before the minutes are spent, not after."""
+    for name in _OUTPUTS:
+        if path := getattr(options, name):
+            check_writable(path)
+
+
+def deliver(options: argparse.Namespace, kind: str, result: Any, document: Document) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(as_text(document).encode(encoding, "replace").decode(encoding), flush=True)
+    figures = {"format_version": REPORT_FORMAT_VERSION, "kind": kind, **asdict(result)}
+    writers = {
+        "json": lambda: json.dumps(figures, indent=1, default=str) + "\n",
+        "markdown": lambda: as_markdown(document),
+        "html": lambda: as_html(document),
+    }
+    for name, write in writers.items():
+        if path := getattr(options, name):
+            write_bytes(path, write().encode(errors="replace"))
+
+
+@contextmanager
+def stopping_like_ctrl_c() -> Iterator[None]:
+    """A cancelled job or a closed terminal also gets the clean-up."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [
+        n for n in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) == signal.SIG_DFL
+    ]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

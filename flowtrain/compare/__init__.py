@@ -1,0 +1,1 @@
+"""Paired experiments between revisions, recorded runs side by side, and their reports."""

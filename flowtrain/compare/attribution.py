@@ -1,0 +1,146 @@
+"""Where a change in time went. This explains a verdict, and never makes one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean, median
+
+from flowtrain.compare.rounds import WARMUP_STEPS, Round, Samples
+from flowtrain.compare.statistics import Interval, mean_interval
+from flowtrain.profiling.operators import OUTSIDE, Cost, Operators, Place
+
+# An operator is timed in one pair of processes, so only a large change of it is believed.
+_LEAST_OF_STEP, _LEAST_OF_ITSELF = 0.0025, 0.1
+
+
+@dataclass(frozen=True)
+class PhaseChange:
+    """Seconds a step, or an epoch."""
+
+    phase: str
+    a_seconds: float
+    b_seconds: float
+    change_seconds: Interval
+
+
+@dataclass(frozen=True)
+class OperatorChange:
+    """Each pair is (A, B), for a mean step. Calls, bytes and shapes are exact."""
+
+    phase: str
+    operator: str
+    level: int | None
+    calls: tuple[float, float]
+    allocated_bytes: tuple[float, float]
+    shapes: tuple[dict[str, float], dict[str, float]]  # calls that the other side does not make
+    seconds: tuple[float, float]
+    time_changed: bool
+    levels: list["OperatorChange"] = field(default_factory=list)
+
+    @property
+    def work_changed(self) -> bool:
+        return self.calls[0] != self.calls[1] or len(set(self.allocated_bytes)) > 1 or any(self.shapes)
+
+
+def phase_changes(rounds: Sequence[Round]) -> list[PhaseChange]:
+    """They add up to the change of the whole."""
+
+    def mean(samples: Samples, phase: str) -> float:
+        return fmean(samples.phase_seconds.get(phase, [0.0]))
+
+    names = dict.fromkeys(name for one in rounds for side in (one.a, one.b) for name in side.phase_seconds)
+    changes = []
+    for name in names:
+        a, b = [mean(one.a, name) for one in rounds], [mean(one.b, name) for one in rounds]
+        gaps = [after - before for before, after in zip(a, b, strict=True)]
+        changes.append(PhaseChange(name, fmean(a), fmean(b), mean_interval(gaps)))
+    return changes
+
+
+def leading_phase(changes: Sequence[PhaseChange], verdict: str) -> str | None:
+    if verdict not in ("slower", "faster"):
+        return None
+    choose = max if verdict == "slower" else min
+    return choose(changes, key=lambda change: change.change_seconds.mean).phase
+
+
+def stalled_steps(rounds: Sequence[Round]) -> list[int]:
+    """The numbers of the few steps that hold most of a slowdown, if it is not spread over all."""
+    pairs = (zip(one.a.seconds, one.b.seconds, strict=True) for one in rounds)
+    gaps = [median(b - a for a, b in column) for column in zip(*pairs, strict=True)]
+    usual = median(gaps)
+    spread = median(abs(gap - usual) for gap in gaps)
+    apart = {number: gap for number, gap in enumerate(gaps, WARMUP_STEPS + 1) if gap - usual > 8 * spread}
+    return list(apart) if len(gaps) >= 10 and sum(apart.values()) > 0.6 * sum(gaps) else []
+
+
+def operator_changes(a: Operators, b: Operators) -> list[OperatorChange]:
+    """Every operator of every phase, with its levels. Those that changed come first, the largest on top."""
+    pair = _Pair(a, b)
+    groups = defaultdict(list)
+    for place in sorted(a.costs.keys() | b.costs.keys(), key=lambda place: (*place[:2], place.level or 0)):
+        groups[place._replace(level=None)].append(place)
+    changes = []
+    for group, places in groups.items():
+        levels = [pair.change(place, [place]) for place in places]
+        has_levels = any(place.level is not None for place in places)
+        changes.append(replace(pair.change(group, places), levels=levels if has_levels else []))
+    return sorted(
+        changes,
+        key=lambda change: (
+            change.time_changed or change.work_changed,
+            abs(change.seconds[1] - change.seconds[0]),
+        ),
+        reverse=True,
+    )
+
+
+class _Pair:
+    def __init__(self, a: Operators, b: Operators) -> None:
+        self._sides, self._steps = (a, b), min(a.steps, b.steps)
+        self._on_device = a.on_device and b.on_device
+        self._step_seconds = sum(fmean(self._seconds(place, a)) for place in a.costs)
+        # The machine's speed swings from step to step. Most operators did not change, so they measure it.
+        shared = [(self._seconds(p, a), self._seconds(p, b)) for p in a.costs if p in b.costs]
+        timed = [(x, y) for x, y in shared if min(*x, *y) > 0.001 * self._step_seconds]
+        self._swings = [median([y[n] / x[n] for x, y in timed] or [1.0]) for n in range(self._steps)]
+
+    def change(self, name: Place, places: list[Place]) -> OperatorChange:
+        a, b = ([side.costs[place] for place in places if place in side.costs] for side in self._sides)
+        before, after = (
+            [sum(column) for column in zip(*(self._seconds(p, side) for p in places), strict=True)]
+            for side in self._sides
+        )
+        after = [seconds / swing for seconds, swing in zip(after, self._swings, strict=False)]
+        gaps = [y - x for x, y in zip(before, after, strict=False)]
+        least = max(_LEAST_OF_STEP * self._step_seconds, _LEAST_OF_ITSELF * fmean(before))
+        # By agreement in sign, since one interrupted call would widen an interval past any use.
+        agreeing = sum(gap * median(gaps) > 0 for gap in gaps)
+        shapes_a, shapes_b = _shapes(a), _shapes(b)
+        return OperatorChange(
+            *name,
+            calls=(self._mean(c.calls for c in a), self._mean(c.calls for c in b)),
+            allocated_bytes=(
+                self._mean(c.allocated_bytes for c in a),
+                self._mean(c.allocated_bytes for c in b),
+            ),
+            shapes=(self._each(shapes_a - shapes_b), self._each(shapes_b - shapes_a)),
+            seconds=(fmean(before), fmean(after)),
+            time_changed=len(gaps) > 1 and abs(median(gaps)) > least and agreeing >= 0.9 * len(gaps),
+        )
+
+    def _seconds(self, place: Place, side: Operators) -> list[float]:
+        if place not in side.costs:
+            return [0.0] * side.steps
+        cost = side.costs[place]
+        return cost.device_seconds if self._on_device and place.operator != OUTSIDE else cost.host_seconds
+
+    def _mean(self, totals: Iterable[int]) -> float:
+        return sum(totals) / self._steps
+
+    def _each(self, shapes: Counter[str]) -> dict[str, float]:
+        return {shape: calls / self._steps for shape, calls in shapes.most_common()}
+
+
+def _shapes(costs: list[Cost]) -> Counter[str]:
+    return sum((cost.shapes for cost in costs), Counter[str]())

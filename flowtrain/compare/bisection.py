@@ -1,0 +1,176 @@
+"""Find the commit that brought a slowdown or changed the results, without touching git's own bisect state."""
+
+import logging
+import math
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Literal
+
+from flowtrain.compare.comparison import Comparison, conclude
+from flowtrain.compare.experiment import Experiment, Settings, open_experiment
+from flowtrain.compare.numerics import Numerics
+from flowtrain.compare.processes import Launcher, SideError
+from flowtrain.compare.repository import Repository, Revision
+from flowtrain.compare.statistics import Interval, relative_change
+from flowtrain.errors import FlowtrainError
+
+Goal = Literal["auto", "time", "numerics"]
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One commit against GOOD."""
+
+    revision: Revision
+    outcome: Literal["good", "bad", "skipped"]
+    evidence: str
+    change: Interval | None = None
+
+
+@dataclass
+class Bisection:
+    good: Revision
+    bad: Revision
+    ends: Comparison | None = None  # not made when only numerics are asked for
+    sought: str | None = None  # "slower", or one of `result_changes`; None if the ends do not differ
+    probes: list[Probe] = field(default_factory=list)
+    culprit: Revision | None = None
+    skipped_suspects: list[Revision] = field(default_factory=list)  # any may be the culprit instead
+    confirmation: Comparison | None = None
+    confirmed: bool = False
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.confirmed and not self.skipped_suspects else 4
+
+
+def result_changes(numerics: Numerics) -> list[str]:
+    """The gravest first."""
+    found = {
+        "different": numerics.verdict == "different",
+        "not comparable": numerics.verdict == "not comparable",
+        "batches changed": numerics.batches_changed,
+        "initial weights changed": numerics.initial_weights_changed,
+        "not bit-identical": numerics.verdict != "bit-identical",
+    }
+    return [name for name, is_so in found.items() if is_so]
+
+
+def side_of_halfway(change: Interval, whole: float) -> tuple[bool, bool]:
+    """Is a change nearer to `whole` than to none, and does its interval rule the other out?"""
+    is_bad = math.log1p(change.mean) > math.log1p(whole) / 2
+    return is_bad, change.low > 0 if is_bad else change.high < whole
+
+
+def bisect(
+    repository: Repository, good: Revision, bad: Revision, settings: Settings, goal: Goal
+) -> Bisection:
+    if good.commit == bad.commit:
+        raise FlowtrainError(f"{good.name} and {bad.name} are the same commit")
+    if not repository.is_ancestor(str(good.commit), of=str(bad.commit)):
+        raise FlowtrainError(
+            f"{good.label} is not an ancestor of {bad.label}; give the older, good one first"
+        )
+    with Launcher(settings.timeout_seconds) as launcher:
+        return _Search(repository, launcher, settings, Bisection(good, bad)).run(goal)
+
+
+@dataclass
+class _Search:
+    repository: Repository
+    launcher: Launcher
+    settings: Settings
+    result: Bisection
+    _by_source: dict[str, Probe] = field(default_factory=dict)
+
+    def run(self, goal: Goal) -> Bisection:
+        result = self.result
+        result.sought = self._compare_ends(goal)
+        if result.sought is None:
+            return result
+        log.info("%s against %s: %s", result.bad.label, result.good.label, result.sought)
+        self._by_source[self._source(result.good)] = Probe(result.good, "good", "")
+        self._by_source[self._source(result.bad)] = Probe(result.bad, "bad", "")
+        bad, goods, skipped = result.bad, [str(result.good.commit)], set[str]()
+        while True:
+            suspects = [c for c in self.repository.suspects(str(bad.commit), goods) if c != bad.commit]
+            commit = next((commit for commit in suspects if commit not in skipped), None)
+            if commit is None:
+                break
+            result.probes.append(probe := self._probe(self.repository.resolve(commit)))
+            log.info("%s is %s: %s", commit[:9], probe.outcome, probe.evidence)
+            if probe.outcome == "bad":
+                bad = probe.revision
+            elif probe.outcome == "good":
+                goods.append(commit)
+            else:
+                skipped.add(commit)
+        result.culprit, result.skipped_suspects = bad, [self.repository.resolve(c) for c in suspects]
+        self._confirm(bad, suspects)
+        return result
+
+    def _compare_ends(self, goal: Goal) -> str | None:
+        with self._open(self.result.good, self.result.bad) as experiment:
+            findings = experiment.inspect(profile=goal != "numerics")
+            changes = result_changes(findings.numerics)
+            if goal == "numerics":
+                return next(iter(changes), None)
+            ends = self.result.ends = conclude(experiment, findings, experiment.time(findings))
+        slower = ["slower"] if ends.verdict == "slower" else []
+        # Rounding alone is sought only on request: on a GPU it differs from run to run.
+        graver = [change for change in changes if change != "not bit-identical" and goal == "auto"]
+        return next(iter(graver + slower if "different" in graver else slower + graver), None)
+
+    def _probe(self, revision: Revision) -> Probe:
+        if known := self._by_source.get(self._source(revision)):
+            return Probe(revision, known.outcome, f"the same code as {known.revision.label}", known.change)
+        try:
+            probe = self._measure(revision)
+        except SideError as error:
+            if error.side.name == "A":
+                raise
+            lines = error.fault.splitlines()
+            probe = Probe(revision, "skipped", lines[-1 if "Traceback" in lines[0] else 0].strip())
+        return self._by_source.setdefault(self._source(revision), probe)
+
+    def _measure(self, revision: Revision) -> Probe:
+        with self._open(self.result.good, revision) as experiment:
+            findings = experiment.inspect(profile=False)
+            if self.result.sought != "slower":
+                changes = result_changes(findings.numerics)
+                is_hidden = self.result.sought == "different" and "not comparable" in changes
+                evidence = ", ".join(dict.fromkeys([findings.numerics.verdict, *changes[:-1]]))
+                if is_hidden:
+                    return Probe(revision, "skipped", evidence)
+                return Probe(revision, "bad" if self.result.sought in changes else "good", evidence)
+            assert self.result.ends is not None
+            whole = self.result.ends.change.mean
+            rounds = experiment.time(findings, lambda change: side_of_halfway(change, whole)[1])
+        change = relative_change([one.log_ratio for one in rounds])
+        is_bad, is_sure = side_of_halfway(change, whole)
+        evidence = change.as_percent() + ("" if is_sure else ", a guess at the budget's end")
+        return Probe(revision, "bad" if is_bad else "good", evidence, change)
+
+    def _confirm(self, culprit: Revision, skipped: list[str]) -> None:
+        """On new measurements, against the nearest ancestor that runs."""
+        parent = self.repository.parents(str(culprit.commit))[0]
+        while parent in skipped and (older := self.repository.parents(parent)):
+            parent = older[0]
+        log.info("confirming %s against %s", culprit.label, parent[:9])
+        try:
+            with self._open(self.repository.resolve(parent), culprit) as experiment:
+                findings = experiment.inspect()
+                # For a change in the results, the fewest rounds do: the time is only reported.
+                rounds = experiment.time(findings, briefly=self.result.sought != "slower")
+                found = self.result.confirmation = conclude(experiment, findings, rounds)
+        except SideError as error:  # a merge's parent from before GOOD was never tried
+            log.warning("%s", error)
+            return
+        self.result.confirmed = self.result.sought in (found.verdict, *result_changes(found.numerics))
+
+    def _open(self, a: Revision, b: Revision) -> AbstractContextManager[Experiment]:
+        return open_experiment(self.launcher, self.repository, (a, b), self.settings)
+
+    def _source(self, revision: Revision) -> str:
+        return self.repository.source_identity(str(revision.commit))

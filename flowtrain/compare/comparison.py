@@ -1,0 +1,146 @@
+"""The result of comparing two revisions. Its fields are the JSON report's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Any
+
+from flowtrain.compare import attribution
+from flowtrain.compare.differences import Difference, differences, kernels_not_run
+from flowtrain.compare.experiment import Experiment, Settings, open_experiment
+from flowtrain.compare.inspection import Findings
+from flowtrain.compare.numerics import Numerics
+from flowtrain.compare.processes import Launcher
+from flowtrain.compare.projection import Projection, project, project_run
+from flowtrain.compare.recorded import RecordedRun
+from flowtrain.compare.repository import Repository, Revision, changed_files
+from flowtrain.compare.rounds import Round, Samples
+from flowtrain.compare.statistics import Interval, Verdict, decide, relative_change, rounds_to_decide
+
+_SIDE_FACTS = ("device", "backend", "kernel_hash", "steps_per_epoch", "config", "versions", "hardware")
+_WORKLOAD = ("model", "data.name", "augment.crop", "train.batch_size")
+
+
+@dataclass(frozen=True)
+class SideSummary:
+    revision: Revision
+    facts: dict[str, Any]
+    seconds: float  # of a step, or an epoch
+    cpu_seconds: float
+    peak_memory_bytes: float
+    peak_device_memory_bytes: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdict: Verdict
+    change: Interval
+    rounds_needed: int | None  # if inconclusive
+    epoch: Projection
+    cpu_change: Interval
+    phase: str | None  # that holds most of a change
+    stalled_steps: list[int]
+    numerics: Numerics
+    a: SideSummary
+    b: SideSummary
+    phases: list[attribution.PhaseChange]
+    operators: list[attribution.OperatorChange]
+    differences: list[Difference]
+    changed_files: list[str]
+    kernels_not_run: list[str]
+    run_differences: list[Difference]  # between the named run's workload and A's
+    settings: Settings
+    elapsed_seconds: float
+    rounds: list[Round]
+
+    @property
+    def exit_code(self) -> int:
+        return (
+            3
+            if self.numerics.verdict == "different"
+            else {"slower": 1, "inconclusive": 4}.get(self.verdict, 0)
+        )
+
+
+def compare_revisions(
+    repository: Repository, revisions: Sequence[Revision], settings: Settings, run: RecordedRun | None = None
+) -> Comparison:
+    with (
+        Launcher(settings.timeout_seconds) as launcher,
+        open_experiment(launcher, repository, revisions, settings) as experiment,
+    ):
+        findings = experiment.inspect()
+        return conclude(experiment, findings, experiment.time(findings), run)
+
+
+def conclude(
+    experiment: Experiment, findings: Findings, rounds: list[Round], run: RecordedRun | None = None
+) -> Comparison:
+    settings, log_ratios = experiment.settings, [one.log_ratio for one in rounds]
+    change = relative_change(log_ratios)
+    verdict = decide(change, settings.margin)
+    a, b = (
+        _summarize(side.revision, facts, [getattr(one, side.name.lower()) for one in rounds])
+        for side, facts in zip(experiment.sides, findings.facts, strict=True)
+    )
+    phases = attribution.phase_changes(rounds)
+    files = changed_files(*(side.checkout for side in experiment.sides))
+    return Comparison(
+        verdict=verdict,
+        change=change,
+        rounds_needed=rounds_to_decide(log_ratios, settings.margin) if verdict == "inconclusive" else None,
+        epoch=_project(change, a, b, settings.whole_epochs, run),
+        cpu_change=relative_change([_cpu_log_ratio(one) for one in rounds]),
+        phase=attribution.leading_phase(phases, verdict),
+        stalled_steps=attribution.stalled_steps(rounds) if verdict == "slower" else [],
+        numerics=findings.numerics,
+        a=a,
+        b=b,
+        phases=phases,
+        operators=attribution.operator_changes(*findings.operators),
+        differences=differences(a.facts["config"], b.facts["config"])
+        + differences(a.facts, b.facts, ["config"]),
+        changed_files=files,
+        kernels_not_run=kernels_not_run(files, findings.facts),
+        run_differences=_workload_differences(run, a) if run else [],
+        settings=settings,
+        elapsed_seconds=experiment.elapsed_seconds,
+        rounds=rounds,
+    )
+
+
+def _summarize(revision: Revision, facts: dict[str, Any], samples: list[Samples]) -> SideSummary:
+    on_device = [one.peak_device_memory_bytes for one in samples if one.peak_device_memory_bytes is not None]
+    return SideSummary(
+        revision,
+        {name: facts[name] for name in _SIDE_FACTS},
+        fmean(time for one in samples for time in one.seconds),
+        fmean(time for one in samples for time in one.cpu_seconds),
+        median(one.peak_memory_bytes for one in samples),
+        median(on_device) if on_device else None,
+    )
+
+
+def _cpu_log_ratio(one: Round) -> float:
+    return math.log(max(sum(one.b.cpu_seconds), 1e-3) / max(sum(one.a.cpu_seconds), 1e-3))
+
+
+def _project(
+    change: Interval, a: SideSummary, b: SideSummary, whole_epochs: bool, run: RecordedRun | None
+) -> Projection:
+    if not whole_epochs:
+        # A commit may change the epoch's length too, as by another batch size.
+        longer = b.facts["steps_per_epoch"] / a.facts["steps_per_epoch"]
+        change = Interval(*((1 + value) * longer - 1 for value in (change.mean, change.low, change.high)))
+    if run:
+        return project_run(change, run, whole_epochs)
+    return project(change, a.seconds * (1 if whole_epochs else a.facts["steps_per_epoch"]))
+
+
+def _workload_differences(run: RecordedRun, side: SideSummary) -> list[Difference]:
+    found = differences(run.config, side.facts["config"]) if run.config else []
+    found = [difference for difference in found if difference.key.startswith(_WORKLOAD)]
+    if run.facts.get("device", side.facts["device"])[:3] != side.facts["device"][:3]:
+        found.append(Difference("device", run.facts["device"], side.facts["device"]))
+    return found

@@ -1,0 +1,1 @@
+"""Results in words and pictures: one document for each, written as text, Markdown or HTML."""

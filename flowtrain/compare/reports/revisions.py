@@ -1,0 +1,229 @@
+"""The report on two revisions: verdicts first, then the evidence."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from flowtrain.compare.comparison import Comparison
+from flowtrain.compare.differences import changed_requirements
+from flowtrain.compare.numerics import Numerics
+from flowtrain.compare.reports.document import (
+    Block,
+    Code,
+    Document,
+    Figure,
+    Heading,
+    Paragraph,
+    Part,
+    Table,
+    Tone,
+    listing,
+    note,
+    warning,
+)
+from flowtrain.compare.reports.plots import Series, interval_plot, line_plot
+from flowtrain.compare.reports.tables import difference_table, operator_blocks
+from flowtrain.compare.rounds import WARMUP_STEPS
+from flowtrain.compare.statistics import CONFIDENCE, FEWEST_ROUNDS, Interval, relative_change
+from flowtrain.profiling.phases import spoken
+from flowtrain.units import duration, size, time_unit
+
+_TONES: dict[str, Tone] = {
+    "slower": "bad",
+    "different": "bad",
+    "inconclusive": "unsure",
+    "not comparable": "unsure",
+}
+
+
+def report_revisions(result: Comparison) -> Document:
+    return Document("flowtrain compare", list(comparison_blocks(result)))
+
+
+def comparison_blocks(result: Comparison) -> Iterator[Block]:
+    sides = (("A", result.a.revision), ("B", result.b.revision))
+    yield Table(["", "", ""], [[name, Code(one.label), Code(one.subject)] for name, one in sides], "<<<")
+    yield _time_verdict(result)
+    yield _epoch(result)
+    yield _numerics_verdict(result.numerics)
+    yield from _warnings(result)
+    yield _totals(result)
+    yield _rounds_figure(result)
+
+    yield Heading("Where the time went")
+    yield from _phases(result)
+    yield from operator_blocks(result.operators, on_gpu=result.a.peak_device_memory_bytes is not None)
+
+    if beyond := [found for found in result.numerics.differences if not found.is_rounding]:
+        yield Heading("Tensors beyond rounding")
+        rows = [[d.tensor, _error(d.error), f"{d.tolerance:.0e}"] for d in beyond[:8]]
+        yield Table([f"the first {len(rows)} of {len(beyond)}", "relative error", "allowed"], rows, "<>>")
+
+    yield Heading("What else differs")
+    yield from difference_table(result.differences, "The config and the kernel hash are the same.")
+    files = result.changed_files
+    yield note("Changed files: ", *listing(files), ".") if files else note("No file differs.")
+    yield Heading("Method")
+    yield _method(result)
+
+
+def _unit(result: Comparison) -> str:
+    return "epoch" if result.settings.whole_epochs else "step"
+
+
+def _time_verdict(result: Comparison) -> Paragraph:
+    change = result.change
+    text = f"B's {_unit(result)}s take {change.mean:+.1%} (between {change.low:+.1%} and {change.high:+.1%})"
+    if result.verdict == "same":
+        text += f", which is within the margin of {100 * result.settings.margin:g}%."
+    elif result.rounds_needed:
+        more = result.elapsed_seconds * result.rounds_needed / len(result.rounds)
+        text += (
+            f" after {len(result.rounds)} rounds. About {result.rounds_needed} would settle it: "
+            f"try --budget {int(1.25 * more / 60) + 1}m, or a quieter machine."
+        )
+    else:
+        lead = next(one for one in result.phases if one.phase == result.phase)
+        share = lead.change_seconds.mean / (result.b.seconds - result.a.seconds or 1)
+        text += f", {'mostly' if share > 0.5 else 'with the largest part'} in {spoken(lead.phase)}"
+        timed = [o for o in result.operators if o.time_changed and o.phase == lead.phase]
+        timed = [o for o in timed if (o.seconds[1] - o.seconds[0]) / lead.change_seconds.mean > 0.25]
+        text += f": {', '.join(o.operator for o in timed)}." if timed else "."
+    if stalled := result.stalled_steps:
+        text += f" It is a stall, in steps {', '.join(map(str, stalled))}."
+    return Paragraph([text], f"Time: {result.verdict}.", _TONES.get(result.verdict, "good"))
+
+
+def _epoch(result: Comparison) -> Paragraph:
+    epoch = result.epoch
+    unit, length = time_unit(epoch.a_seconds)
+    after = epoch.b_seconds
+    digits = 1 if epoch.a_seconds >= 10 * length else 2
+    times = epoch.a_seconds, after.mean, after.low, after.high
+    before, mean, low, high = (f"{time / length:.{digits}f}" for time in times)
+    text = f"{before} {unit} becomes {mean} {unit}, between {low} and {high}"
+    if epoch.run:
+        return Paragraph([f"{text}, for the run ", Code(epoch.run), "."], "Epoch:")
+    steps = " and ".join(dict.fromkeys(f"{side.facts['steps_per_epoch']:,}" for side in (result.a, result.b)))
+    left_out = "warm-up" if result.settings.whole_epochs else "validation and checkpoint"
+    return Paragraph([f"{text}, for this recipe's {steps} steps without {left_out}."], "Epoch:")
+
+
+def _numerics_verdict(numerics: Numerics) -> Paragraph:
+    parts: list[Part] = [f"All {numerics.tensors} tensors are equal, from the same weights and batches."]
+    if numerics.verdict == "within rounding":
+        largest = max(numerics.differences, key=lambda found: found.error or 0)
+        parts = [f"The largest relative error is {_error(largest.error)}, in {largest.tensor}."]
+    elif numerics.verdict == "different":
+        error = next(found.error for found in numerics.differences if not found.is_rounding)
+        parts = [
+            f"The first tensor that differs is {numerics.first_tensor} (relative error: {_error(error)})."
+        ]
+    elif numerics.verdict == "not comparable":
+        parts = [f"The sides cannot be given the same weights and batch: {numerics.reason}."]
+    own = {"batches": numerics.batches_changed, "initial weights": numerics.initial_weights_changed}
+    if changed := [name for name, is_changed in own.items() if is_changed]:
+        parts.append(f" B's own {' and '.join(changed)} changed, so its runs will not repeat A's.")
+    else:
+        parts.append(" Batches and initial weights are unchanged.")
+    tone = _TONES.get(numerics.verdict, "unsure" if changed else "good")
+    return Paragraph(parts, f"Numerics: {numerics.verdict}.", tone)
+
+
+def _error(error: float | None) -> str:
+    return "not finite, or another shape" if error is None else f"{error:.1e}"
+
+
+def _warnings(result: Comparison) -> Iterator[Paragraph]:
+    facts = result.a.facts
+    if idle := result.kernels_not_run:
+        ran = f" changed but did not run: the correlation backend was {result.b.facts['backend']}."
+        yield warning(*listing(idle), ran, " The verdicts say nothing about that change.")
+    if requirements := changed_requirements(result.changed_files):
+        yield warning(*listing(requirements), " changed, but both sides ran on the packages installed here.")
+    if keys := [difference.key for difference in result.run_differences]:
+        yield warning("the run has another ", *listing(keys), ", so its epoch may change by another share.")
+    if result.settings.whole_epochs:
+        return
+    if facts["steps_per_epoch"] != result.b.facts["steps_per_epoch"]:
+        yield warning(
+            "the sides' epochs differ in length. The verdict is on a step; the epoch line has both."
+        )
+    workers = {side.facts["config"]["train"]["workers"] for side in (result.a, result.b)}
+    if any(workers) or (None in workers and facts["device"] != "cpu"):
+        yield warning(
+            "these steps read their own data, which the recipe leaves to workers; --epochs uses them."
+        )
+    if (steps := len(result.rounds[0].a.seconds)) < 10:
+        yield warning(
+            f"a round had only {steps} steps, so a stall on every tenth can be missed; see --steps."
+        )
+
+
+def _totals(result: Comparison) -> Table:
+    a, b = result.a, result.b
+    unit, length = time_unit(a.seconds)
+    each = "an epoch" if result.settings.whole_epochs else "a step"
+
+    def times(name: str, before: float, after: float, change: Interval) -> list[str]:
+        return [name, *(f"{time / length:.1f} {unit}" for time in (before, after)), change.as_percent()]
+
+    def memory(name: str, before: float | None, after: float | None) -> list[str]:
+        if before is None or after is None:
+            return [name, *("unavailable" if count is None else size(count) for count in (before, after)), ""]
+        return [name, size(before), size(after), f"{after / (before or 1) - 1:+.1%}"]
+
+    rows = [
+        times(f"time {each}", a.seconds, b.seconds, result.change),
+        times(f"CPU time {each}", a.cpu_seconds, b.cpu_seconds, result.cpu_change),
+        memory("peak memory", a.peak_memory_bytes, b.peak_memory_bytes),
+        memory("peak GPU memory", a.peak_device_memory_bytes, b.peak_device_memory_bytes),
+    ]
+    return Table(["", "A", "B", "change"], rows, "<>><")
+
+
+def _rounds_figure(result: Comparison) -> Figure:
+    ratios = [one.log_ratio for one in result.rounds]
+    each = [
+        (n, 100 * (sum(one.b.seconds) / sum(one.a.seconds) - 1)) for n, one in enumerate(result.rounds, 1)
+    ]
+    so_far = {n: relative_change(ratios[:n]) for n in range(FEWEST_ROUNDS, len(ratios) + 1)}
+    means = [(n, 100 * change.mean) for n, change in so_far.items()]
+    band = [(100 * change.low, 100 * change.high) for change in so_far.values()]
+    series = [Series("a round", "neutral", each, joined=False), Series("so far", "b", means, band=band)]
+    svg = line_plot(series, "round", "B against A, %", 100 * result.settings.margin)
+    return Figure(svg, "Each round is a new pair of processes. Orange is the interval, and green the margin.")
+
+
+def _phases(result: Comparison) -> Iterator[Block]:
+    unit, length = time_unit(result.a.seconds)
+    rows, intervals = [], []
+    for one in result.phases:
+        gap = one.change_seconds
+        gap = Interval(gap.mean / length, gap.low / length, gap.high / length)
+        sides = (f"{time / length:.2f}" for time in (one.a_seconds, one.b_seconds))
+        rows.append([spoken(one.phase), *sides, f"{gap.mean:+.2f}", f"{gap.low:+.2f} to {gap.high:+.2f}"])
+        intervals.append((spoken(one.phase), gap))
+    yield Table([f"phase, in {unit}", "A", "B", "change", "interval"], rows, "<>>>>")
+    yield Figure(interval_plot(intervals, f"B minus A, {unit}"), "The phases' changes add up to the whole.")
+    if not result.settings.whole_epochs:
+        series = []
+        for side in "ab":
+            columns = zip(*(getattr(one, side).seconds for one in result.rounds), strict=True)
+            means = [(n, fmean(column) / length) for n, column in enumerate(columns, WARMUP_STEPS + 1)]
+            series.append(Series(side.upper(), side, means))
+        yield Figure(line_plot(series, "step", unit), "Each step's mean over the rounds. A stall is a peak.")
+
+
+def _method(result: Comparison) -> Paragraph:
+    facts, overrides = result.b.facts, result.settings.overrides
+    work = "one epoch" if result.settings.whole_epochs else f"{len(result.rounds[0].a.seconds)} steps"
+    hardware = facts["hardware"]
+    processor = (
+        hardware["gpu"]["name"] if hardware["gpu"] else f"{hardware['cpu']}, {hardware['threads']} threads"
+    )
+    return note(
+        f"{len(result.rounds)} rounds of {work} a side, in {duration(result.elapsed_seconds)}; ",
+        f"{CONFIDENCE:.0%} intervals. {processor}; correlation backend {facts['backend']}, ",
+        f"kernel {facts['kernel_hash']}. ",
+        *(["Overrides: ", Code(" ".join(overrides)), "."] if overrides else ["The default recipe."]),
+    )

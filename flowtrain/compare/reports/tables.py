@@ -1,0 +1,76 @@
+"""Tables of operators and of settings."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from flowtrain.compare.attribution import OperatorChange
+from flowtrain.compare.differences import Difference
+from flowtrain.compare.reports.document import Block, Code, Part, Table, note
+from flowtrain.profiling.operators import OUTSIDE
+from flowtrain.profiling.phases import spoken
+from flowtrain.units import size
+
+_MOST_OPERATORS, _MOST_SHAPES = 8, 8
+
+
+def operator_blocks(operators: Sequence[OperatorChange], on_gpu: bool) -> Iterator[Block]:
+    changed = [one for one in operators if one.time_changed or one.work_changed]
+    shown = changed[:_MOST_OPERATORS]
+    shown += [one for one in operators if one.operator.startswith("correlation") and one not in shown]
+    rows = []
+    for one in shown:
+        rows.append(_row(one.operator, spoken(one.phase), one))
+        for level in one.levels if one in changed else []:
+            if level.work_changed or level.time_changed or one.operator.startswith("correlation"):
+                rows.append(
+                    _row("  no level" if level.level is None else f"  level {level.level}", "", level)
+                )
+    count = sum(one.work_changed for one in operators)
+    if count:
+        exact = f"Calls, shapes or allocations differ for {count} operator{'s' * (count > 1)}."
+    else:
+        count = sum(one.operator != OUTSIDE for one in operators)
+        exact = f"All {count} operators have the same calls, shapes and allocations."
+    more = f" {len(changed) - _MOST_OPERATORS} smaller changes are in the JSON report."
+    yield note(
+        exact,
+        f" Their times{', on the GPU,' * on_gpu} are from one profiled pair, and * marks a clear change.",
+        more if len(changed) > _MOST_OPERATORS else "",
+    )
+    if rows:
+        yield Table(["operator, a step", "phase", "calls", "allocated", "A ms", "B ms", ""], rows, "<<>>>><")
+    shapes: list[list[Part]] = [
+        [one.operator, spoken(one.phase), f"{sign * calls:+g}", shape or "no tensor with a shape"]
+        for one in changed
+        for sign, side in zip((-1, 1), one.shapes, strict=True)
+        for shape, calls in list(side.items())[:2]
+    ]
+    if shapes:
+        yield Table(["operator", "phase", "calls in B", "with inputs"], shapes[:_MOST_SHAPES], "<<><")
+
+
+def _row(name: str, phase: str, change: OperatorChange) -> list[str]:
+    (calls_a, calls_b), (bytes_a, bytes_b) = change.calls, change.allocated_bytes
+    calls = f"{calls_a:g}" if calls_a == calls_b else f"{calls_a:g} -> {calls_b:g}"
+    allocated = size(bytes_a)
+    if bytes_a != bytes_b:
+        allocated += f" {'+' if bytes_b > bytes_a else '-'} {size(abs(bytes_b - bytes_a))}"
+    times = (f"{1000 * seconds:.2f}" for seconds in change.seconds)
+    return [
+        name,
+        phase,
+        "" if change.operator == OUTSIDE else calls,
+        allocated,
+        *times,
+        "*" * change.time_changed,
+    ]
+
+
+def difference_table(differences: Sequence[Difference], if_none: str) -> Iterator[Block]:
+    rows = [[Code(one.key), _value(one.a), _value(one.b)] for one in differences]
+    yield Table(["", "A", "B"], rows, "<<<") if rows else note(if_none)
+
+
+def _value(value: Any) -> Code:
+    return Code(value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False))

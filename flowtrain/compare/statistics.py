@@ -1,0 +1,78 @@
+"""The decision rule: a t interval over the rounds' log ratios, looked at a few fixed times."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from statistics import fmean, stdev
+from typing import Literal
+
+Verdict = Literal["slower", "faster", "same", "inconclusive"]
+
+CONFIDENCE = 0.99
+MARGIN = 0.02
+FEWEST_ROUNDS = 3
+# Every look is another chance of a false alarm, so they grow sparse. The budget's end is the last.
+LOOKS = (5, 8, 12, 16, 20, 26, 32, 40, 50, 64, 80, 100, 150, 200, 300, 500, 800)
+_DEAD_ZONE = 0.25  # of the margin: two processes can differ by that much for no reason in the code
+
+
+@dataclass(frozen=True)
+class Interval:
+    mean: float
+    low: float
+    high: float
+
+    def as_percent(self) -> str:
+        return f"{self.mean:+.1%} ({self.low:+.1%} to {self.high:+.1%})"
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """Needs two values or more."""
+    mean = fmean(values)
+    reach = t_quantile(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+    return Interval(mean, mean - reach, mean + reach)
+
+
+def relative_change(log_ratios: Sequence[float]) -> Interval:
+    """0.03 means that B takes 3% longer than A."""
+    logs = mean_interval(log_ratios)
+    return Interval(*(math.expm1(min(value, 700)) for value in (logs.mean, logs.low, logs.high)))
+
+
+def decide(change: Interval, margin: float = MARGIN) -> Verdict:
+    if -margin < change.low and change.high < margin:
+        return "same"
+    if change.low > _DEAD_ZONE * margin:
+        return "slower"
+    return "faster" if change.high < -_DEAD_ZONE * margin else "inconclusive"
+
+
+def rounds_to_decide(log_ratios: Sequence[float], margin: float = MARGIN) -> int:
+    """About how many rounds would give a verdict, if the mean and the spread stayed as they are."""
+    size = abs(fmean(log_ratios))
+    room = max(margin - size, size - _DEAD_ZONE * margin)
+    rounds = len(log_ratios) + 1
+    while t_quantile(min(rounds - 1, 200)) * stdev(log_ratios) > room * math.sqrt(rounds):
+        rounds += 1 + rounds // 20
+    return rounds
+
+
+@cache
+def t_quantile(freedom: int, confidence: float = CONFIDENCE) -> float:
+    """Student's t lies within plus or minus this with the given probability."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(50):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _t_mass(angle, freedom) < confidence else (low, angle)
+    return math.sqrt(freedom) * math.tan(low)
+
+
+def _t_mass(angle: float, freedom: int) -> float:
+    """P(|t| < sqrt(freedom) * tan(angle)), which is a finite series for whole degrees of freedom."""
+    odd, cosine = freedom % 2, math.cos(angle)
+    series, term = 0.0, cosine**odd
+    for power in range(odd, freedom - 1, 2):
+        series += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    return 2 / math.pi * (angle + math.sin(angle) * series) if odd else math.sin(angle) * series
