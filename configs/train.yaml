@@ -9,6 +9,7 @@ defaults:
   - loss: multiscale_l2
   - optimizer: adam
   - schedule: step
+  - profile: none
   - experiment: quickstart
   - optional tuning: ${experiment}_${model} # what an experiment sets for one network only
 
@@ -16,3 +17,4 @@ run_dir: null # a new folder under runs/
 seed: 0
 device: auto # cpu, cuda or cuda:N
 backend: auto # of the correlation: cuda, cpu or reference
+hooks: [] # your own, as FILE.py:Class or module.Class

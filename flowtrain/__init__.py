@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from flowtrain.models.pwcnet import PWCNet
     from flowtrain.models.small import PWCNetSmall
     from flowtrain.ops.correlation import correlation
+    from flowtrain.profiling.hooks import Hook
 
 __all__ = [
     "FlowtrainError",
+    "Hook",
     "PWCNet",
     "PWCNetSmall",
     "__version__",
@@ -26,6 +28,7 @@ __all__ = [
 
 # Imported on first use: torch takes seconds, which `--help` and `read_flow` should not pay.
 _MODULES = {
+    "Hook": "profiling.hooks",
     "PWCNet": "models.pwcnet",
     "PWCNetSmall": "models.small",
     "correlation": "ops.correlation",

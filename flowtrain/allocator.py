@@ -1,19 +1,39 @@
-"""Keep the C library from handing a step's memory back to the system between steps."""
+"""The C library's heap, which holds the tensors on a CPU."""
 
 import ctypes
 import os
 import platform
+from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _LARGEST_HEAP_BLOCK = 32 * 2**20  # glibc's limit, which its own threshold also climbs to
 
 
 def keep_freed_memory() -> None:
-    """Otherwise each step faults thousands of pages in again, and how many varies by process."""
+    """Stop it shrinking, or each step faults thousands of pages in again, a number that varies by process."""
     is_tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(
         name in os.environ for name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_")
     )
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
-        library = ctypes.CDLL(None)
-        library.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
-        library.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        _library().mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+        _library().mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def heap_bytes_in_use() -> int | None:
+    """Unlike the resident size, this falls when a tensor is freed. None without glibc 2.33."""
+    read = getattr(_library(), "mallinfo2", None)
+    if read is None:
+        return None
+    read.restype = _MallocFigures
+    figures = read()
+    return int(figures.uordblks + figures.hblkhd)
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
+class _MallocFigures(ctypes.Structure):
+    _NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in _NAMES.split()]

@@ -35,10 +35,17 @@ def prepare_override(argument: str, keys: dict[str, Any], groups: dict[str, list
         raise FlowtrainError(f"unknown key {key}{_suggestion(key, [*keys, *groups])}")
     elif not value:
         raise FlowtrainError(f"{key} needs a value")
-    elif keys[key] in (str, str | None) and value != "null" and not _is_quoted(value):
+    elif keys[key] in (str, str | None) and value != "null":
         # A path may hold "=", commas, brackets or accents, or look like a number.
-        value = QuotedString(value, Quote.single).with_quotes()
+        value = _quoted(value)
+    elif keys[key] == list[str] and not value.startswith(("['", '["')):
+        items = value[1:-1].split(",") if value[0] + value[-1] == "[]" else [value]
+        value = f"[{','.join(_quoted(item.strip()) for item in items if item.strip())}]"
     return f"{key}={value}"
+
+
+def _quoted(value: str) -> str:
+    return value if _is_quoted(value) else QuotedString(value, Quote.single).with_quotes()
 
 
 def _is_quoted(value: str) -> bool:

@@ -1,7 +1,7 @@
 """Split an epoch's time into phases that add up to the whole."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,7 +29,17 @@ class PhaseClock:
         self._times = EpochTimes()
         # Each entry: a mark, and the phase and step that begin at it.
         self._marks: deque[tuple[Any, str, int | None]] = deque()
+        self._listeners: list[Callable[[str], None]] = []
         self._enter("other")
+
+    @contextmanager
+    def announcing(self, listener: Callable[[str], None]) -> Iterator[None]:
+        """Calls `listener` with each phase as it begins."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -65,6 +75,8 @@ class PhaseClock:
     def _enter(self, phase: str) -> None:
         self._phase = phase
         self._marks.append((self._timeline.mark(), phase, self._step))
+        for listener in self._listeners:
+            listener(phase)
 
     def _read_marks(self) -> None:
         while len(self._marks) > 1 and self._timeline.has_passed(self._marks[1][0]):

@@ -21,6 +21,7 @@ class Progress:
 class Hook:
     """Hooks watch and never steer. They are called in this order:
 
+    before_training
     for each epoch:
         for each step:
             after_step
@@ -31,6 +32,9 @@ class Hook:
 
     Their time counts as the phase "other".
     """
+
+    def before_training(self) -> None:
+        pass
 
     def after_step(self, step: int) -> None:
         """`step` counts the steps done."""

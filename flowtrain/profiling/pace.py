@@ -49,7 +49,9 @@ def pace_of(record: Mapping[str, Any]) -> Pace:
     phases, steps = record["phase_seconds"], record["steps"]
     in_steps = {name: time for name, time in phases.items() if name not in (*SET_APART, *AT_EPOCH_END)}
     # How many steps were timed is not recorded, but their mean is.
-    timed = sum(in_steps.values()) / record["step_seconds"]["mean"] if phases.get("warmup") else steps
+    timed = (
+        min(steps, sum(in_steps.values()) / record["step_seconds"]["mean"]) if phases.get("warmup") else steps
+    )
     ends = {name: phases.get(name, 0.0) for name in AT_EPOCH_END}
     return Pace(steps, {name: time / timed for name, time in in_steps.items()}, ends)
 

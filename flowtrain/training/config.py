@@ -7,6 +7,7 @@ from flowtrain.data.datasets import DATA_NAMES, DataConfig
 from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.models.base import ModelConfig
 from flowtrain.ops.backends import BACKENDS
+from flowtrain.profiling.window import ProfileConfig
 from flowtrain.training.losses import LossConfig
 from flowtrain.training.optimizers import OptimizerConfig
 from flowtrain.training.schedules import ScheduleConfig
@@ -60,6 +61,8 @@ class RunConfig:
     seed: int = 0
     device: str = "auto"
     backend: str = "auto"  # of the correlation
+    profile: ProfileConfig = field(default_factory=ProfileConfig)
+    hooks: list[str] = field(default_factory=list)  # the user's own
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", "from 0 to 2^32 - 1", self.seed)

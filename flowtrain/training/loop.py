@@ -33,6 +33,8 @@ class Loop:
     hooks: list[Hook]
 
     def run(self, epochs: list[range]) -> None:
+        for hook in self.hooks:
+            hook.before_training()
         for epoch, steps in enumerate(epochs, 1):
             figures = self._train(epoch, steps)
 

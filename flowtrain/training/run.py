@@ -18,9 +18,12 @@ from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.console import ConsoleHook
 from flowtrain.profiling.hooks import Hook
 from flowtrain.profiling.provenance import describe_machine
+from flowtrain.profiling.slow_epochs import SlowEpochHook
 from flowtrain.profiling.tensorboard_hook import TensorBoardHook
 from flowtrain.profiling.timelines import timeline_for
 from flowtrain.profiling.usage import UsageMeter
+from flowtrain.profiling.user_hooks import Guarded, find_hook, make_hook
+from flowtrain.profiling.window import WindowHook
 from flowtrain.training.checkpoints import Checkpoints
 from flowtrain.training.config import LoopConfig, RunConfig
 from flowtrain.training.loop import Loop
@@ -37,6 +40,8 @@ def train(config: RunConfig) -> Path:
     keep_freed_memory()
     # Whatever can be refused is refused before the directory is made.
     device = choose_device(config.device)
+    window = config.profile.window(config.train.steps)
+    user_hooks = [find_hook(name) for name in config.hooks]
     dataset = open_dataset(config.data, "train")
     log.info("data: %s", dataset.describe())
     source = BatchSource(dataset.pairs, config.augment, config.train.batch_size, config.seed)
@@ -59,17 +64,36 @@ def train(config: RunConfig) -> Path:
         batches = stack.enter_context(
             closing(load_batches(source, range(config.train.steps), workers, device))
         )
-        hooks: list[Hook] = [
-            TensorBoardHook(folder),
-            ConsoleHook(config.train.steps, len(epochs), config.train.batch_size),
-            PlateauHook(config),
-        ]
+        optional = _make_user_hooks(user_hooks, folder, config)
+        if window:
+            optional.append(
+                Guarded(WindowHook(config.profile.tools, window, folder / "profile", clock, device))
+            )
+        hooks = [*standard_hooks(config, folder, len(epochs)), *optional]
         for hook in hooks:
             stack.callback(hook.close)
         checkpoints = Checkpoints(folder / "checkpoints", config)
         records = folder / "epochs.jsonl"
         Loop(config, trainer, batches, validation, checkpoints, records, clock, usage, hooks).run(epochs)
     return folder
+
+
+def standard_hooks(config: RunConfig, folder: Path, epochs: int) -> list[Hook]:
+    """Those that every run has."""
+    return [
+        TensorBoardHook(folder),
+        ConsoleHook(config.train.steps, epochs, config.train.batch_size),
+        PlateauHook(config),
+        SlowEpochHook(config.profile.window(config.train.steps)),
+    ]
+
+
+def _make_user_hooks(kinds: list[type[Hook]], folder: Path, config: RunConfig) -> list[Hook]:
+    try:
+        return [make_hook(kind, run_dir=folder, config=config) for kind in kinds]
+    except FlowtrainError:
+        release_if_unused(folder)
+        raise
 
 
 @contextmanager

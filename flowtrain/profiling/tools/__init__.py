@@ -1,0 +1,1 @@
+"""Profilers that a run can turn on for a window of steps."""

@@ -1,0 +1,97 @@
+"""Run the chosen profilers for a window of steps."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from flowtrain.atomic import write_bytes
+from flowtrain.errors import require, require_choice
+from flowtrain.profiling.clock import PhaseClock
+from flowtrain.profiling.hooks import Hook
+from flowtrain.profiling.tools.base import Tool
+from flowtrain.profiling.tools.gpu_state import GpuState
+from flowtrain.profiling.tools.memory import Memory
+from flowtrain.profiling.tools.nvtx import Nvtx
+from flowtrain.profiling.tools.python_calls import PythonCalls
+from flowtrain.profiling.tools.torch_trace import TorchTrace
+
+# They start in this order and stop in reverse, so that the finer ones do not see the others do so.
+_TOOLS: dict[str, Callable[[torch.device], Tool]] = {
+    "gpu": GpuState,
+    "nvtx": Nvtx,
+    "torch": TorchTrace,
+    "memory": Memory,
+    "python": lambda _: PythonCalls(),
+}
+_USUAL_START = 50  # the generator has made its textures by then
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class ProfileConfig:
+    tools: list[str] = field(default_factory=list)
+    start: int | None = None  # steps done before the window; None: 50, or fewer in a short run
+    steps: int = 5
+
+    def __post_init__(self) -> None:
+        for tool in self.tools:
+            require_choice("profile.tools", tool, list(_TOOLS))
+        require(self.start is None or self.start >= 0, "profile.start", "0 or more", self.start)
+        require(self.steps > 0, "profile.steps", "1 or more", self.steps)
+
+    def window(self, run_steps: int) -> range:
+        """Empty if no tool is chosen."""
+        if not self.tools:
+            return range(0)
+        start = max(0, min(_USUAL_START, run_steps - self.steps)) if self.start is None else self.start
+        require(start < run_steps, "profile.start", f"under train.steps, {run_steps}", start)
+        return range(start, min(start + self.steps, run_steps))
+
+
+class WindowHook(Hook):
+    """Writes each tool's summary to `folder`/NAME.txt, and prints it."""
+
+    def __init__(
+        self, tools: list[str], window: range, folder: Path, clock: PhaseClock, device: torch.device
+    ) -> None:
+        self._tools = {name: make(device) for name, make in _TOOLS.items() if name in tools}
+        self._window, self._folder, self._clock = window, folder, clock
+        self._running = ExitStack()
+        self._steps = 0  # begun in the window, and not yet reported
+
+    def before_training(self) -> None:
+        self.after_step(0)
+
+    def after_step(self, step: int) -> None:
+        if step == self._window.start:
+            for tool in self._tools.values():
+                tool.start()
+                self._running.callback(tool.stop)
+            self._running.enter_context(self._clock.announcing(self._begin_phase))
+        if step in self._window:
+            self._steps += 1
+            for tool in self._tools.values():
+                tool.begin_step()
+        elif step == self._window.stop:
+            self.close()
+
+    def close(self) -> None:
+        """A run that stops inside the window still gets what was recorded."""
+        steps, self._steps = self._steps, 0
+        self._running.close()
+        for name, tool in self._tools.items() if steps else ():
+            self._folder.mkdir(exist_ok=True)
+            first = self._window.start + 1
+            summary = (
+                f"profile={name}, steps {first} to {first + steps - 1}\n{tool.report(self._folder, steps)}\n"
+            )
+            write_bytes(self._folder / f"{name}.txt", summary.encode(errors="replace"))
+            log.info("%s", summary)
+
+    def _begin_phase(self, phase: str) -> None:
+        for tool in self._tools.values():
+            tool.begin_phase(phase)
