@@ -4,4 +4,9 @@ set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/setup.sh test
+if [[ $# == 0 ]]; then
+    # Two at a time. torch's idle threads must then sleep, or their spinning slows both several times over.
+    export OMP_WAIT_POLICY=PASSIVE
+    set -- -n 2 --dist loadfile
+fi
 exec .venv/bin/python -m pytest "$@"
