@@ -50,7 +50,7 @@ class PlantedRepository:
 
 
 def comment(length: int = 1, file: str = STEP) -> Edit:
-    return file, "", f"{'#' if file.endswith('.py') else '//'} {'-' * length}\n"
+    return file, "", f"{'//' if file.startswith('kernels') else '#'} {'-' * length}\n"
 
 
 def in_phase(phase: str, statement: str) -> Edit:

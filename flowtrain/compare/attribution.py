@@ -103,7 +103,8 @@ class _Pair:
         # The machine's speed swings from step to step. Most operators did not change, so they measure it.
         shared = [(self._seconds(p, a), self._seconds(p, b)) for p in a.costs if p in b.costs]
         timed = [(x, y) for x, y in shared if min(*x, *y) > 0.001 * self._step_seconds]
-        self._swings = [median([y[n] / x[n] for x, y in timed] or [1.0]) for n in range(self._steps)]
+        ratios = [median([y[n] / x[n] for x, y in timed] or [1.0]) for n in range(self._steps)]
+        self._swings = [ratio / median(ratios) for ratio in ratios]  # what lasts through all steps stays
 
     def change(self, name: Place, places: list[Place]) -> OperatorChange:
         a, b = ([side.costs[place] for place in places if place in side.costs] for side in self._sides)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from flowtrain.compare.comparison import Comparison, conclude
+from flowtrain.compare.comparison import Comparison, Untimed, time_and_conclude
 from flowtrain.compare.experiment import Experiment, Settings, open_experiment
 from flowtrain.compare.numerics import Numerics
 from flowtrain.compare.processes import Launcher, SideError
@@ -32,13 +32,14 @@ class Probe:
 class Bisection:
     good: Revision
     bad: Revision
-    ends: Comparison | None = None  # not made when only numerics are asked for
+    ends: Comparison | None = None  # None if they were not timed
     sought: str | None = None  # "slower", or one of `result_changes`; None if the ends do not differ
     probes: list[Probe] = field(default_factory=list)
     culprit: Revision | None = None
     skipped_suspects: list[Revision] = field(default_factory=list)  # any may be the culprit instead
-    confirmation: Comparison | None = None
+    confirmation: Comparison | Untimed | None = None
     confirmed: bool = False
+    merged_branch: tuple[str, str] | None = None  # if the culprit is a merge: where that began and ended
 
     @property
     def exit_code(self) -> int:
@@ -82,6 +83,7 @@ class _Search:
     launcher: Launcher
     settings: Settings
     result: Bisection
+    _since_good: set[str] = field(default_factory=set)
     _by_source: dict[str, Probe] = field(default_factory=dict)
 
     def run(self, goal: Goal) -> Bisection:
@@ -92,9 +94,15 @@ class _Search:
         log.info("%s against %s: %s", result.bad.label, result.good.label, result.sought)
         self._by_source[self._source(result.good)] = Probe(result.good, "good", "")
         self._by_source[self._source(result.bad)] = Probe(result.bad, "bad", "")
+        # A branch that forked earlier lacks some of GOOD's own changes, so GOOD is no measure of it.
+        self._since_good = self.repository.descendants(str(result.good.commit), up_to=str(result.bad.commit))
         bad, goods, skipped = result.bad, [str(result.good.commit)], set[str]()
         while True:
-            suspects = [c for c in self.repository.suspects(str(bad.commit), goods) if c != bad.commit]
+            suspects = [
+                c
+                for c in self.repository.suspects(str(bad.commit), goods)
+                if c in self._since_good - {bad.commit}
+            ]
             commit = next((commit for commit in suspects if commit not in skipped), None)
             if commit is None:
                 break
@@ -114,13 +122,25 @@ class _Search:
         with self._open(self.result.good, self.result.bad) as experiment:
             findings = experiment.inspect(profile=goal != "numerics")
             changes = result_changes(findings.numerics)
-            if goal == "numerics":
-                return next(iter(changes), None)
-            ends = self.result.ends = conclude(experiment, findings, experiment.time(findings))
+            ends = None if goal == "numerics" else time_and_conclude(experiment, findings)
+        if isinstance(ends, Untimed) and goal == "time":
+            raise FlowtrainError(ends.fault)
+        if not isinstance(ends, Comparison):
+            return (
+                None
+                if changes == ["not bit-identical"] and not self._repeats_its_bits()
+                else next(iter(changes), None)
+            )
+        self.result.ends = ends
         slower = ["slower"] if ends.verdict == "slower" else []
         # Rounding alone is sought only on request: on a GPU it differs from run to run.
         graver = [change for change in changes if change != "not bit-identical" and goal == "auto"]
         return next(iter(graver + slower if "different" in graver else slower + graver), None)
+
+    def _repeats_its_bits(self) -> bool:
+        """If GOOD differs from itself, as on a GPU, every commit would look bad."""
+        with self._open(self.result.good, self.result.good) as experiment:
+            return experiment.inspect(profile=False).numerics.verdict == "bit-identical"
 
     def _probe(self, revision: Revision) -> Probe:
         if known := self._by_source.get(self._source(revision)):
@@ -154,20 +174,24 @@ class _Search:
 
     def _confirm(self, culprit: Revision, skipped: list[str]) -> None:
         """On new measurements, against the nearest ancestor that runs."""
-        parent = self.repository.parents(str(culprit.commit))[0]
-        while parent in skipped and (older := self.repository.parents(parent)):
-            parent = older[0]
+        parent, *others = self._parents(str(culprit.commit))
+        if others and (fork := self.repository.merge_base(parent, others[0])):
+            self.result.merged_branch = fork, others[0]
+        while parent in skipped:
+            parent = self._parents(parent)[0]
         log.info("confirming %s against %s", culprit.label, parent[:9])
-        try:
-            with self._open(self.repository.resolve(parent), culprit) as experiment:
-                findings = experiment.inspect()
-                # For a change in the results, the fewest rounds do: the time is only reported.
-                rounds = experiment.time(findings, briefly=self.result.sought != "slower")
-                found = self.result.confirmation = conclude(experiment, findings, rounds)
-        except SideError as error:  # a merge's parent from before GOOD was never tried
-            log.warning("%s", error)
-            return
+        with self._open(self.repository.resolve(parent), culprit) as experiment:
+            # For a change in the results, the fewest rounds do: the time is only reported.
+            found = time_and_conclude(
+                experiment, experiment.inspect(), briefly=self.result.sought != "slower"
+            )
+        self.result.confirmation = found
         self.result.confirmed = self.result.sought in (found.verdict, *result_changes(found.numerics))
+
+    def _parents(self, commit: str) -> list[str]:
+        """Those that hold GOOD come first."""
+        known = {*self._since_good, self.result.good.commit}
+        return sorted(self.repository.parents(commit), key=lambda parent: parent not in known)
 
     def _open(self, a: Revision, b: Revision) -> AbstractContextManager[Experiment]:
         return open_experiment(self.launcher, self.repository, (a, b), self.settings)

@@ -7,12 +7,12 @@ from statistics import fmean, median
 from typing import Any
 
 from flowtrain.compare import attribution
-from flowtrain.compare.differences import Difference, differences, kernels_not_run
+from flowtrain.compare.differences import Difference, differences, files_not_run
 from flowtrain.compare.experiment import Experiment, Settings, open_experiment
 from flowtrain.compare.inspection import Findings
 from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.processes import Launcher
-from flowtrain.compare.projection import Projection, project, project_run
+from flowtrain.compare.processes import Launcher, SideError
+from flowtrain.compare.projection import Projection, project, project_epochs, project_steps
 from flowtrain.compare.recorded import RecordedRun
 from flowtrain.compare.repository import Repository, Revision, changed_files
 from flowtrain.compare.rounds import Round, Samples
@@ -48,7 +48,8 @@ class Comparison:
     operators: list[attribution.OperatorChange]
     differences: list[Difference]
     changed_files: list[str]
-    kernels_not_run: list[str]
+    files_not_run: list[str]
+    has_workers: bool  # the recipe, and not the timed steps
     run_differences: list[Difference]  # between the named run's workload and A's
     settings: Settings
     elapsed_seconds: float
@@ -63,15 +64,36 @@ class Comparison:
         )
 
 
+@dataclass(frozen=True)
+class Untimed:
+    """B's results differ so much that it cannot train on them."""
+
+    numerics: Numerics
+    fault: str
+    verdict: Verdict = "inconclusive"
+    exit_code: int = 3
+
+
 def compare_revisions(
     repository: Repository, revisions: Sequence[Revision], settings: Settings, run: RecordedRun | None = None
-) -> Comparison:
+) -> Comparison | Untimed:
     with (
         Launcher(settings.timeout_seconds) as launcher,
         open_experiment(launcher, repository, revisions, settings) as experiment,
     ):
-        findings = experiment.inspect()
-        return conclude(experiment, findings, experiment.time(findings), run)
+        return time_and_conclude(experiment, experiment.inspect(), run)
+
+
+def time_and_conclude(
+    experiment: Experiment, findings: Findings, run: RecordedRun | None = None, briefly: bool = False
+) -> Comparison | Untimed:
+    try:
+        rounds = experiment.time(findings, briefly=briefly)
+    except SideError as error:
+        if findings.numerics.verdict != "different":
+            raise
+        return Untimed(findings.numerics, str(error))
+    return conclude(experiment, findings, rounds, run)
 
 
 def conclude(
@@ -90,7 +112,7 @@ def conclude(
         verdict=verdict,
         change=change,
         rounds_needed=rounds_to_decide(log_ratios, settings.margin) if verdict == "inconclusive" else None,
-        epoch=_project(change, a, b, settings.whole_epochs, run),
+        epoch=_project(change, a, b, rounds if settings.whole_epochs else None, run),
         cpu_change=relative_change([_cpu_log_ratio(one) for one in rounds]),
         phase=attribution.leading_phase(phases, verdict),
         stalled_steps=attribution.stalled_steps(rounds) if verdict == "slower" else [],
@@ -102,7 +124,8 @@ def conclude(
         differences=differences(a.facts["config"], b.facts["config"])
         + differences(a.facts, b.facts, ["config"]),
         changed_files=files,
-        kernels_not_run=kernels_not_run(files, findings.facts),
+        files_not_run=files_not_run(files, findings.facts),
+        has_workers=findings.has_workers,
         run_differences=_workload_differences(run, a) if run else [],
         settings=settings,
         elapsed_seconds=experiment.elapsed_seconds,
@@ -127,15 +150,14 @@ def _cpu_log_ratio(one: Round) -> float:
 
 
 def _project(
-    change: Interval, a: SideSummary, b: SideSummary, whole_epochs: bool, run: RecordedRun | None
+    change: Interval, a: SideSummary, b: SideSummary, epochs: list[Round] | None, run: RecordedRun | None
 ) -> Projection:
-    if not whole_epochs:
-        # A commit may change the epoch's length too, as by another batch size.
-        longer = b.facts["steps_per_epoch"] / a.facts["steps_per_epoch"]
-        change = Interval(*((1 + value) * longer - 1 for value in (change.mean, change.low, change.high)))
-    if run:
-        return project_run(change, run, whole_epochs)
-    return project(change, a.seconds * (1 if whole_epochs else a.facts["steps_per_epoch"]))
+    if epochs:
+        return project_epochs(epochs, run) if run else project(change, a.seconds)
+    # A commit may change the epoch's length too, as by another batch size.
+    longer = b.facts["steps_per_epoch"] / a.facts["steps_per_epoch"]
+    change = Interval(*((1 + value) * longer - 1 for value in (change.mean, change.low, change.high)))
+    return project_steps(change, run) if run else project(change, a.seconds * a.facts["steps_per_epoch"])
 
 
 def _workload_differences(run: RecordedRun, side: SideSummary) -> list[Difference]:

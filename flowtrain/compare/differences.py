@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 ABSENT = "(absent)"
-_BACKENDS = ("cuda", "cpu", "reference")
+_CHOSEN_AMONG = ("kernels/", "configs/", "flowtrain/ops/", "flowtrain/models/", "flowtrain/data/")
 _REQUIREMENTS = ("pyproject.toml", "scripts/constraints.txt")
 
 
@@ -32,17 +31,14 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{key}", value
 
 
-def kernels_not_run(changed_files: Sequence[str], facts: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Changed kernel sources that neither side opened, and the Python of backends that neither used."""
-    read = {name for side in facts for name in side["kernels_read"]}
-    unused = tuple(set(_BACKENDS) - {side["backend"] for side in facts})
-
-    def is_idle(path: PurePosixPath) -> bool:
-        if path.parts[0] == "kernels":
-            return str(path) not in read and path.suffix not in (".md", ".txt")
-        return str(path.parent) == "flowtrain/ops" and path.stem.startswith(unused)
-
-    return [name for name in changed_files if is_idle(PurePosixPath(name))]
+def files_not_run(changed_files: Sequence[str], facts: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Of those that a recipe or a backend chooses among, and that neither side used."""
+    used = {name for side in facts for name in side["files_used"]}
+    return [
+        name
+        for name in changed_files
+        if name.startswith(_CHOSEN_AMONG) and name not in used and not name.endswith((".md", "__init__.py"))
+    ]
 
 
 def changed_requirements(changed_files: Sequence[str]) -> list[str]:

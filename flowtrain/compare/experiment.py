@@ -15,7 +15,7 @@ from tqdm import tqdm
 from flowtrain.compare.inspection import Findings, SetsEnvironmentError, inspect
 from flowtrain.compare.processes import Launcher, Side
 from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.rounds import WARMUP_STEPS, Round, time_epochs, time_steps
+from flowtrain.compare.rounds import WARMUP_STEPS, Round, time_epochs, time_steps, worse_view
 from flowtrain.compare.statistics import FEWEST_ROUNDS, LOOKS, MARGIN, Interval, decide, relative_change
 from flowtrain.errors import FlowtrainError
 from flowtrain.units import duration
@@ -62,20 +62,17 @@ class Experiment:
         """Rounds until the change is settled at a look, by default by any verdict, or the budget is spent."""
         settled = is_settled or (lambda change: decide(change, self.settings.margin) != "inconclusive")
         source = self._epoch_rounds(findings) if self.settings.whole_epochs else self._step_rounds(findings)
-        rounds: list[Round] = []
-        self._show("timing round 1")
         began = self.elapsed_seconds
-        for done in source:
-            rounds.append(done)
-            if len(rounds) < FEWEST_ROUNDS:
-                self._show(f"timing round {len(rounds) + 1}")
-                continue
-            change = relative_change([one.log_ratio for one in rounds])
-            self._show(f"{len(rounds)} rounds: {change.as_percent()}")
-            round_seconds = (self.elapsed_seconds - began) / len(rounds)
-            if briefly or self._seconds_left() < round_seconds or (len(rounds) in LOOKS and settled(change)):
-                break
-        return rounds
+
+        def has_time(done: int, change: Interval | None) -> bool:
+            self._show(f"round {done}" + (f": {change.as_percent()}" if change else " is done"))
+            return not briefly and self._seconds_left() > (self.elapsed_seconds - began) / done
+
+        self._show("timing")
+        return take_rounds(source, settled, has_time, self._view(findings))
+
+    def _view(self, findings: Findings) -> Callable[[list[Round]], list[Round]]:
+        return worse_view if findings.has_workers and not self.settings.whole_epochs else list
 
     def _step_rounds(self, findings: Findings) -> Iterator[Round]:
         steps = self.settings.steps or choose_steps(findings.step_seconds, self._seconds_left())
@@ -87,7 +84,8 @@ class Experiment:
     def _epoch_rounds(self, findings: Findings) -> Iterator[Round]:
         steps = max(facts["steps_per_epoch"] for facts in findings.facts)
         needed = 2 * FEWEST_ROUNDS * steps * findings.step_seconds
-        if needed > 2 * self.settings.budget_seconds:  # the estimate is from profiled steps, so it is high
+        # The estimate is from profiled steps, so it is high. A few minutes too many are not worth refusing.
+        if needed > 2 * max(self.settings.budget_seconds, 120):
             raise FlowtrainError(
                 f"--epochs: {FEWEST_ROUNDS} rounds of {steps} steps a side would take about "
                 f"{duration(needed)}; shorten the epoch with train.steps_per_epoch=N, or raise --budget"
@@ -100,14 +98,37 @@ class Experiment:
         return self.settings.budget_seconds - self.elapsed_seconds
 
     def _show(self, activity: str) -> None:
-        self._bar.n = min(self.elapsed_seconds, self.settings.budget_seconds)
-        self._bar.set_description_str(activity)
+        if self._bar.disable:
+            print(f"[{tqdm.format_interval(self.elapsed_seconds)}] {activity}", file=sys.stderr, flush=True)
+        else:
+            self._bar.n = min(self.elapsed_seconds, self.settings.budget_seconds)
+            self._bar.set_description_str(activity)
+
+
+def take_rounds(
+    source: Iterator[Round],
+    is_settled: Callable[[Interval], bool],
+    has_time: Callable[[int, Interval | None], bool],
+    view: Callable[[list[Round]], list[Round]] = list,
+) -> list[Round]:
+    """`has_time` is told of each round, and of the change so far. `view` picks what is judged."""
+    rounds: list[Round] = []
+    for done in source:
+        rounds.append(done)
+        change = (
+            relative_change([one.log_ratio for one in view(rounds)]) if len(rounds) >= FEWEST_ROUNDS else None
+        )
+        goes_on = has_time(len(rounds), change)
+        if change and (not goes_on or (len(rounds) in LOOKS and is_settled(change))):
+            break
+    return view(rounds)
 
 
 def choose_steps(step_seconds: float, seconds_left: float) -> int:
     """Enough to outweigh a process's start, and few enough for eight rounds. Even, for ABBA."""
     wanted = USUAL_STEPS * min(5, math.ceil(_SECONDS_A_SIDE / (USUAL_STEPS * step_seconds)))
     affordable = int(seconds_left / (8 * 2 * step_seconds)) - WARMUP_STEPS
+    affordable = max(affordable, int(_SECONDS_A_SIDE / step_seconds))  # fewer would save little
     unit = USUAL_STEPS if affordable >= USUAL_STEPS else 10 if affordable >= 10 else 2
     return max(2, min(wanted, affordable // unit * unit))
 
@@ -118,14 +139,12 @@ def open_experiment(
 ) -> Iterator[Experiment]:
     # Paths of one length, as even that can move things in memory.
     sides = [Side(name, found, launcher.scratch / name) for name, found in zip("AB", revisions, strict=True)]
-    layout = "{desc} |{bar}| {elapsed} of at most " + tqdm.format_interval(settings.budget_seconds)
-    is_terminal = sys.stderr.isatty()
     with tqdm(
         total=settings.budget_seconds,
-        desc="copying the revisions",
-        bar_format=layout if is_terminal else layout.replace(" |{bar}|", ",") + "\n",
-        dynamic_ncols=is_terminal,
+        bar_format="{desc} |{bar}| {elapsed} of at most " + tqdm.format_interval(settings.budget_seconds),
+        dynamic_ncols=True,
         leave=False,
+        disable=not sys.stderr.isatty(),
     ) as bar:
         experiment = Experiment(launcher, sides, settings, bar)
         for side in sides:

@@ -22,11 +22,17 @@ _MOST_DROPPED, _DROPPING_SECONDS = 32, 10
 
 @dataclass(frozen=True)
 class Findings:
-    facts: tuple[dict[str, Any], dict[str, Any]]  # each side's run.json, config and kernel files
+    facts: tuple[dict[str, Any], dict[str, Any]]  # each side's run.json, config and the files that it used
     numerics: Numerics
     operators: tuple[Operators, Operators]
     step_seconds: float  # roughly, of the slower side
     dropped_batches: int  # how many a trial can afford to read before its first timed step
+
+    @property
+    def has_workers(self) -> bool:
+        """Does the recipe leave its reading to loader processes?"""
+        chosen = ((side["config"]["train"]["workers"], side["device"]) for side in self.facts)
+        return any(device != "cpu" if workers is None else workers for workers, device in chosen)
 
 
 def inspect(
@@ -49,8 +55,6 @@ def inspect(
             a.ask("save_tensors", path=paths[0], correlations=correlations)
             misfit = b.ask("save_tensors", path=paths[1], correlations=correlations)
             hashes = a.ask("hashes"), b.ask("hashes")
-            for trial, facts in ((a, facts_a), (b, facts_b)):
-                facts["kernels_read"] = trial.ask("kernels_read")
 
     def nudged() -> Path:
         with _recorded(launcher, sides[0], overrides, paths[0], nudge=True) as (trial, _, _):
@@ -81,6 +85,7 @@ def _recorded(
     with launcher.trial(side, job) as trial:
         facts = trial.receive()
         times = [trial.step() for _ in range(_RECORDED_STEPS)]
+        facts["files_used"] = trial.ask("files_used")
         yield trial, facts, times[-1]
 
 

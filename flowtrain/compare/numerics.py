@@ -1,6 +1,7 @@
 """Did the results change? Compares the tensors that two sides recorded from the same weights and batches."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,9 +72,7 @@ def compare_tensors(
     floors: dict[str, float] = {}
     differences = _differences(unequal, a, b, floors)
     if not misfit and not all(difference.is_rounding for difference in differences):
-        nudged = _load(record_nudged())
-        for key in keys:
-            floors[_kind(key)] = max(floors.get(_kind(key), 0), _error(key, a, nudged) or 0)
+        floors = _floors(keys, a, _load(record_nudged()))
         differences = _differences(unequal, a, b, floors)
     if first := next((found for found in differences if not found.is_rounding), None):
         return Numerics("different", *changed, len(keys), first.tensor, differences=differences)
@@ -82,6 +81,15 @@ def compare_tensors(
     return Numerics(
         "within rounding" if unequal else "bit-identical", *changed, len(keys), differences=differences
     )
+
+
+def _floors(keys: list[str], a: _Tensors, nudged: _Tensors) -> dict[str, float]:
+    """Each kind's largest error in its calmer step, since one kink must not excuse every gradient."""
+    largest: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for key in keys:
+        step, kind, _ = key.split("/", 2)
+        largest[kind][step] = max(largest[kind].get(step, 0.0), _error(key, a, nudged) or 0.0)
+    return {kind: min(steps.values()) for kind, steps in largest.items()}
 
 
 def _differences(keys: list[str], a: _Tensors, b: _Tensors, floors: dict[str, float]) -> list[Difference]:

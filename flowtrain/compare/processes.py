@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -60,13 +61,9 @@ class Launcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # A second Ctrl-C must not cut the clean-up short.
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-        try:
+        with _uninterrupted():
             self._stop()
             shutil.rmtree(self.scratch, ignore_errors=True)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def stop_preloading(self) -> None:
         """Later trials import torch themselves."""
@@ -218,6 +215,19 @@ def settle(trials: Sequence[Trial], batches: int) -> None:
         trial.send("settle", batches=batches)
     for trial in trials:
         trial.receive()
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C must not cut the clean-up short."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def _tail(log: Path) -> str:

@@ -63,11 +63,10 @@ def _check_epoch(record: Any, path: Path) -> dict[str, Any]:
     _check_version(record, path)
     figures = [record[key] for key in ("epoch", "step", "wall_seconds", "cpu_seconds", "peak_memory_bytes")]
     figures += [record["step_seconds"][key] for key in ("mean", "p50", "p99", "max")]
+    figures += [record["train"]["loss"], record["train"]["epe"], (record["validation"] or {"epe": 0})["epe"]]
     seconds = pace_of(record).seconds
     if not all(map(math.isfinite, [*figures, seconds])) or min(seconds, record["step_seconds"]["p50"]) <= 0:
         raise ValueError
-    float(record["train"]["loss"]), float(record["train"]["epe"])
-    float((record["validation"] or {"epe": 0})["epe"])
     return dict(record)
 
 

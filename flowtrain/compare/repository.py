@@ -75,6 +75,15 @@ class Repository:
     def is_ancestor(self, commit: str, of: str) -> bool:
         return not self._git("rev-list", "-1", commit, f"^{of}", "--")
 
+    def descendants(self, commit: str, up_to: str) -> set[str]:
+        return set(self._git("rev-list", "--ancestry-path", up_to, f"^{commit}", "--").split())
+
+    def merge_base(self, first: str, second: str) -> str | None:
+        try:
+            return self._git("merge-base", first, second).strip()
+        except _GitError:  # unrelated histories
+            return None
+
     def suspects(self, bad: str, good: list[str]) -> list[str]:
         """`bad` and its ancestors that no good commit has, those that halve the set best first."""
         lines = self._git("rev-list", "--bisect-all", bad, *(f"^{commit}" for commit in good), "--")

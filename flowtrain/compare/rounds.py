@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flowtrain.compare.processes import Launcher, Side, settle
@@ -34,6 +34,20 @@ class Round:
     def log_ratio(self) -> float:
         """Of sums, as an epoch is a sum: a median would miss a stall on every tenth step."""
         return math.log(sum(self.b.seconds) / sum(self.a.seconds))
+
+
+def worse_view(rounds: list[Round]) -> list[Round]:
+    """The rounds, or the same without their reading if that makes B look slower.
+
+    For a recipe with loader workers, which hide the reading: counting it would water a slower kernel down.
+    """
+
+    def without_reading(samples: Samples) -> Samples:
+        pairs = zip(samples.seconds, samples.phase_seconds["data_wait"], strict=True)
+        return replace(samples, seconds=[whole - reading for whole, reading in pairs])
+
+    hidden = [Round(one.order, without_reading(one.a), without_reading(one.b)) for one in rounds]
+    return max(rounds, hidden, key=lambda view: sum(one.log_ratio for one in view))
 
 
 def turns(steps: int, chance: random.Random) -> Iterator[int]:
@@ -69,7 +83,9 @@ def time_epochs(launcher: Launcher, sides: Sequence[Side], overrides: list[str],
     """Each side's first epoch, as its own loop records it, less the warm-up."""
     found = {}
     for index in (first, 1 - first):
-        with launcher.trial(sides[index], {"kind": "epoch", "overrides": overrides}) as trial:
+        with launcher.trial(
+            sides[index], {"kind": "epoch", "overrides": overrides, "warmup": WARMUP_STEPS}
+        ) as trial:
             record = trial.receive()
         phases = {name: time for name, time in record["phase_seconds"].items() if name not in SET_APART}
         found[index] = _samples(

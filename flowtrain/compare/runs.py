@@ -100,7 +100,9 @@ def _drift(step_seconds: list[float]) -> float | None:
 def _overrides(run: RecordedRun) -> list[str]:
     arguments = [str(word) for word in run.facts.get("arguments") or []]
     typed = arguments[1:] if arguments[:1] == ["train"] else []
-    return [word for word in typed if "=" in word and not word.lstrip("+").startswith("run_dir=")]
+    return [
+        word for word in typed if "=" in word and not word.lstrip("+").startswith(("run_dir=", "profile"))
+    ]
 
 
 def _repeat_command(run: RecordedRun) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from flowtrain.compare.bisection import Bisection, Probe
+from flowtrain.compare.comparison import Comparison
 from flowtrain.compare.reports.document import (
     Block,
     Code,
@@ -12,6 +13,7 @@ from flowtrain.compare.reports.document import (
     Part,
     Table,
     listing,
+    note,
     warning,
 )
 from flowtrain.compare.reports.revisions import comparison_blocks
@@ -37,12 +39,15 @@ def _blocks(result: Bisection) -> Iterator[Block]:
         yield warning(f"BAD is also slower, by {ends.change.as_percent()}; --for time looks for that.")
     if (
         ends
-        and confirmation
+        and isinstance(confirmation, Comparison)
         and result.confirmed
         and result.sought == "slower"
         and confirmation.change.high < ends.change.low
     ):
         yield warning(f"this is only a part of BAD's {ends.change.as_percent()}; other commits add the rest.")
+    if result.merged_branch:
+        fork, tip = (commit[:12] for commit in result.merged_branch)
+        yield note("It is a merge. To search its branch: ", Code(f"flowtrain bisect {fork} {tip}"))
     evidence = ends.change.as_percent() if ends and result.sought == "slower" else str(result.sought)
     probes = [Probe(result.good, "good", ""), Probe(result.bad, "bad", evidence), *result.probes]
     rows = [(Code(p.revision.label), p.outcome, Code(p.evidence), Code(p.revision.subject)) for p in probes]
@@ -57,7 +62,11 @@ def _blocks(result: Bisection) -> Iterator[Block]:
 
 def _finding(result: Bisection) -> Paragraph:
     if result.culprit is None or result.sought is None:
-        time = f"time verdict is {result.ends.verdict}" if result.ends else "results are bit-identical"
+        time = (
+            f"time verdict is {result.ends.verdict}"
+            if result.ends
+            else "results differ no more than GOOD's own do from run to run"
+        )
         return Paragraph([f"Between GOOD and BAD, the {time}."], "Nothing to look for.", "unsure")
     named: list[Part] = [Code(str(result.culprit.commit)[:12]), " ", Code(result.culprit.subject)]
     effect = _EFFECTS[result.sought]

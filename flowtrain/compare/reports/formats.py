@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
+from flowtrain.columns import align
 from flowtrain.compare.reports.document import (
     Block,
     Code,
@@ -46,7 +47,8 @@ def as_text(document: Document) -> str:
                 text, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
             )
         elif isinstance(block, Table):
-            lines += _text_table(block)
+            rows = [[_plain(cell) for cell in row] for row in (block.header, *block.rows) if any(row)]
+            lines += align(rows, block.alignment)
         else:
             lines.append(f"  {_plain(block.text)}")
         previous = block
@@ -55,13 +57,6 @@ def as_text(document: Document) -> str:
 
 def _is_prose(block: Block) -> bool:
     return isinstance(block, Paragraph)
-
-
-def _text_table(table: Table) -> list[str]:
-    rows = [[_plain(cell) for cell in row] for row in (table.header, *table.rows) if any(row)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    layouts = [f"{side}{width}" for side, width in zip(table.alignment, widths, strict=True)]
-    return ["  ".join(map(format, row, layouts)).rstrip() for row in rows]
 
 
 def as_markdown(document: Document) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from flowtrain.compare.comparison import Comparison
+from flowtrain.compare.comparison import Comparison, Untimed
 from flowtrain.compare.differences import changed_requirements
 from flowtrain.compare.numerics import Numerics
 from flowtrain.compare.reports.document import (
@@ -35,11 +35,15 @@ _TONES: dict[str, Tone] = {
 }
 
 
-def report_revisions(result: Comparison) -> Document:
+def report_revisions(result: Comparison | Untimed) -> Document:
     return Document("flowtrain compare", list(comparison_blocks(result)))
 
 
-def comparison_blocks(result: Comparison) -> Iterator[Block]:
+def comparison_blocks(result: Comparison | Untimed) -> Iterator[Block]:
+    if isinstance(result, Untimed):
+        yield _numerics_verdict(result.numerics)
+        yield Paragraph([Code(" ".join(result.fault.split()))], "Time: not measured.", "unsure")
+        return
     sides = (("A", result.a.revision), ("B", result.b.revision))
     yield Table(["", "", ""], [[name, Code(one.label), Code(one.subject)] for name, one in sides], "<<<")
     yield _time_verdict(result)
@@ -135,9 +139,15 @@ def _error(error: float | None) -> str:
 
 def _warnings(result: Comparison) -> Iterator[Paragraph]:
     facts = result.a.facts
-    if idle := result.kernels_not_run:
-        ran = f" changed but did not run: the correlation backend was {result.b.facts['backend']}."
-        yield warning(*listing(idle), ran, " The verdicts say nothing about that change.")
+    if idle := result.files_not_run:
+        model, data = (facts["config"][group]["name"] for group in ("model", "data"))
+        ran = f"model={model} data={data} backend={facts['backend']}"
+        yield warning(
+            *listing(idle),
+            " changed but did not run with ",
+            Code(ran),
+            ", so the verdicts do not cover that.",
+        )
     if requirements := changed_requirements(result.changed_files):
         yield warning(*listing(requirements), " changed, but both sides ran on the packages installed here.")
     if keys := [difference.key for difference in result.run_differences]:
@@ -148,10 +158,10 @@ def _warnings(result: Comparison) -> Iterator[Paragraph]:
         yield warning(
             "the sides' epochs differ in length. The verdict is on a step; the epoch line has both."
         )
-    workers = {side.facts["config"]["train"]["workers"] for side in (result.a, result.b)}
-    if any(workers) or (None in workers and facts["device"] != "cpu"):
+    if result.has_workers:
         yield warning(
-            "these steps read their own data, which the recipe leaves to workers; --epochs uses them."
+            "the recipe's loader workers did not run. The verdict is on the steps with or without their "
+            "reading, whichever is worse for B. --epochs has the workers, and the overlap of host and device."
         )
     if (steps := len(result.rounds[0].a.seconds)) < 10:
         yield warning(

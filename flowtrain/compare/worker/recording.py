@@ -93,6 +93,7 @@ class Recording:
         self._keep("frames", dict(zip(("first", "second"), frames, strict=False)))
         levels = self._model.levels(*self._config.augment.crop)
         self._keep("flow", {f"level {level}": flow for level, flow in zip(levels, flows, strict=False)})
+        self._keep("loss", {"": torch.zeros(())})  # holds its place in the order until it is read
 
     def _keep(self, kind: str, tensors: dict[str, Any]) -> None:
         if self._step <= self._steps:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .channel import Channel
+from .coverage import FilesUsed
 
 if TYPE_CHECKING:
     from flowtrain.training.loop import Loop
@@ -40,7 +41,7 @@ class _UnfitRevisionError(Exception):
 
 def _train(job: dict[str, Any], channel: Channel) -> None:
     checkout, environment = Path(job["checkout"]), dict(os.environ)
-    kernels_read = _watch_files(checkout, "kernels") if job["kind"] == "inspection" else set()
+    files = FilesUsed(checkout) if job["kind"] == "inspection" else None
     _load_revision(checkout)
     from flowtrain.cli.configuration import compose_config
     from flowtrain.training.config import RunConfig
@@ -51,7 +52,11 @@ def _train(job: dict[str, Any], channel: Channel) -> None:
     config = compose_config("train", RunConfig, job["overrides"])
     settings = asdict(config)
     config.run_dir = job["run_dir"]
-    if job["kind"] != "epoch":
+    if hasattr(config, "profile"):
+        config.profile.tools = []
+    if job["kind"] == "epoch":
+        config.train.untimed_steps = job["warmup"]
+    else:
         config.train.steps = max(config.train.steps, job["steps"] + 1)
         config.train.workers = 0  # their queue would hide the reading from a few steps
         config.validation.every = 0
@@ -66,21 +71,29 @@ def _train(job: dict[str, Any], channel: Channel) -> None:
         )
         if job["kind"] == "epoch":
             _report_signs_of_life(loop, channel)
+            loop.clock.finish_epoch()  # drops the run's set-up
+            loop.usage.read()
             run_epochs(loop, epochs[:1])
-            channel.send(json.loads(loop.records_path.read_text()))
+            record = json.loads(loop.records_path.read_text())
+            record["phase_seconds"]["other"] += sum(
+                loop.clock.finish_epoch().phase_seconds.values()
+            )  # its hooks
+            channel.send(record)
             channel.receive()
         commands: dict[str, Callable[..., Any]] = {
             "settle": lambda batches: _settle(loop, batches),
             "usage": lambda: asdict(loop.usage.read()),
         }
-        if job["kind"] == "inspection":
+        if files:
             from .inspection import Inspection
 
-            commands |= Inspection(loop, job).commands() | {"kernels_read": lambda: sorted(kernels_read)}
+            commands |= Inspection(loop, job).commands() | {"files_used": files.finish}
         _take_turns(loop, channel, facts, commands)
         run_epochs(loop, [range(config.train.steps)])
 
     Loop.run = run_in_turns  # type: ignore[method-assign, assignment]
+    if files:
+        files.watch_calls()
     train(config)
     raise _UnfitRevisionError("its training ended without running the steps")
 
@@ -142,16 +155,3 @@ def _report_signs_of_life(loop: "Loop", channel: Channel) -> None:
             channel.send("alive")
 
     loop.trainer.model.register_forward_pre_hook(report)
-
-
-def _watch_files(checkout: Path, folder: str) -> set[str]:
-    """The set fills with the files under `folder` that this process opens."""
-    opened: set[str] = set()
-    prefix = f"{checkout / folder}{os.sep}"
-
-    def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and str(arguments[0]).startswith(prefix):
-            opened.add(Path(arguments[0]).relative_to(checkout).as_posix())
-
-    sys.addaudithook(note)
-    return opened

@@ -1,0 +1,97 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from flowtrain.compare.attribution import leading_phase, operator_changes, phase_changes, stalled_steps
+from flowtrain.compare.differences import files_not_run
+from flowtrain.compare.rounds import worse_view
+from flowtrain.profiling.operators import Cost, Operators, Place
+from tests.compare.made_up import a_round
+
+CORRELATION = Place("backward", "correlation backward", 2)
+
+
+def noisy_rounds(extra):
+    random = np.random.default_rng(0)
+    return [
+        a_round(random.normal(1, 0.05, 40), random.normal(1, 0.05, 40) + extra, "data_wait") for _ in range(8)
+    ]
+
+
+def profile(seed, slower=1.0, calls=10, shape="4x8", everything=1.0):
+    """Ten steps on a machine whose speed swings by a third."""
+    random = np.random.default_rng(seed)
+    swing = everything * random.permutation([1, 1, 1, 1, 1, 1, 0.8, 1.2, 1.3, 1.4])
+
+    def cost(seconds, calls=10, shape="4x8"):
+        return Cost(
+            list(seconds * swing * random.normal(1, 0.02, 10)),
+            [0.0] * 10,
+            calls,
+            64 * calls,
+            Counter({shape: calls}),
+        )
+
+    costs = {Place("forward", f"op{n}", 3): cost(0.01) for n in range(9)}
+    costs[CORRELATION._replace(level=3)] = cost(0.001)
+    return Operators(10, costs | {CORRELATION: cost(0.002 * slower, calls, shape)}, [])
+
+
+def test_phases_add_up_and_the_grown_one_is_named():
+    rounds = noisy_rounds(0.034)
+    changes = phase_changes(rounds)
+    whole = np.mean([np.mean(one.b.seconds) - np.mean(one.a.seconds) for one in rounds])
+    assert sum(one.change_seconds.mean for one in changes) == pytest.approx(whole)
+    assert [leading_phase(changes, verdict) for verdict in ("slower", "same")] == ["data_wait", None]
+
+
+def test_a_stall_is_told_from_an_even_slowdown():
+    assert stalled_steps(noisy_rounds(0.034)) == []
+    every_tenth = np.array([step % 10 == 0 for step in range(3, 43)])
+    assert stalled_steps(noisy_rounds(0.5 * every_tenth)) == [10, 20, 30, 40]
+
+
+def test_a_machine_that_swings_names_no_operator():
+    assert not [
+        one for one in operator_changes(profile(0), profile(1)) if one.time_changed or one.work_changed
+    ]
+
+
+def test_a_slower_kernel_is_named_with_its_level():
+    first, second, *_ = operator_changes(profile(0), profile(1, slower=1.5))
+    assert (first.operator, first.time_changed, first.work_changed) == ("correlation backward", True, False)
+    assert [(level.level, level.time_changed) for level in first.levels] == [(2, True), (3, False)]
+    assert not second.time_changed
+
+
+def test_a_slowdown_of_every_operator_is_not_taken_for_the_machine():
+    changes = operator_changes(profile(0), profile(1, everything=1.5))
+    assert all(one.time_changed and one.seconds[1] > 1.3 * one.seconds[0] for one in changes)
+
+
+def test_with_workers_the_reading_cannot_water_a_slowdown_down():
+    def with_reading(extra_reading, extra_backward):
+        one = a_round([1.0], [1.0 + extra_reading + extra_backward], "data_wait")
+        one.b.phase_seconds["data_wait"][0] -= extra_backward
+        return np.expm1(worse_view([one])[0].log_ratio)
+
+    assert [with_reading(0, 0.017), with_reading(0.1, 0)] == pytest.approx([0.034, 0.1])
+
+
+def test_calls_shapes_and_allocations_are_exact():
+    first = operator_changes(profile(0), profile(1, calls=11, shape="4x9"))[0]
+    assert (first.calls, first.allocated_bytes) == ((2, 2.1), (128, 134.4))
+    assert first.shapes == ({"4x8": 1}, {"4x9": 1.1})
+
+
+def test_kernels_that_did_not_run_are_listed():
+    changed = [
+        "kernels/correlation.cu",
+        "kernels/numbers.h",
+        "flowtrain/ops/cuda_plan.py",
+        "flowtrain/ops/cpu.py",
+        "README.md",
+    ]
+    side = {"files_used": ["kernels/numbers.h", "flowtrain/ops/cpu.py"]}
+    assert files_not_run(changed, [side, side]) == ["kernels/correlation.cu", "flowtrain/ops/cuda_plan.py"]

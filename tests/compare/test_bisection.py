@@ -1,0 +1,117 @@
+import json
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import planted_commits as plant
+import pytest
+
+from flowtrain.compare import bisection
+from flowtrain.compare.experiment import Settings, take_rounds
+from flowtrain.compare.numerics import Numerics
+from flowtrain.compare.processes import Side, SideError
+from flowtrain.compare.repository import Repository
+from flowtrain.compare.statistics import decide, relative_change
+from tests.compare.made_up import a_round
+
+MARKS = "flowtrain/version.py"
+
+
+def test_a_change_of_numerics_is_found_past_a_commit_that_does_not_run(
+    cli, planted, tiny, tmp_path, leftovers
+):
+    crash = plant.in_phase("forward", "1 / 0")
+    planted.commit("harmless", plant.comment())
+    planted.commit("breaks", crash)
+    planted.commit("mends", (crash[0], crash[2], crash[1]))
+    culprit = planted.commit("wrong", plant.in_phase("backward", "loss = loss * 1.5"))
+    planted.commit("later")
+    arguments = [planted.base, "HEAD", "--repo", planted.folder, "--for", "numerics", "--steps", "2"]
+    code, output, _ = cli("bisect", *arguments, *tiny, "--json", "r.json", "--html", "r.html")
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (code, report["culprit"]["commit"], report["confirmed"]) == (0, culprit, True)
+    assert report["confirmation"]["a"]["revision"]["subject"] == "mends"
+    assert f"Culprit: {culprit[:12]} wrong changed the numerics" in output
+
+
+@pytest.fixture
+def search(planted, monkeypatch):
+    """Bisects with seeded times: each "# slow" in a commit's MARKS adds 3.4%, and "# broken" fails."""
+    random = np.random.default_rng(0)
+
+    @contextmanager
+    def open_experiment(launcher, repository, revisions, settings):
+        a, b = (planted.git("show", f"{revision.commit}:{MARKS}") for revision in revisions)
+        if b.count("# broken") > b.count("# mended"):
+            raise SideError(Side("B", revisions[1], None), "failed: it is broken")
+        ratio = 1.034 ** (b.count("# slow") - a.count("# slow") - b.count("# fast") + a.count("# fast"))
+
+        def time(findings, is_settled=lambda change: decide(change) != "inconclusive", briefly=False):
+            source = (a_round([1.0], [ratio * noise]) for noise in random.normal(1, 0.015, 50))
+            return take_rounds(source, is_settled, lambda *_: True)
+
+        findings = SimpleNamespace(
+            numerics=Numerics("within rounding" if "# on a GPU" in a else "bit-identical", False, False)
+        )
+        yield SimpleNamespace(inspect=lambda profile=True: findings, time=time)
+
+    def conclude(experiment, findings, briefly=False):
+        change = relative_change([one.log_ratio for one in experiment.time(findings)])
+        return SimpleNamespace(change=change, verdict=decide(change), numerics=findings.numerics)
+
+    monkeypatch.setattr(bisection, "open_experiment", open_experiment)
+    monkeypatch.setattr(bisection, "time_and_conclude", conclude)
+    monkeypatch.setattr(bisection, "Comparison", SimpleNamespace)
+
+    def run(*marks, good=planted.base, goal="auto"):
+        for mark in marks:
+            planted.commit(mark, (MARKS, "", f"# {mark}\n"))
+        repository = Repository(planted.folder)
+        return bisection.bisect(repository, *map(repository.resolve, (good, "HEAD")), Settings(), goal)
+
+    return run
+
+
+@pytest.mark.parametrize("place", [0, 2, 5, 7])
+def test_one_slow_commit_is_found_among_eight(search, place):
+    result = search(*("slow" if number == place else "fine" for number in range(8)))
+    assert (result.culprit.subject, result.exit_code, len(result.probes)) == ("slow", 0, 3)
+
+
+def test_a_commit_that_does_not_run_is_skipped(search):
+    result = search("fine", "fine", "broken", "fine", "mended", "slow", "fine")
+    assert (result.culprit.subject, result.exit_code) == ("slow", 0)
+    assert ("skipped", "failed: it is broken") in [(probe.outcome, probe.evidence) for probe in result.probes]
+
+
+def test_a_culprit_among_skipped_commits_is_not_pinned_on_the_next(search):
+    result = search("fine", "broken", "slow", "mended", "fine")
+    assert {revision.subject for revision in result.skipped_suspects} == {"broken", "slow"}
+    assert (result.culprit.subject, result.confirmed, result.exit_code) == ("mended", True, 4)
+
+
+def test_the_culprit_is_found_inside_a_merged_branch(search, planted):
+    main = planted.commit("main", plant.comment())
+    planted.commit("slow", (MARKS, "", "# slow\n"), parent=planted.base)
+    branch = planted.commit("branch", (MARKS, "", "# fine\n"))
+    planted.git("checkout", "--quiet", main)
+    planted.git("merge", "--quiet", "--no-edit", branch)
+    assert search("fine").culprit.subject == "slow"
+
+
+def test_a_branch_from_before_good_is_not_blamed_for_lacking_its_speed(search, planted):
+    branch = [planted.commit("branch", plant.comment(length)) for length in range(1, 6)][-1]
+    good = planted.commit("fast", (MARKS, "", "# fast\n"), parent=planted.base)
+    planted.git("merge", "--quiet", "--no-edit", branch)
+    result = search("slow", "fine", good=good)
+    assert (result.culprit.subject, result.exit_code) == ("slow", 0)
+
+
+def test_rounding_is_not_followed_where_it_differs_from_run_to_run(search, planted):
+    good = planted.commit("good", (MARKS, "", "# on a GPU\n"))
+    assert search("fine", "fine", good=good, goal="numerics").culprit is None
+
+
+def test_ends_that_are_alike_have_no_culprit(search):
+    result = search("fine", "fine")
+    assert (result.culprit, result.probes, result.exit_code) == (None, [], 4)

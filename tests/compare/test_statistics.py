@@ -1,0 +1,117 @@
+from collections import Counter
+from random import Random
+
+import numpy as np
+import pytest
+
+from flowtrain.compare.bisection import side_of_halfway
+from flowtrain.compare.experiment import choose_steps, take_rounds
+from flowtrain.compare.rounds import turns
+from flowtrain.compare.statistics import (
+    Interval,
+    decide,
+    mean_interval,
+    relative_change,
+    rounds_to_decide,
+    t_quantile,
+)
+from tests.compare.made_up import a_round
+
+
+def verdicts(change, spread, most_rounds=50, comparisons=200):
+    """Of the rule as `compare` applies it, on seeded rounds."""
+    random, found = np.random.default_rng(0), Counter()
+    for _ in range(comparisons):
+        source = (a_round([1.0], [np.exp(x)]) for x in random.normal(np.log1p(change), spread, most_rounds))
+        rounds = take_rounds(source, lambda change: decide(change) != "inconclusive", lambda *_: True)
+        found[decide(relative_change([one.log_ratio for one in rounds]))] += 1 / comparisons
+    return found
+
+
+@pytest.mark.parametrize(("freedom", "value"), [(1, 63.657), (2, 9.925), (4, 4.604), (7, 3.499), (30, 2.750)])
+def test_t_matches_the_tables(freedom, value):
+    assert t_quantile(freedom) == pytest.approx(value, abs=1e-3)
+
+
+def test_the_interval_of_known_values():
+    found = mean_interval([1, 2, 3, 4, 5])
+    assert (found.mean, found.low, found.high) == pytest.approx((3, -0.2556, 6.2556), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (-0.019, 0.019, "same"),
+        (0.006, 0.019, "same"),
+        (0.006, 0.03, "slower"),
+        (0.004, 0.03, "inconclusive"),
+        (-0.03, -0.006, "faster"),
+        (-0.03, 0.01, "inconclusive"),
+    ],
+)
+def test_the_verdict_of_an_interval(low, high, verdict):
+    assert decide(Interval((low + high) / 2, low, high)) == verdict
+
+
+@pytest.mark.parametrize("spread", [0.01, 0.02, 0.03])
+def test_identical_code_is_called_the_same(spread):
+    found = verdicts(0, spread)
+    assert found["slower"] + found["faster"] <= 0.025
+    assert found["same"] > 0.85
+
+
+def test_much_noise_is_inconclusive_and_no_alarm():
+    found = verdicts(0, 0.1, most_rounds=20)
+    assert found["inconclusive"] > 0.94
+
+
+@pytest.mark.parametrize(("change", "verdict"), [(30 / 29 - 1, "slower"), (29 / 30 - 1, "faster")])
+def test_an_hour_in_thirty_is_found(change, verdict):
+    assert verdicts(change, 0.025)[verdict] > 0.97
+
+
+def test_rounds_stop_at_a_look_or_at_the_budget_but_never_before_three():
+    def count(is_settled, affordable):
+        source = (a_round([1.0], [1.0 + n % 2 / 100]) for n in range(99))
+        return len(take_rounds(source, lambda _: is_settled, lambda done, _: done < affordable))
+
+    assert [count(True, 99), count(False, 7), count(True, 0)] == [5, 7, 3]
+
+
+def test_the_rounds_that_it_would_take_do_settle_it():
+    ratios = [0.05, -0.05] * 3
+    needed = rounds_to_decide(ratios)
+    assert 45 < needed < 60
+    assert decide(relative_change(ratios[:2] * needed)) == "same"
+
+
+def test_a_round_counts_a_rare_stall():
+    assert a_round([1.0] * 10, [1.0] * 9 + [2.0]).log_ratio == pytest.approx(np.log(1.1))
+
+
+def test_turns_cancel_a_steady_drift():
+    order = list(turns(40, Random(0)))
+    assert {tuple(order[n : n + 4]) for n in range(0, 80, 4)} == {(0, 1, 1, 0), (1, 0, 0, 1)}
+    assert sorted(turns(3, Random(0))) == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(0.005, 100), (0.1, 40), (1, 20), (2, 10), (20, 2)])
+def test_slow_steps_get_short_rounds(seconds, steps):
+    assert choose_steps(seconds, seconds_left=600) == steps
+
+
+def test_a_small_budget_does_not_go_on_starting_processes():
+    assert choose_steps(0.1, seconds_left=10) == 20
+
+
+@pytest.mark.parametrize(
+    ("mean", "reach", "expected"),
+    [
+        (0.03, 0.02, (True, True)),
+        (0.03, 0.04, (True, False)),
+        (0.0, 0.03, (False, True)),
+        (0.01, 0.04, (False, False)),
+    ],
+)
+def test_bisect_asks_which_end_a_commit_is_like(mean, reach, expected):
+    assert side_of_halfway(Interval(mean, mean - reach, mean + reach), whole=0.04) == expected
