@@ -98,17 +98,19 @@ def check_outputs(options: argparse.Namespace) -> None:
 
 
 def deliver(options: argparse.Namespace, kind: str, result: Any, document: Document) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(as_text(document).encode(encoding, "replace").decode(encoding), flush=True)
     figures = {"format_version": REPORT_FORMAT_VERSION, "kind": kind, **asdict(result)}
     writers = {
         "json": lambda: json.dumps(figures, indent=1, default=str) + "\n",
         "markdown": lambda: as_markdown(document),
         "html": lambda: as_html(document),
     }
-    for name, write in writers.items():
-        if path := getattr(options, name):
-            write_bytes(path, write().encode(errors="replace"))
+    try:
+        for name, write in writers.items():
+            if path := getattr(options, name):
+                write_bytes(path, write().encode(errors="replace"))
+    finally:  # neither a full disk nor a closed pipe may cost the other its report
+        encoding = sys.stdout.encoding or "utf-8"
+        print(as_text(document).encode(encoding, "replace").decode(encoding), flush=True)
 
 
 @contextmanager

@@ -60,7 +60,8 @@ def comparison_blocks(result: Comparison | Untimed) -> Iterator[Block]:
     if beyond := [found for found in result.numerics.differences if not found.is_rounding]:
         yield Heading("Tensors beyond rounding")
         rows = [[d.tensor, _error(d.error), f"{d.tolerance:.0e}"] for d in beyond[:8]]
-        yield Table([f"the first {len(rows)} of {len(beyond)}", "relative error", "allowed"], rows, "<>>")
+        which = "tensor" if len(rows) == len(beyond) else f"the first {len(rows)} of {len(beyond)}"
+        yield Table([which, "relative error", "allowed"], rows, "<>>")
 
     yield Heading("What else differs")
     yield from difference_table(result.differences, "The config and the kernel hash are the same.")
