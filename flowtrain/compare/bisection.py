@@ -98,11 +98,8 @@ class _Search:
         self._since_good = self.repository.descendants(str(result.good.commit), up_to=str(result.bad.commit))
         bad, goods, skipped = result.bad, [str(result.good.commit)], set[str]()
         while True:
-            suspects = [
-                c
-                for c in self.repository.suspects(str(bad.commit), goods)
-                if c in self._since_good - {bad.commit}
-            ]
+            ranked = self.repository.suspects(str(bad.commit), goods)
+            suspects = [commit for commit in ranked if commit in self._since_good and commit != bad.commit]
             commit = next((commit for commit in suspects if commit not in skipped), None)
             if commit is None:
                 break
@@ -126,11 +123,8 @@ class _Search:
         if isinstance(ends, Untimed) and goal == "time":
             raise FlowtrainError(ends.fault)
         if not isinstance(ends, Comparison):
-            return (
-                None
-                if changes == ["not bit-identical"] and not self._repeats_its_bits()
-                else next(iter(changes), None)
-            )
+            is_noise = changes == ["not bit-identical"] and not self._repeats_its_bits()
+            return None if is_noise else next(iter(changes), None)
         self.result.ends = ends
         slower = ["slower"] if ends.verdict == "slower" else []
         # Rounding alone is sought only on request: on a GPU it differs from run to run.

@@ -64,21 +64,14 @@ def _train(job: dict[str, Any], channel: Channel) -> None:
 
     def run_in_turns(loop: Loop, epochs: list[range]) -> None:
         facts = json.loads((Path(job["run_dir"]) / "run.json").read_text())
-        facts |= {"config": settings, "sets_environment": sets_environment, "path": checkout}
+        facts |= {"config": settings, "sets_environment": sets_environment}
         facts["steps_per_epoch"] = min(
             settings["train"]["steps"],
             config.train.steps_per_epoch or -(-facts["training_pairs"] // config.train.batch_size),
         )
         if job["kind"] == "epoch":
             _report_signs_of_life(loop, channel)
-            loop.clock.finish_epoch()  # drops the run's set-up
-            loop.usage.read()
-            run_epochs(loop, epochs[:1])
-            record = json.loads(loop.records_path.read_text())
-            record["phase_seconds"]["other"] += sum(
-                loop.clock.finish_epoch().phase_seconds.values()
-            )  # its hooks
-            channel.send(record)
+            channel.send(_record_of(loop, lambda: run_epochs(loop, epochs[:1])))
             channel.receive()
         commands: dict[str, Callable[..., Any]] = {
             "settle": lambda batches: _settle(loop, batches),
@@ -133,6 +126,16 @@ def _take_turns(loop: "Loop", channel: Channel, facts: Any, commands: dict[str, 
         return begin_step()
 
     clock.step = wait_for_turn  # type: ignore[method-assign]
+
+
+def _record_of(loop: "Loop", run_epoch: Callable[[], None]) -> Any:
+    loop.clock.finish_epoch()  # drops the run's set-up
+    loop.usage.read()
+    run_epoch()
+    after_the_record = sum(loop.clock.finish_epoch().phase_seconds.values())
+    record = json.loads(loop.records_path.read_text())
+    record["phase_seconds"]["other"] += after_the_record
+    return record
 
 
 def _settle(loop: "Loop", batches: int) -> None:
