@@ -4,6 +4,7 @@ import logging
 import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 from flowtrain.compare.comparison import Comparison, Untimed, time_and_conclude
@@ -11,10 +12,11 @@ from flowtrain.compare.experiment import Experiment, Settings, open_experiment
 from flowtrain.compare.numerics import Numerics
 from flowtrain.compare.processes import Launcher, SideError
 from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.statistics import Interval, relative_change
+from flowtrain.compare.statistics import Interval, decide, relative_change
 from flowtrain.errors import FlowtrainError
 
 Goal = Literal["auto", "time", "numerics"]
+_SURE_SHARE = 0.6  # of the slowdown between the ends, which keeps halfway well under its true size
 log = logging.getLogger(__name__)
 
 
@@ -59,9 +61,15 @@ def result_changes(numerics: Numerics) -> list[str]:
 
 
 def side_of_halfway(change: Interval, whole: float) -> tuple[bool, bool]:
-    """Is a change nearer to `whole` than to none, and does its interval rule the other out?"""
-    is_bad = math.log1p(change.mean) > math.log1p(whole) / 2
-    return is_bad, change.low > 0 if is_bad else change.high < whole
+    """Is a change nearer to `whole` than to none, and is all of its interval?"""
+    halfway = math.sqrt(1 + whole) - 1
+    return change.mean > halfway, not change.low <= halfway <= change.high
+
+
+def is_a_yardstick(change: Interval, margin: float) -> bool:
+    """Have the ends been timed enough? A slowdown that has only just shown is mostly overestimated."""
+    verdict = decide(change, margin)
+    return change.low >= _SURE_SHARE * change.mean if verdict == "slower" else verdict != "inconclusive"
 
 
 def bisect(
@@ -119,7 +127,9 @@ class _Search:
         with self._open(self.result.good, self.result.bad) as experiment:
             findings = experiment.inspect(profile=goal != "numerics")
             changes = result_changes(findings.numerics)
-            ends = None if goal == "numerics" else time_and_conclude(experiment, findings)
+            is_by_time = goal == "time" or "different" not in changes
+            enough = partial(is_a_yardstick, margin=self.settings.margin) if is_by_time else None
+            ends = None if goal == "numerics" else time_and_conclude(experiment, findings, is_settled=enough)
         if isinstance(ends, Untimed) and goal == "time":
             raise FlowtrainError(ends.fault)
         if not isinstance(ends, Comparison):

@@ -1,7 +1,7 @@
 """The result of comparing two revisions. Its fields are the JSON report's."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
@@ -85,10 +85,14 @@ def compare_revisions(
 
 
 def time_and_conclude(
-    experiment: Experiment, findings: Findings, run: RecordedRun | None = None, briefly: bool = False
+    experiment: Experiment,
+    findings: Findings,
+    run: RecordedRun | None = None,
+    briefly: bool = False,
+    is_settled: Callable[[Interval], bool] | None = None,
 ) -> Comparison | Untimed:
     try:
-        rounds = experiment.time(findings, briefly=briefly)
+        rounds = experiment.time(findings, is_settled, briefly)
     except SideError as error:
         if findings.numerics.verdict != "different":
             raise

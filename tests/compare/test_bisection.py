@@ -46,7 +46,8 @@ def search(planted, monkeypatch):
             raise SideError(Side("B", revisions[1], None), "failed: it is broken")
         ratio = 1.034 ** (b.count("# slow") - a.count("# slow") - b.count("# fast") + a.count("# fast"))
 
-        def time(findings, is_settled=lambda change: decide(change) != "inconclusive", briefly=False):
+        def time(findings, is_settled=None, briefly=False):
+            is_settled = is_settled or (lambda change: decide(change) != "inconclusive")
             source = (a_round([1.0], [ratio * noise]) for noise in random.normal(1, 0.015, 50))
             return take_rounds(source, is_settled, lambda *_: True)
 
@@ -55,8 +56,8 @@ def search(planted, monkeypatch):
         )
         yield SimpleNamespace(inspect=lambda profile=True: findings, time=time)
 
-    def conclude(experiment, findings, briefly=False):
-        change = relative_change([one.log_ratio for one in experiment.time(findings)])
+    def conclude(experiment, findings, briefly=False, is_settled=None):
+        change = relative_change([one.log_ratio for one in experiment.time(findings, is_settled)])
         return SimpleNamespace(change=change, verdict=decide(change), numerics=findings.numerics)
 
     monkeypatch.setattr(bisection, "open_experiment", open_experiment)

@@ -4,7 +4,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from flowtrain.compare.bisection import side_of_halfway
+from flowtrain.compare.bisection import is_a_yardstick, side_of_halfway
 from flowtrain.compare.experiment import choose_steps, take_rounds
 from flowtrain.compare.rounds import turns
 from flowtrain.compare.statistics import (
@@ -107,11 +107,28 @@ def test_a_small_budget_does_not_go_on_starting_processes():
 @pytest.mark.parametrize(
     ("mean", "reach", "expected"),
     [
-        (0.03, 0.02, (True, True)),
-        (0.03, 0.04, (True, False)),
-        (0.0, 0.03, (False, True)),
-        (0.01, 0.04, (False, False)),
+        (0.04, 0.015, (True, True)),
+        (0.03, 0.02, (True, False)),
+        (0.0, 0.015, (False, True)),
+        (0.015, 0.014, (False, False)),
     ],
 )
 def test_bisect_asks_which_end_a_commit_is_like(mean, reach, expected):
     assert side_of_halfway(Interval(mean, mean - reach, mean + reach), whole=0.04) == expected
+
+
+def test_bisect_tells_a_slowdown_that_is_no_larger_than_the_noise_of_a_round():
+    random = np.random.default_rng(0)
+
+    def measure(change, is_settled):
+        source = (a_round([1.0], [np.exp(x)]) for x in random.normal(np.log1p(change), 0.025, 50))
+        return relative_change([one.log_ratio for one in take_rounds(source, is_settled, lambda *_: True)])
+
+    def search_is_right():
+        whole = measure(0.034, lambda change: is_a_yardstick(change, 0.02)).mean
+        probes = [
+            measure(true, lambda change: side_of_halfway(change, whole)[1]) for true in (0.034, 0, 0.034)
+        ]
+        return [side_of_halfway(change, whole)[0] for change in probes] == [True, False, True]
+
+    assert sum(search_is_right() for _ in range(200)) >= 194
