@@ -4,6 +4,10 @@ defaults:
   - data: synthetic
 
 checkpoint: null # a file, or a run directory for its last checkpoint
+predictions: null # in its place, a folder of flow files that are named as the ground truth's are
+baseline: none # dis: also score OpenCV's DIS
 output: null # a JSON file
+pictures: null # a folder, for pictures of the worst pairs
+worst: 8
 device: auto # cpu, cuda or cuda:N
 backend: auto # of the correlation: cuda, cpu or reference

@@ -12,6 +12,7 @@ from flowtrain.training.config import RunConfig
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
+CHECKPOINT = FIXTURES / "run_format_1" / "checkpoints" / "last.pt"
 SAMPLE_FOLDERS = {
     "chairs": "FlyingChairs_release",
     "sintel_clean": "Sintel",
@@ -44,6 +45,26 @@ def pair_paths(name, number):
     """The first frame, second frame and flow of a pair in an official layout."""
     if name == "chairs":
         return [f"data/{number:05d}_{end}" for end in ("img1.ppm", "img2.ppm", "flow.flo")]
+    if name in ("things", "things_val"):
+        scene = f"{'TRAIN' if name == 'things' else 'TEST'}/A/{number:04d}"
+        frames = [f"frames_cleanpass/{scene}/left/{n:04d}.png" for n in (9, 10)]
+        return [*frames, f"optical_flow/{scene}/into_future/left/OpticalFlowIntoFuture_0009_L.pfm"]
+    if name == "things_subset":
+        frames = [f"train/image_clean/left/{10 * number + n:07d}.png" for n in (0, 1)]
+        return [*frames, f"train/flow/left/into_future/{10 * number:07d}.flo"]
+    if name == "hd1k":
+        frames = [f"hd1k_input/image_2/{number:06d}_{n:04d}.png" for n in (9, 10)]
+        return [*frames, f"hd1k_flow_gt/flow_occ/{number:06d}_0009.png"]
+    if name == "spring":
+        frames = [f"train/{number:04d}/frame_left/frame_left_{n:04d}.png" for n in (9, 10)]
+        return [*frames, f"train/{number:04d}/flow_FW_left/flow_FW_left_0009.flo5"]
+    if name == "autoflow":
+        return [
+            f"static_40k_png_1_of_4/table_0_batch_{number}/{end}"
+            for end in ("im0.png", "im1.png", "forward.flo")
+        ]
+    if name == "folder":
+        return [f"frames/s{number}/f9.png", f"frames/s{number}/f10.png", f"flow/s{number}/f9.flo"]
     if name == "middlebury":
         frames = [f"other-data/S{number}/frame{n}.png" for n in (10, 11)]
         return [*frames, f"other-gt-flow/S{number}/flow10.flo"]
@@ -64,10 +85,24 @@ def write_dataset(root, name, numbers=(1, 2, 3), size=(40, 56)):
             frame = np.random.default_rng(number).integers(256, size=(*size, 3), dtype=np.uint8)
             frame[..., 2] = red
             path.write_bytes(cv2.imencode(path.suffix, frame)[1].tobytes())
-        write_flow(flow, np.full((*size, 2), (number, 0)))
+        scale = 2 if name == "spring" else 1
+        write_flow(flow, np.full((scale * size[0], scale * size[1], 2), (number, 0)))
     if name == "chairs":
         (root / "FlyingChairs_train_val.txt").write_text("1\n1\n2\n1\n")
     return root
+
+
+def write_frame(path, frame):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(cv2.imencode(path.suffix.lower(), frame)[1].tobytes())
+    return path
+
+
+def moving_frames(count, size=(48, 64)):
+    """A texture that moves right by a pixel a frame."""
+    noise = np.random.default_rng(0).integers(256, size=(size[0] // 4 + 1, (size[1] + count) // 4 + 1, 3))
+    scene = cv2.resize(noise.astype(np.uint8), None, fx=4, fy=4)
+    return [scene[: size[0], count - n : count - n + size[1]].copy() for n in range(count)]
 
 
 def warp_error(first, second, flow, valid):

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 import yaml
@@ -13,10 +13,11 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from flowtrain.cli.overrides import prepare_override, schema_keys
+from flowtrain.cli.config_files import SUFFIXES
+from flowtrain.cli.overrides import expand_arguments, schema_keys
 from flowtrain.errors import FlowtrainError, require
-from flowtrain.models.loading import MODEL_CONFIGS
-from flowtrain.paths import resource_dir
+from flowtrain.models.loading import MODEL_CONFIGS, load_model
+from flowtrain.paths import resource_dir, user_path
 
 Config = TypeVar("Config")
 
@@ -27,13 +28,17 @@ def parse_config(command: str, schema: type[Config], arguments: Sequence[str], a
     parser = argparse.ArgumentParser(
         prog=f"flowtrain {command}",
         description=about,
-        epilog=f"config groups:{groups}",
+        epilog=f"config groups:{groups}" if groups else None,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("overrides", nargs="*", metavar="key=value", help="a config key or group")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="a config key or group, or config=FILE.yaml"
+    )
     parser.add_argument("--show-config", action="store_true", help="print every key with its value, and exit")
+    parser.add_argument("--config-dir", metavar="DIR", help="your own options, as DIR/GROUP/NAME.yaml")
     options = parser.parse_intermixed_args(arguments)
-    config = compose_config(command, schema, options.overrides)
+    overrides = _with_own_options(options.overrides, options.config_dir)
+    config = compose_config(command, schema, overrides)
     if options.show_config:
         print(yaml.safe_dump(dataclasses.asdict(cast(Any, config)), sort_keys=False), end="")
         parser.exit()
@@ -49,15 +54,46 @@ def compose_config(name: str, schema: type[Config], arguments: Sequence[str]) ->
         store.store(f"{model.name}_schema", model, group="model")
         keys |= schema_keys(model, "model.")
     groups = _groups(schema)
-    overrides = [prepare_override(argument, keys, groups) for argument in arguments]
+    overrides = expand_arguments(arguments, keys, groups)
+    config = _compose(name, overrides, keys)
+    if "model.name" in keys and config.checkpoint is not None:
+        stored = expand_arguments(_model_of(config.checkpoint, overrides), keys, groups)
+        given = {override.partition("=")[0] for override in overrides}
+        config = _compose(
+            name, [one for one in stored if one.partition("=")[0] not in given] + overrides, keys
+        )
+    return cast(Config, config)
+
+
+def _compose(name: str, overrides: list[str], keys: Iterable[str]) -> Any:
     try:
         with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
             composed = compose(name, overrides)
         for key in keys:
             _check_numbers(key, OmegaConf.select(composed, key))
-        return cast(Config, OmegaConf.to_object(composed))
+        return OmegaConf.to_object(composed)
     except (HydraException, OmegaConfBaseException) as error:
         raise FlowtrainError(_explain(error)) from error
+
+
+def _model_of(checkpoint: str, overrides: list[str]) -> list[str]:
+    """The overrides that choose a checkpoint's network, so that the recipe's tuning follows it."""
+    stored = dataclasses.asdict(load_model(checkpoint).config)
+    choice = f"model={stored.pop('name')}"
+    if clash := next((one for one in overrides if one.startswith("model=") and one != choice), None):
+        raise FlowtrainError(f"{clash} does not go with {checkpoint}, which holds {choice}")
+    return [choice, *(f"model.{key}={value}" for key, value in stored.items())]
+
+
+def _with_own_options(arguments: list[str], config_dir: str | None) -> list[str]:
+    """GROUP=NAME becomes the user's file, also where a built-in one has that name."""
+    if config_dir is None:
+        return arguments
+    folder = user_path(config_dir)
+    if not folder.is_dir():
+        raise FlowtrainError(f"--config-dir {folder}: no such folder")
+    own = {f"{p.parent.name}={p.stem}": p for p in folder.glob("*/*") if p.suffix.lower() in SUFFIXES}
+    return [f"{path.parent.name}={path}" if (path := own.get(one.lstrip("+"))) else one for one in arguments]
 
 
 def _groups(schema: type) -> dict[str, list[str]]:

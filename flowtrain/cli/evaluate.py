@@ -2,23 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tqdm import tqdm
 
+from flowtrain.atomic import check_writable
+from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
-from flowtrain.data.datasets import DataConfig, open_dataset
-from flowtrain.devices import choose_device
-from flowtrain.errors import FlowtrainError, require_choice
+from flowtrain.data.datasets import DataConfig, Dataset, open_dataset
+from flowtrain.data.pair_files import PairFiles
+from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.evaluation import report
+from flowtrain.evaluation.estimates import Predictor, StoredEstimates, dis_flow
 from flowtrain.evaluation.runner import score
-from flowtrain.models.loading import load_model
-from flowtrain.ops.backends import BACKENDS, prepare_backend
+from flowtrain.evaluation.worst import draw_worst
 from flowtrain.paths import user_path
 
-_ABOUT = """Score a checkpoint on whole frames, beside the score of predicting no motion.
+_ABOUT = """Score a checkpoint, another tool's predictions or OpenCV's DIS, as each benchmark defines it.
 
-example:
-  flowtrain evaluate checkpoint=last.pt data=sintel_final data.root=Sintel output=scores.json"""
+examples:
+  flowtrain evaluate checkpoint=last.pt data=sintel_final data.root=Sintel output=scores.json
+  flowtrain evaluate checkpoint=last.pt data=sintel,kitti2015 data.root=datasets baseline=dis pictures=worst
+  flowtrain evaluate predictions=DIR data=kitti2012 data.root=KITTI2012"""
 
 
 @dataclass
@@ -28,29 +33,71 @@ class EvaluateConfig:
     output: str | None = None  # a JSON file
     device: str = "auto"
     backend: str = "auto"
+    predictions: str | None = None  # a folder
+    baseline: str = "none"
+    pictures: str | None = None  # a folder
+    worst: int = 8  # pairs to draw, of each data set
 
     def __post_init__(self) -> None:
-        require_choice("backend", self.backend, BACKENDS)
+        self.network()
+        require_choice("baseline", self.baseline, ("none", "dis"))
+        require(self.worst > 0, "worst", "1 or more", self.worst)
+        if self.checkpoint is not None and self.predictions is not None:
+            raise FlowtrainError("give checkpoint= or predictions=, not both")
+
+    def network(self) -> CheckpointConfig:
+        return CheckpointConfig(self.checkpoint, self.device, self.backend)
 
 
 def main(arguments: Sequence[str]) -> int:
     config = parse_config("evaluate", EvaluateConfig, arguments, _ABOUT)
-    if config.checkpoint is None:
-        raise FlowtrainError("evaluate needs checkpoint=FILE")
+    if config.checkpoint is None and config.predictions is None and config.baseline == "none":
+        raise FlowtrainError("evaluate needs checkpoint=FILE, predictions=DIR or baseline=dis")
     if config.output is not None:
         report.check_replaceable(user_path(config.output))
-    device = choose_device(config.device)
-    dataset = open_dataset(config.data, "val")
-    model = load_model(config.checkpoint, device, config.backend)
-    backend = prepare_backend(config.backend, device)
-    print(f"model: {model.config.name}, device: {device}, correlation backend: {backend}")
-    print(f"data: {dataset.describe()}")
-
-    with tqdm(range(len(dataset.pairs)), unit="pair", leave=False, disable=None) as indices:
-        scores = score(model.predict, dataset, indices)
-    print(report.table(scores))
+    # Whatever can be refused is refused before the first pair is scored.
+    benchmarks = _open_benchmarks(config)
+    predict: Predictor = dis_flow
+    label, backend = "DIS" if config.predictions is None else "predictions", None
+    if config.checkpoint is not None:
+        model, backend = open_model(config.network(), "evaluate")
+        predict, label = model.predict, "model"
+    baseline = dis_flow if config.baseline == "dis" and label != "DIS" else None
     if config.output is not None:
-        context = {"root": config.data.root, "checkpoint": config.checkpoint, "backend": backend}
-        report.write_json(user_path(config.output), scores, dataset, context)
+        check_writable(user_path(config.output))
+    if config.pictures is not None:
+        check_writable(user_path(config.pictures) / "picture.png")
+
+    results: dict[str, report.Result] = {}
+    for dataset, stored in benchmarks:
+        print(f"data: {dataset.describe()}")
+        with tqdm(range(len(dataset.pairs)), unit="pair", leave=False, disable=None) as indices:
+            scores = score(stored or predict, dataset, indices, baseline=baseline)
+        print(report.table(scores, label))
+        context = {
+            "root": config.data.root or config.data.roots.of(dataset.name),
+            "checkpoint": config.checkpoint,
+            "predictions": config.predictions,
+            "backend": backend,
+        }
+        results[dataset.name] = report.result(scores, dataset, context)
+        if config.output is not None:  # after each, so that a bad file in the next costs none
+            report.write_results(user_path(config.output), results, is_one=config.data.name != "mixture")
+        if config.pictures is not None:
+            drawn = draw_worst(stored or predict, dataset, scores, config.worst, user_path(config.pictures))
+            print(f"drew the {len(drawn)} worst in {config.pictures}")
+    if config.output is not None:
         print(f"wrote {config.output}")
     return 0
+
+
+def _open_benchmarks(config: EvaluateConfig) -> list[tuple[Dataset, StoredEstimates | None]]:
+    def lacks(pair: PairFiles) -> list[Path]:
+        needs_frames = config.predictions is None or config.baseline != "none"
+        return (pair.missing_frames() if needs_frames else []) + pair.missing_truth()
+
+    datasets = [open_dataset(one.config, "val", one.root_key, lacks) for one in config.data.members()]
+    if config.predictions is None:
+        return [(dataset, None) for dataset in datasets]
+    folders = [StoredEstimates(user_path(config.predictions), one, len(datasets) > 1) for one in datasets]
+    return [(stored.narrow(dataset), stored) for dataset, stored in zip(datasets, folders, strict=True)]

@@ -16,7 +16,11 @@ from flowtrain.version import __version__
 
 _COMMANDS = {
     "train": "train a network; with no arguments, a small one on generated frames",
-    "evaluate": "score a checkpoint on a data set",
+    "evaluate": "score a checkpoint or stored predictions on benchmarks",
+    "predict": "write the flow of two images, a folder of frames or a video",
+    "submit": "write a benchmark's test-set submission",
+    "export": "write a checkpoint as ONNX",
+    "check-data": "list a data set's missing and damaged files",
     "compare": "did a commit change the speed or the results? Or set two recorded runs side by side",
     "bisect": "find the commit that brought a slowdown or changed the results",
     "doctor": "check the correlation's backends, and say how to fix a missing one",
@@ -31,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with _messages_above_progress_bars():
         try:
             # Imported late, so that --help does not wait for torch.
-            return import_module(f"flowtrain.cli.{command}").main(arguments[1:])
+            return import_module(f"flowtrain.cli.{command.replace('-', '_')}").main(arguments[1:])
         except FlowtrainError as error:
             print(f"error: {error}", file=sys.stderr)
         except KeyboardInterrupt:

@@ -37,18 +37,22 @@ class Batch(NamedTuple):
     valid: Tensor  # (B, 1, h, w): 1.0 or 0.0
 
 
-def collate(samples: Sequence[Sample], params: Sequence[AugmentParams]) -> RawBatch:
+def collate(samples: Sequence[Sample], params: Sequence[AugmentParams], crop: Sequence[int] = ()) -> RawBatch:
+    sizes = {sample.valid.shape for sample in samples}
+    height, width = map(max, zip(*sizes, strict=True))
+    if len(sizes) > 1 and [height, width] == list(crop):
+        height += 1  # or augmentation would take the smaller frames for cropped already
     arrays = [(sample.first, sample.second, sample.flow, sample.valid) for sample in samples]
     numbers = [torch.from_numpy(np.stack(column)) for column in zip(*params, strict=True)]
     return RawBatch(
-        *(_stack_padded(column) for column in zip(*arrays, strict=True)),
+        *(_stack_padded(column, height, width) for column in zip(*arrays, strict=True)),
         *(tensor.float() if tensor.is_floating_point() else tensor for tensor in numbers),
     )
 
 
-def _stack_padded(arrays: Sequence[NDArray[Any]]) -> Tensor:
+def _stack_padded(arrays: Sequence[NDArray[Any]], height: int, width: int) -> Tensor:
     """KITTI's frames differ in size. Augmentation never reads the padding."""
-    stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
+    stacked = np.zeros((len(arrays), height, width, *arrays[0].shape[2:]), arrays[0].dtype)
     for target, array in zip(stacked, arrays, strict=True):
         target[: array.shape[0], : array.shape[1]] = array
     return torch.from_numpy(stacked)

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from flowtrain.data.augment_params import AugmentConfig, draw_params
 from flowtrain.data.batch import RawBatch, collate
+from flowtrain.data.mixture import Mixture
 from flowtrain.data.randomness import Stream, random_at
 from flowtrain.data.sample import FlowDataset
 from flowtrain.devices import usable_cores
@@ -34,13 +35,21 @@ class BatchSource(Dataset[RawBatch | FlowtrainError]):
     def batch(self, step: int) -> RawBatch:
         samples, params = [], []
         for position in range(self.batch_size):
-            # Passes over the data follow each other with no gap, each in its own order.
-            passes, place = divmod(step * self.batch_size + position, len(self.pairs))
-            sample = self.pairs[int(_order(self.seed, passes, len(self.pairs))[place])]
+            index = self._index(step * self.batch_size + position)
+            sample = self.pairs[index]
             random = random_at(Stream.AUGMENTATION, self.seed, step, position)
             samples.append(sample)
             params.append(draw_params(self.augment, (sample.flow.shape[0], sample.flow.shape[1]), random))
-        return collate(samples, params)
+        return collate(samples, params, self.augment.crop)
+
+    def _index(self, place: int) -> int:
+        """Passes over a data set follow each other with no gap, each in its own order."""
+        start, count, streams = 0, len(self.pairs), list[int]()
+        if isinstance(self.pairs, Mixture):
+            which, place = self.pairs.turn(place)
+            start, count, streams = self.pairs.starts[which], len(self.pairs.sets[which]), [which]
+        passes, place = divmod(place, count)
+        return start + int(_order(count, self.seed, passes, *streams)[place])
 
     def __getitem__(self, step: int) -> RawBatch | FlowtrainError:
         try:
@@ -82,9 +91,9 @@ def choose_workers(device: torch.device, batch_bytes: int) -> int:
     return min(workers, room)
 
 
-@lru_cache(maxsize=2)
-def _order(seed: int, passes: int, count: int) -> NDArray[np.int64]:
-    return random_at(Stream.ORDER, seed, passes).permutation(count)
+@lru_cache(maxsize=16)  # a mixture's sets are each in a pass of their own
+def _order(count: int, *position: int) -> NDArray[np.int64]:
+    return random_at(Stream.ORDER, *position).permutation(count)
 
 
 def _use_one_thread(_worker: int = 0) -> None:

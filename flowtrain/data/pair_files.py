@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from flowtrain.data.flow_files import read_flow
-from flowtrain.data.images import read_frame
-from flowtrain.data.sample import Flow, Mask, Sample
-from flowtrain.errors import FlowtrainError
+from flowtrain.data.images import read_frame, read_mask
+from flowtrain.data.reading import check_same_size
+from flowtrain.data.sample import Flow, Frame, Mask, Sample, Truth
 
 
 @dataclass(frozen=True)
@@ -14,31 +16,71 @@ class PairFiles:
     name: str
     first: Path
     second: Path
-    flow: Path
+    flow: Path  # in a test set, where the estimate goes in a submission
     flow_noc: Path | None = None  # KITTI's ground truth without the occluded pixels
+    mask: Path | None = None  # Sintel's occluded pixels, or KITTI's moving objects
+    has_subpixels: bool = False  # Spring's flow has 2x2 vectors for each pixel
 
     def missing(self) -> list[Path]:
-        return [path for path in (self.first, self.second, self.flow) if not path.is_file()]
+        return self.missing_frames() + ([] if self.flow.is_file() else [self.flow])
+
+    def missing_frames(self) -> list[Path]:
+        return [path for path in (self.first, self.second) if not path.is_file()]
+
+    def missing_truth(self) -> list[Path]:
+        """Either of KITTI's ground truths gives some of the metrics."""
+        return [] if self.flow.is_file() or _is_there(self.flow_noc) else [self.flow]
 
     def read(self) -> Sample:
-        first, second = read_frame(self.first), read_frame(self.second)
-        self._check_size(self.second, second.shape, first.shape)
+        first, second = self.read_frames()
         flow, valid = read_flow(self.flow)
-        self._check_size(self.flow, flow.shape, first.shape)
+        if self.is_doubled(flow.shape, first.shape):
+            flow, valid = flow[::2, ::2].copy(), valid[::2, ::2].copy()  # as Spring's own loader does
+        check_same_size(self.flow, flow.shape, self.first, first.shape)
         return Sample(self.name, first, second, flow, valid)
 
+    def read_frames(self) -> tuple[Frame, Frame]:
+        first, second = read_frame(self.first), read_frame(self.second)
+        check_same_size(self.second, second.shape, self.first, first.shape)
+        return first, second
+
     def read_non_occluded(self, sample: Sample) -> tuple[Flow, Mask] | None:
-        if self.flow_noc is None or not self.flow_noc.is_file():
+        return self._read_beside(self.flow_noc, self.first, sample.first.shape)
+
+    def read_truth(self, shape: tuple[int, ...], stored_estimate: Path | None = None) -> Truth:
+        """All the ground truth that there is. `shape` is the frames', or else the stored estimate's."""
+        path = self.flow_noc if self.flow_noc and not self.flow.is_file() else self.flow
+        flow, valid = read_flow(path)
+        if self.is_doubled(flow.shape, shape):
+            quarters = [np.s_[y::2, x::2] for y in (0, 1) for x in (0, 1)]
+            flow = np.stack([flow[quarter] for quarter in quarters], axis=2)
+            valid = np.all([valid[quarter] for quarter in quarters], axis=0)
+        elif stored_estimate:
+            expected = (flow.shape[0] // 2, flow.shape[1] // 2) if self.has_subpixels else flow.shape
+            check_same_size(stored_estimate, shape, f"the frames of {path}", expected)
+        check_same_size(path, flow.shape, self.first, shape)
+        mask = None
+        if self.mask and self.mask.is_file():
+            mask = read_mask(self.mask)
+            check_same_size(self.mask, mask.shape, path, shape)
+        if path != self.flow:
+            return Truth(None, (flow, valid), mask)
+        return Truth((flow, valid), self._read_beside(self.flow_noc, path, shape), mask)
+
+    def is_doubled(self, flow_shape: tuple[int, ...], frame_shape: tuple[int, ...]) -> bool:
+        return self.has_subpixels and flow_shape[:2] == (2 * frame_shape[0], 2 * frame_shape[1])
+
+    @staticmethod
+    def _read_beside(path: Path | None, other: Path, shape: tuple[int, ...]) -> tuple[Flow, Mask] | None:
+        if path is None or not path.is_file():
             return None
-        flow, valid = read_flow(self.flow_noc)
-        self._check_size(self.flow_noc, flow.shape, sample.first.shape)
+        flow, valid = read_flow(path)
+        check_same_size(path, flow.shape, other, shape)
         return flow, valid
 
-    def _check_size(self, path: Path, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
-        if shape[:2] != expected[:2]:
-            raise FlowtrainError(
-                f"{path}: is {shape[1]}x{shape[0]}, expected {expected[1]}x{expected[0]} like {self.first}"
-            )
+
+def _is_there(path: Path | None) -> bool:
+    return path is not None and path.is_file()
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,15 @@ class Sample:
     valid: Mask
 
 
+@dataclass(frozen=True)
+class Truth:
+    """What a pair is scored against. Each part is None if its file is absent."""
+
+    everywhere: tuple[Flow, Mask] | None  # Spring's flow is (H, W, 4, 2): four vectors a pixel
+    non_occluded: tuple[Flow, Mask] | None = None
+    marked: Mask | None = None  # Sintel's occluded pixels, or KITTI's moving objects
+
+
 class FlowDataset(Protocol):
     def __len__(self) -> int: ...
 

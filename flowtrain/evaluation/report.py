@@ -2,27 +2,34 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from flowtrain.atomic import write_bytes
+from flowtrain.columns import align
 from flowtrain.data.datasets import Dataset
 from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.runner import Scores
 
 FORMAT_VERSION = 1
+Result = dict[str, Any]
 
 
-def table(scores: Scores) -> str:
-    rows = [("metric", "model", "zero flow")]
-    for name, value in scores.metrics.items():
-        label = f"{name} (px)" if name == "epe" else f"{name} (%)"
-        rows.append((label, _figure(value), _figure(scores.zero_flow[name])))
-    return "\n".join(f"{label:<12}{model:>13}{zero:>13}" for label, model, zero in rows)
+def table(scores: Scores, label: str = "model") -> str:
+    baseline = {"DIS": scores.baseline} if scores.baseline else {}
+    shown = {label: scores.metrics, **baseline, "zero flow": scores.zero_flow}
+    rows, pairs = [["metric", *shown, ""]], len(scores.per_pair)
+    for name in scores.metrics:
+        scored = scores.pairs_by_metric.get(name, pairs)
+        note = f"(on {scored} of these {pairs} pairs)" if 0 < scored < pairs else ""
+        figures = [_figure(column[name]).rjust(11) for column in shown.values()]
+        rows.append([f"{name} ({scores.units.get(name, 'px' if name == 'epe' else '%')})", *figures, note])
+    return "\n".join(align(rows, f"<{'>' * len(shown)}<"))
 
 
-def check_replaceable(path: Path) -> None:
+def check_replaceable(path: Path, telling_key: str = "metrics") -> None:
     """An earlier result may be replaced. A slip must not replace a checkpoint or a run's record."""
     try:
-        if path.stat().st_size == 0 or "metrics" in json.loads(path.read_bytes()):
+        if path.stat().st_size == 0 or telling_key in json.loads(path.read_bytes()):
             return
     except FileNotFoundError:
         return
@@ -30,22 +37,42 @@ def check_replaceable(path: Path) -> None:
         raise FlowtrainError(f"output={path}: cannot be written: {error.strerror}") from error
     except (ValueError, TypeError):
         pass
-    raise FlowtrainError(f"output={path}: exists and is not an evaluation's result; choose another file")
+    raise FlowtrainError(
+        f"output={path}: exists and is not an earlier result of this command; choose another file"
+    )
 
 
-def write_json(path: Path, scores: Scores, dataset: Dataset, context: dict[str, str | None]) -> None:
-    result = {
+def result(scores: Scores, dataset: Dataset, context: dict[str, str | None]) -> Result:
+    is_short = any(0 < count < len(scores.per_pair) for count in scores.pairs_by_metric.values())
+    return {
         "format_version": FORMAT_VERSION,
         "metrics": scores.metrics,
         "zero_flow": scores.zero_flow,
+        "dis": scores.baseline,
         "data": dataset.name,
         "split": dataset.split,
         "pairs": len(scores.per_pair),
         "official_pairs": dataset.official_pairs,
+        "partial": dataset.is_partial or is_short,
+        "pairs_by_metric": scores.pairs_by_metric,
+        "unknown_pixels": scores.unknown_pixels,
         **context,
         "per_pair": scores.per_pair,
     }
-    write_bytes(path, (json.dumps(result, indent=2) + "\n").encode())
+
+
+def write_results(path: Path, results: dict[str, Result], is_one: bool) -> None:
+    """`results` are by data set. If there `is_one` by design, it is the whole file."""
+    metrics = {
+        f"{data}/{name}": value for data, one in results.items() for name, value in one["metrics"].items()
+    }
+    several = {"format_version": FORMAT_VERSION, "metrics": metrics, "benchmarks": results}
+    content = next(iter(results.values())) if is_one else several
+    write_bytes(path, (json.dumps(content, indent=2) + "\n").encode())
+
+
+def write_json(path: Path, scores: Scores, dataset: Dataset, context: dict[str, str | None]) -> None:
+    write_results(path, {dataset.name: result(scores, dataset, context)}, is_one=True)
 
 
 def _figure(value: float | None) -> str:

@@ -1,18 +1,21 @@
-"""Score a predictor on whole frames, beside the score of predicting no motion."""
+"""Score estimates on whole frames, beside the score of predicting no motion."""
 
+import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from flowtrain.data.datasets import Dataset
+from flowtrain.data.flow_files import read_flow
 from flowtrain.data.pair_files import StoredPairs
-from flowtrain.data.sample import Flow, Frame, Sample
-from flowtrain.errors import DivergedError
-from flowtrain.evaluation.metrics import Metric, Tally, metrics_for
+from flowtrain.data.reading import check_same_size
+from flowtrain.data.sample import Flow, Frame, Mask, Sample, Truth
+from flowtrain.evaluation.estimates import Predictor, StoredEstimates, finite_flow
+from flowtrain.evaluation.metrics import Errors, Metric, Tally, metrics_for
 
-Predictor = Callable[[Frame, Frame], Flow]
 Figures = dict[str, float | None]  # None where the ground truth for a metric is absent
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -20,34 +23,102 @@ class Scores:
     metrics: Figures
     zero_flow: Figures
     per_pair: dict[str, Figures]
+    baseline: Figures | None = None
+    pairs_by_metric: dict[str, int] = field(default_factory=dict)  # that have the files for it
+    units: dict[str, str] = field(default_factory=dict)
+    unknown_pixels: int = 0  # that a stored estimate lacks, and the ground truth has
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    frames: tuple[Frame, Frame] | None
+    estimate: Flow
+    truth: Truth
+    unknown_pixels: int = 0
+
+    @property
+    def widest_truth(self) -> tuple[Flow, Mask]:
+        widest = self.truth.everywhere or self.truth.non_occluded
+        assert widest is not None
+        return widest
+
+    def sample(self) -> Sample:
+        """For pictures. Frames that were not read are grey."""
+        flow, valid = self.widest_truth
+        grey = np.full((*valid.shape, 3), 128, np.uint8)
+        first, second = self.frames or (grey, grey)
+        return Sample(self.name, first, second, flow if flow.ndim == 3 else flow[:, :, 0], valid)
+
+
+def load_case(source: Predictor | StoredEstimates, dataset: Dataset, index: int, wants_frames: bool) -> Case:
+    """A predictor always gets the frames. Stored estimates are scored without them."""
+    if not isinstance(dataset.pairs, StoredPairs):
+        assert not isinstance(source, StoredEstimates)
+        made = dataset.pairs[index]
+        estimate = finite_flow(source, made.first, made.second, made.name)
+        return Case(made.name, (made.first, made.second), estimate, Truth((made.flow, made.valid)))
+    pair = dataset.pairs.files[index]
+    if not isinstance(source, StoredEstimates):
+        frames = pair.read_frames()
+        truth = pair.read_truth(frames[0].shape)
+        return Case(pair.name, frames, finite_flow(source, *frames, pair.name), truth)
+    path = source.path(pair)
+    estimate, known = read_flow(path)
+    truth = pair.read_truth(estimate.shape, path)
+    read = pair.read_frames() if wants_frames and not pair.missing_frames() else None
+    if read:
+        check_same_size(pair.first, read[0].shape, pair.flow, estimate.shape)
+    valid = Case(pair.name, read, estimate, truth).widest_truth[1]
+    return Case(pair.name, read, estimate, truth, int(np.count_nonzero(valid & ~known)))
 
 
 def score(
-    predict: Predictor,
+    predict: Predictor | StoredEstimates,
     dataset: Dataset,
     indices: Iterable[int],
     watch: Callable[[Sample, Flow], None] | None = None,
+    baseline: Predictor | None = None,
 ) -> Scores:
-    """`watch` is shown each pair with its estimate."""
+    """`watch` is shown each pair with its estimate. A `baseline` is scored on the same pairs."""
     metrics = metrics_for(dataset.name)
     of_estimates: dict[str, dict[Metric, Tally]] = {}
     of_zeros: list[dict[Metric, Tally]] = []
+    of_baseline: list[dict[Metric, Tally]] = []
+    unknown_pixels = 0
     for index in indices:
-        sample = dataset.pairs[index]
-        estimate = predict(sample.first, sample.second)
-        if not np.isfinite(estimate).all():
-            raise DivergedError(f"the model's flow for pair {sample.name} is not finite; it has diverged")
+        case = load_case(predict, dataset, index, wants_frames=bool(watch or baseline))
         if watch:
-            watch(sample, estimate)
-        non_occluded = None
-        if isinstance(dataset.pairs, StoredPairs) and any(metric.non_occluded for metric in metrics):
-            non_occluded = dataset.pairs.files[index].read_non_occluded(sample)
-        truths = {m: non_occluded if m.non_occluded else (sample.flow, sample.valid) for m in metrics}
-        of_estimates[sample.name] = {m: m.tally(estimate, *truth) for m, truth in truths.items() if truth}
-        of_zeros.append({m: m.tally(np.zeros_like(estimate), *truth) for m, truth in truths.items() if truth})
+            watch(case.sample(), case.estimate)
+        of_estimates[case.name] = _tallies(metrics, case.estimate, case.truth)
+        of_zeros.append(_tallies(metrics, np.zeros_like(case.estimate), case.truth))
+        if baseline and case.frames:
+            of_baseline.append(_tallies(metrics, baseline(*case.frames), case.truth))
+        if case.unknown_pixels and not unknown_pixels:
+            log.warning(
+                "the estimate for %s has unknown or non-finite pixels; such count as no motion", case.name
+            )
+        unknown_pixels += case.unknown_pixels
 
-    def averages(pairs: list[dict[Metric, Tally]]) -> Figures:
+    def averages(pairs: Iterable[dict[Metric, Tally]]) -> Figures:
         return {m.name: m.average([tallies[m] for tallies in pairs if m in tallies]) for m in metrics}
 
-    per_pair = {name: averages([tallies]) for name, tallies in of_estimates.items()}
-    return Scores(averages(list(of_estimates.values())), averages(of_zeros), per_pair)
+    return Scores(
+        averages(of_estimates.values()),
+        averages(of_zeros),
+        {name: averages([tallies]) for name, tallies in of_estimates.items()},
+        averages(of_baseline) if baseline else None,
+        {m.name: sum(m in tallies for tallies in of_zeros) for m in metrics},
+        {m.name: m.unit for m in metrics},
+        unknown_pixels,
+    )
+
+
+def _tallies(metrics: list[Metric], estimate: Flow, truth: Truth) -> dict[Metric, Tally]:
+    """Of the metrics whose files the pair has."""
+    found: dict[Metric, Tally | None] = {}
+    for is_non_occluded, part in ((False, truth.everywhere), (True, truth.non_occluded)):
+        if part:
+            errors = Errors(estimate, *part, truth.marked)
+            found |= {m: m.tally_errors(errors) for m in metrics if m.non_occluded == is_non_occluded}
+    return {metric: tally for metric, tally in found.items() if tally}

@@ -10,7 +10,7 @@ from flowtrain.errors import require
 from flowtrain.models import parts
 from flowtrain.models.base import FlowNetwork, ModelConfig
 from flowtrain.ops.correlation import correlation
-from flowtrain.ops.warp import warp
+from flowtrain.ops.warp import EDGE_TOLERANCE, warp
 
 CHANNELS = (3, 16, 32, 64, 96, 128, 196)  # of the frame, and of levels 1 to 6
 LEVELS = (6, 5, 4, 3, 2)
@@ -23,9 +23,14 @@ _QUIET = 0.02  # shrinks the flow heads' first weights, so that training starts 
 class PWCNetConfig(ModelConfig):
     name: str = "pwcnet"
     normalize_features: bool = False
+    context: bool = True
+    warp_tolerance: float = EDGE_TOLERANCE  # pixels beyond a map's edge that still count as inside
 
     def __post_init__(self) -> None:
         require(self.name == PWCNetConfig.name, "model.name", "left alone (choose with model=)", self.name)
+        require(
+            0 <= self.warp_tolerance < 1, "model.warp_tolerance", "from 0 to under 1", self.warp_tolerance
+        )
 
 
 class Decoder(nn.Module):
@@ -62,16 +67,26 @@ class Decoder(nn.Module):
 class PWCNet(FlowNetwork):
     """`normalize_features` centres the frames and the features that are correlated; it adds no weights."""
 
-    def __init__(self, normalize_features: bool = False, backend: str = "auto") -> None:
-        super().__init__(PWCNetConfig(normalize_features=normalize_features), backend)
+    config: PWCNetConfig
+
+    def __init__(
+        self,
+        normalize_features: bool = False,
+        backend: str = "auto",
+        *,
+        context: bool = True,
+        warp_tolerance: float = EDGE_TOLERANCE,
+    ) -> None:
+        config = PWCNetConfig(PWCNetConfig.name, normalize_features, context, warp_tolerance)
+        super().__init__(config, backend)
         self.pyramid = nn.ModuleList(parts.pyramid_level(*CHANNELS[n : n + 2]) for n in range(6))
         decoders = [Decoder(level) for level in LEVELS]
         self.decoders = nn.ModuleList(decoders)
         context_head = parts.flow_head(32)
-        self.context = nn.Sequential(
-            parts.conv_stack(decoders[-1].dense.outputs, (128, 128, 128, 96, 64, 32), (1, 2, 4, 8, 16, 1)),
-            context_head,
+        layers = parts.conv_stack(
+            decoders[-1].dense.outputs, (128, 128, 128, 96, 64, 32), (1, 2, 4, 8, 16, 1)
         )
+        self.context = nn.Sequential(layers, context_head) if context else None
         parts.initialize(self)
         for level, decoder in zip(LEVELS, decoders, strict=True):
             decoder.start_by_passing_flow_on(level)
@@ -91,13 +106,13 @@ class PWCNet(FlowNetwork):
                 2
             )
             if from_above:
-                there = warp(there, from_above[0] * (FLOW_UNIT / 2**level))
+                there = warp(there, from_above[0] * (FLOW_UNIT / 2**level), self.config.warp_tolerance)
             cost = leaky_relu(correlation(here, there, RADIUS, backend=self.backend), parts.SLOPE)
             flow, features = decoder([cost, both.chunk(2)[0], *from_above] if from_above else [cost])
-            if level == levels[-1]:
-                flow = flow + self.context(features)
-            else:
+            if level != levels[-1]:
                 from_above = decoder.upsample(flow, features)
+            elif self.context is not None:
+                flow = flow + self.context(features)
             flows.append(flow * FLOW_UNIT)
         return flows
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 # A position this far outside the image still counts as inside, so rounding cannot blank a border.
-_EDGE_TOLERANCE = 1e-4
+EDGE_TOLERANCE = 1e-4
 
 
 def pixel_grid(height: int, width: int, like: Tensor) -> Tensor:
@@ -24,10 +24,10 @@ def sample(image: Tensor, positions: Tensor, padding: str = "zeros") -> Tensor:
     return grid_sample(image, grid, padding_mode=padding, align_corners=False)
 
 
-def warp(image: Tensor, flow: Tensor) -> Tensor:
+def warp(image: Tensor, flow: Tensor, tolerance: float = EDGE_TOLERANCE) -> Tensor:
     """image[y + v, x + u] for a (B, 2, H, W) flow in pixels; zero where any weight falls outside."""
     height, width = image.shape[2:]
     positions = pixel_grid(height, width, flow) + flow
     x, y = positions.detach().split(1, dim=1)
     overshoot = torch.maximum(torch.maximum(-x, x - (width - 1)), torch.maximum(-y, y - (height - 1)))
-    return sample(image, positions) * (overshoot <= _EDGE_TOLERANCE)
+    return sample(image, positions) * (overshoot <= tolerance)

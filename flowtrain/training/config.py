@@ -63,6 +63,8 @@ class RunConfig:
     backend: str = "auto"  # of the correlation
     profile: ProfileConfig = field(default_factory=ProfileConfig)
     hooks: list[str] = field(default_factory=list)  # the user's own
+    checkpoint: str | None = None  # to start from; it also sets the model
+    follows: str | None = None  # the recipe whose checkpoint this one is meant to start from
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", "from 0 to 2^32 - 1", self.seed)

@@ -1,11 +1,13 @@
 """Masked multi-scale losses."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from flowtrain.errors import require, require_choice
+from flowtrain.models.base import resize
 
 
 @dataclass
@@ -20,6 +22,8 @@ class LossConfig:
     # By pyramid level, from 0 (full size) up. The last also serves any coarser level.
     level_weights: list[float] = field(default_factory=lambda: [0, 0, 0.005, 0.01, 0.02, 0.08, 0.32])
     reduction: str = "sum"  # over a level's valid pixels; pairs are always averaged
+    enlarge: int = 1  # each level's flow is enlarged by this factor before it is scored
+    full_size_weight: float = 0.0  # of a robust term on the finest flow, enlarged to the frames' size
 
     def __post_init__(self) -> None:
         require_choice("loss.name", self.name, ("l2", "robust"))
@@ -27,6 +31,8 @@ class LossConfig:
         # At an epsilon of 0 an exact match has no finite gradient.
         for key in ("epsilon", "exponent", "flow_unit"):
             require(getattr(self, key) > 0, f"loss.{key}", "above 0", getattr(self, key))
+        require(1 <= self.enlarge <= 64, "loss.enlarge", "from 1 to 64", self.enlarge)
+        require(self.full_size_weight >= 0, "loss.full_size_weight", "0 or more", self.full_size_weight)
         weights = self.level_weights
         require(any(weights) and min(weights) >= 0, "loss.level_weights", "0 or more, not all 0", weights)
 
@@ -40,17 +46,27 @@ def multiscale_loss(
     """`flows` and `target` are in full-size pixels; `valid` is (B, 1, H, W)."""
     target = target * valid
     total = target.new_zeros(())
-    for flow, level in zip(flows, levels, strict=True):
-        if not config.weight(level):
-            continue
+    for weight, penalty_name, flow in _terms(flows, levels, (target.shape[2], target.shape[3]), config):
         level_target, level_valid = _shrink_target(target, valid, flow)
-        penalty = _penalty((flow - level_target) / config.flow_unit, config) * level_valid
+        penalty = _penalty(penalty_name, (flow - level_target) / config.flow_unit, config) * level_valid
         per_pair = penalty.sum((1, 2, 3))
         if config.reduction == "mean":
             # Within each pair, so that the loss does not depend on how a batch is split.
             per_pair = per_pair / level_valid.sum((1, 2, 3)).clamp(min=1)
-        total = total + config.weight(level) * per_pair.mean()
+        total = total + weight * per_pair.mean()
     return total
+
+
+def _terms(
+    flows: list[Tensor], levels: list[int], full_size: tuple[int, int], config: LossConfig
+) -> Iterator[tuple[float, str, Tensor]]:
+    """The weight, the penalty and the flow of each."""
+    for flow, level in zip(flows, levels, strict=True):
+        if weight := config.weight(level):
+            factor = min(config.enlarge, 2**level)
+            yield weight, config.name, resize(flow, (flow.shape[2] * factor, flow.shape[3] * factor))
+    if config.full_size_weight:
+        yield config.full_size_weight, "robust", resize(flows[-1], full_size)
 
 
 def _shrink_target(target: Tensor, valid: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,7 +81,7 @@ def _shrink_target(target: Tensor, valid: Tensor, like: Tensor) -> tuple[Tensor,
     return adaptive_avg_pool2d(target, size) / coverage.clamp(min=1e-9), (coverage > 0).to(valid.dtype)
 
 
-def _penalty(error: Tensor, config: LossConfig) -> Tensor:
-    if config.name == "l2":
+def _penalty(name: str, error: Tensor, config: LossConfig) -> Tensor:
+    if name == "l2":
         return ((error * error).sum(1, keepdim=True) + config.epsilon).sqrt()
     return (error.abs().sum(1, keepdim=True) + config.epsilon) ** config.exponent

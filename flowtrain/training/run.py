@@ -8,11 +8,12 @@ from pathlib import Path
 import torch
 
 from flowtrain.allocator import keep_freed_memory
-from flowtrain.data.datasets import open_dataset
 from flowtrain.data.loading import BatchSource, choose_workers, load_batches
+from flowtrain.data.mixture import open_training_pairs
 from flowtrain.devices import choose_device
 from flowtrain.errors import FlowtrainError, require
-from flowtrain.models.loading import build_model
+from flowtrain.models.base import FlowNetwork
+from flowtrain.models.loading import build_model, load_model
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.console import ConsoleHook
@@ -42,19 +43,20 @@ def train(config: RunConfig) -> Path:
     device = choose_device(config.device)
     window = config.profile.window(config.train.steps)
     user_hooks = [find_hook(name) for name in config.hooks]
-    dataset = open_dataset(config.data, "train")
-    log.info("data: %s", dataset.describe())
-    source = BatchSource(dataset.pairs, config.augment, config.train.batch_size, config.seed)
+    pairs, datasets = open_training_pairs(config.data)
+    for dataset in datasets:
+        log.info("data: %s", dataset.describe())
+    source = BatchSource(pairs, config.augment, config.train.batch_size, config.seed)
     batch_bytes = sum(tensor.nbytes for tensor in source.batch(0))
-    validation = Validation(config, dataset) if config.validation.every else None
+    validation = Validation(config, datasets[0]) if config.validation.every else None
     trainer = _build_trainer(config, device)
-    epochs = _split_into_epochs(config.train, len(dataset.pairs))
+    epochs = _split_into_epochs(config.train, len(pairs))
     workers = choose_workers(device, batch_bytes) if config.train.workers is None else config.train.workers
 
     clock, usage = PhaseClock(timeline_for(device)), UsageMeter(device)
     with clock.phase("compilation"):
         backend = prepare_backend(config.backend, device)
-    facts = {**describe_machine(device, backend), "workers": workers, "training_pairs": len(dataset.pairs)}
+    facts = {**describe_machine(device, backend), "workers": workers, "training_pairs": len(pairs)}
     folder = create_run_directory(config, facts)
     log.info("device: %s, correlation backend: %s (kernel %s)", device, backend, facts["kernel_hash"])
     log.info("run directory: %s", folder)
@@ -108,12 +110,29 @@ def _handling_memory_errors(folder: Path) -> Iterator[None]:
 def _build_trainer(config: RunConfig, device: torch.device) -> TrainingStep:
     # Initialised on the CPU, so that a seed gives the same weights on every device.
     torch.manual_seed(config.seed)
-    model = build_model(config.model, config.backend)
+    model = _first_model(config)
     levels = model.levels(*config.augment.crop)
     expected = f"above 0 for one of this model's levels, {levels}"
     require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
     log.info("model: %s, %s parameters", config.model.name, f"{sum(w.numel() for w in model.parameters()):,}")
     return TrainingStep(model, config, device)
+
+
+def _first_model(config: RunConfig) -> FlowNetwork:
+    if config.checkpoint is None:
+        if config.follows:
+            log.warning(
+                "this recipe is meant to go on from experiment=%s, and starts from random weights; "
+                "set checkpoint=FILE",
+                config.follows,
+            )
+        return build_model(config.model, config.backend)
+    model = load_model(config.checkpoint, backend=config.backend)
+    for key, stored in vars(model.config).items():
+        chosen = getattr(config.model, key, None)
+        require(chosen == stored, f"model.{key}", f"{stored!r}, as in {config.checkpoint}", chosen)
+    log.info("starting from the weights in %s", config.checkpoint)
+    return model
 
 
 def _split_into_epochs(config: LoopConfig, pairs: int) -> list[range]:

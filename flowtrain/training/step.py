@@ -56,6 +56,8 @@ class TrainingStep:
         norm = torch.nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
         if self._config.optimizer.clip_norm is not None:
             torch.nn.utils.clip_grads_with_norm_(weights, self._config.optimizer.clip_norm, norm)
+        if self._config.schedule.starts_again(step):
+            self.optimizer.state.clear()
         for group in self.optimizer.param_groups:
             group["lr"] = self.learning_rate(step)
         self.optimizer.step()

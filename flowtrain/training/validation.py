@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 class Validation:
     def __init__(self, config: RunConfig, training: Dataset) -> None:
+        """Of a mixture, `training` is the first data set."""
         self._dataset = _open(config, training)
         count = len(self._dataset.pairs)
         chosen = min(count, config.validation.max_pairs or count)
@@ -42,11 +43,15 @@ class Validation:
 
 def _open(config: RunConfig, training: Dataset) -> Dataset:
     if config.validation.data is not None:
-        other = replace(config.data, name=config.validation.data, root=config.validation.root, split="auto")
-        return open_dataset(other, "val", "validation.root")
+        # Only a mixture's root is a folder of several data sets.
+        shared = config.data.root if config.data.name in ("mixture", config.validation.data) else None
+        other = replace(config.data, root=shared, split="auto").member(config.validation.data).config
+        return open_dataset(
+            replace(other, root=config.validation.root or other.root), "val", "validation.root"
+        )
     if training.split == "train":
         with suppress(EmptySplitError):
-            return open_dataset(replace(config.data, split="val"), "val")
+            return open_dataset(replace(config.data.members()[0].config, split="val"), "val")
     log.warning(
         "no pairs are held out, so validation scores the training pairs; "
         "to score others, set validation.data=NAME validation.root=DIR"

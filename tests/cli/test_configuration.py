@@ -9,7 +9,7 @@ from tests.helpers import TINY, run_config
 OPTIONS = sorted(
     f"{path.parent.name}={path.stem}"
     for path in resource_dir("configs").glob("*/*.yaml")
-    if path.parent.name != "tuning"
+    if path.parent.name != "tuning" and path.stem != "mixture"  # which needs its sets
 )
 
 

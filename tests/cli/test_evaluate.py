@@ -5,9 +5,7 @@ import pytest
 
 from flowtrain import load_model, write_flow
 from flowtrain.data.datasets import DataConfig, open_dataset
-from tests.helpers import FIXTURES, write_dataset
-
-CHECKPOINT = FIXTURES / "run_format_1" / "checkpoints" / "last.pt"
+from tests.helpers import CHECKPOINT, write_dataset
 
 
 def evaluate(cli, tmp_path, name):
@@ -32,9 +30,11 @@ def test_it_scores_whole_frames_beside_zero_flow(cli, tmp_path):
     output, result = evaluate(cli, tmp_path, "middlebury")
     assert result["metrics"]["epe"] == pytest.approx(np.mean(errors), rel=1e-5)
     assert result["per_pair"]["S2"]["epe"] == pytest.approx(errors[1], rel=1e-5)
-    assert result["zero_flow"] == {"epe": 2}
+    assert result["zero_flow"] == pytest.approx(
+        {"epe": 2, "angular_error": np.degrees(np.arctan([1, 2, 3])).mean()}
+    )
     assert "3 of 8 pairs" in output
-    assert output.splitlines()[-2].split()[-2:] == [f"{np.mean(errors):.3f}", "2.000"]
+    assert output.splitlines()[-3].split()[-2:] == [f"{np.mean(errors):.3f}", "2.000"]
 
 
 def test_out_noc_comes_from_flow_noc_or_is_unavailable(cli, tmp_path):
@@ -43,7 +43,8 @@ def test_out_noc_comes_from_flow_noc_or_is_unavailable(cli, tmp_path):
     assert result["metrics"]["out_noc"] is None
     assert "unavailable" in output
     write_flow(root / "training/flow_noc/000001_10.png", np.full((40, 56, 2), 9))
-    assert evaluate(cli, tmp_path, "kitti2012")[1]["zero_flow"] == {"epe": 1, "out_all": 0, "out_noc": 100}
+    expected = {"epe": 1, "avg_all": 1, "out_all": 0, "out_noc": 100, "avg_noc": pytest.approx(9 * 2**0.5)}
+    assert evaluate(cli, tmp_path, "kitti2012")[1]["zero_flow"] == expected
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_every_layout_trains(cli, tmp_path, name):
     root = write_dataset(tmp_path / "données, v=1", name)
     code, _, error = cli("train", *TINY, f"data={name}", f"data.root={root}", "augment=full", "loss=robust")
     assert code == 0
-    assert ("no pairs are held out" in error) == (name != "chairs")
+    assert ("no pairs are held out" in error) == (name != "chairs")  # no other has a validation pair here
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from flowtrain.data.augment_params import AugmentConfig
 from flowtrain.data.augmentation import Augmentation
-from flowtrain.data.datasets import LAYOUTS, DataConfig, open_dataset
+from flowtrain.data.datasets import DataConfig, open_dataset
 from flowtrain.data.loading import BatchSource
 from flowtrain.data.sample import Sample
 from tests.helpers import SAMPLE_FOLDERS, warp_error
@@ -54,7 +54,7 @@ def test_augmented_flow_lands_on_the_same_scene_point_dense_or_sparse(seed, vali
         assert warp_error(255 * first, 255 * second, flow, valid[..., 0] > 0) < 0.02
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", SAMPLE_FOLDERS)
 def test_augmented_flow_still_warps_real_frames_onto_each_other(samples, name):
     pairs = open_dataset(DataConfig(name, str(samples / SAMPLE_FOLDERS[name]), "all"), "train").pairs
     batch = augment(pairs, replace(GEOMETRY, crop=[256, 320]), 8)

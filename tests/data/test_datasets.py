@@ -1,11 +1,12 @@
 import re
 
+import cv2
 import numpy as np
 import pytest
 
-from flowtrain import FlowtrainError, write_flow
+from flowtrain import FlowtrainError, read_flow, write_flow
 from flowtrain.data.datasets import LAYOUTS, DataConfig, open_dataset
-from tests.helpers import SAMPLE_FOLDERS, pair_paths, warp_error, write_dataset
+from tests.helpers import SAMPLE_FOLDERS, pair_paths, warp_error, write_dataset, write_frame
 
 every_layout = pytest.mark.parametrize("name", LAYOUTS)
 
@@ -15,7 +16,7 @@ def open_all(name, root):
 
 
 @every_layout
-@pytest.mark.parametrize("lost", [0, 1])
+@pytest.mark.parametrize("lost", [0, 1, 2])
 def test_a_gap_leaves_the_other_pairs_matched(tmp_path, name, lost):
     write_dataset(tmp_path, name)
     missing = tmp_path / pair_paths(name, 2)[lost]
@@ -26,7 +27,8 @@ def test_a_gap_leaves_the_other_pairs_matched(tmp_path, name, lost):
     dataset = open_all(name, tmp_path)
     found = [(pair.first[0, 0, 0], pair.second[0, 0, 0], pair.flow[0, 0, 0]) for pair in dataset.pairs]
     assert found == [(1, 101, 1), (3, 103, 3)]
-    assert f"2 of {LAYOUTS[name].official_pairs} pairs; 1 left out" in dataset.describe()
+    assert re.search(r"2 (of \d+ )?pairs; 1 left out", dataset.describe())
+    assert (dataset.official_pairs is None) == (name == "folder")
     assert str(missing) in dataset.describe()
 
 
@@ -44,9 +46,28 @@ def test_a_wrong_root_shows_the_expected_tree(tmp_path, name):
 @every_layout
 def test_a_root_one_folder_off_gets_the_right_one(tmp_path, name):
     root = write_dataset(tmp_path / "set", name)
-    for near in (tmp_path, root / pair_paths(name, 1)[0].split("/")[0]):
-        with pytest.raises(FlowtrainError, match=re.escape(f"did you mean data.root={root}\n")):
-            open_all(name, near)
+    write_dataset(tmp_path / "__MACOSX" / "set", name)
+    for near in (tmp_path, *(root / path.split("/")[0] for path in pair_paths(name, 1))):
+        assert open_all(name, near).pairs.files == open_all(name, root).pairs.files
+
+
+def test_a_root_that_holds_two_copies_is_not_guessed_at(tmp_path):
+    for copy in "ab":
+        write_dataset(tmp_path / copy, "kitti2015")
+    with pytest.raises(FlowtrainError, match="kitti2015 is in each of a, b"):
+        open_all("kitti2015", tmp_path)
+
+
+@every_layout
+def test_upper_case_endings_and_other_formats_read_the_same(tmp_path, name):
+    clean = list(open_all(name, write_dataset(tmp_path, name)).pairs)
+    first, second, flow = (tmp_path / path for path in pair_paths(name, 2))
+    write_frame(first.with_suffix(".TIFF"), cv2.imread(str(first)).astype(np.uint16) * 257)
+    write_flow(flow.with_suffix(".NPY"), *read_flow(flow))
+    second.rename(second.with_suffix(second.suffix.upper()))
+    first.unlink()
+    flow.unlink()
+    np.testing.assert_equal([vars(pair) for pair in open_all(name, tmp_path).pairs], [vars(p) for p in clean])
 
 
 @every_layout
@@ -86,7 +107,7 @@ def test_a_bad_split_file_is_never_guessed_at(tmp_path, content, message):
         open_dataset(DataConfig("chairs", str(path.parent)), "train")
 
 
-@every_layout
+@pytest.mark.parametrize("name", SAMPLE_FOLDERS)
 def test_real_flow_warps_one_real_frame_onto_the_other(samples, name):
     for pair in open_all(name, samples / SAMPLE_FOLDERS[name]).pairs:
         errors = [warp_error(pair.first, pair.second, pair.flow * sign, pair.valid) for sign in (1, -1)]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from flowtrain import FlowtrainError, read_flow, write_flow
 from flowtrain.data.images import read_frame
+from tests.helpers import write_frame
 
 RANDOM = np.random.default_rng(0)
 FLOW = (RANDOM.integers(-6000, 6000, (5, 7, 2)) / 64).astype(np.float32)
@@ -20,7 +21,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("fichiers, été=1")
 
 
-@pytest.mark.parametrize("name", ["a.flo", "a.png", "A.FLO"])
+@pytest.mark.parametrize("name", ["a.flo", "a.png", "A.FLO", "a.pfm", "a.flo5", "a.NPY"])
 def test_flow_and_mask_survive_a_round_trip(folder, name):
     write_flow(folder / name, FLOW, VALID)
     flow, valid = read_flow(str(folder / name))
@@ -48,17 +49,19 @@ def test_unknown_and_non_finite_vectors_are_not_valid(tmp_path):
     assert flow.sum() == 3
 
 
-@pytest.mark.parametrize("name", ["cut.flo", "cut.png", "cut.ppm"])
+@pytest.mark.parametrize(
+    "name", ["cut.flo", "cut.png", "cut.pfm", "cut.flo5", "cut.npy", "cut.ppm", "cut.jpg"]
+)
 @given(share=st.floats(0, 0.999))
 def test_a_file_cut_anywhere_is_refused_by_name(folder, name, share):
     path = folder / name
-    if path.suffix == ".ppm":
-        path.write_bytes(cv2.imencode(".ppm", FRAME)[1].tobytes())
+    if is_frame := path.suffix in (".ppm", ".jpg"):
+        write_frame(path, FRAME.repeat(9, 0).repeat(9, 1))
     else:
         write_flow(path, FLOW)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(FlowtrainError, match=f"{name}: .*expected"):
-        (read_frame if path.suffix == ".ppm" else read_flow)(path)
+        (read_frame if is_frame else read_flow)(path)
 
 
 @pytest.mark.parametrize(

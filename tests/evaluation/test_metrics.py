@@ -20,15 +20,48 @@ def pair(error, length, pixels):
 
 def test_each_benchmark_has_its_own_outliers_and_averaging():
     pairs = pair(4, 10, pixels=1), pair(4, 100, pixels=1), pair(1, 10, pixels=8), pair(0, 0, pixels=0)
-    assert figures("sintel_final", *pairs) == {"epe": 1.6}
-    assert figures("kitti2015", *pairs) == {"epe": 3, "fl_all": 10}
+    assert figures("sintel_final", *pairs)["epe"] == 1.6
+    assert [figures("kitti2015", *pairs)[name] for name in ("epe", "fl_all")] == [3, 10]
     assert figures("kitti2012", *pairs)["out_all"] == pytest.approx(200 / 3)
+
+
+def test_sintel_splits_by_occlusion_and_true_speed():
+    truth = np.float32([[[9.9, 0], [0, 10], [40, 0], [0, -41]]])
+    estimate = truth + np.float32([[[1, 0], [2, 0], [4, 0], [8, 0]]])
+    result = figures("sintel_clean", (estimate, truth, np.ones((1, 4), bool), np.array([[0, 1, 0, 1]]) > 0))
+    expected = {"epe": 3.75, "epe_matched": 2.5, "epe_unmatched": 5, "epe_s0_10": 1, "epe_s10_40": 3}
+    assert result == pytest.approx(expected | {"epe_s40_plus": 8})
+    assert figures("sintel_clean", pair(1, 1, pixels=2))["epe_matched"] is None
+
+
+def test_the_angular_error_is_between_vectors_with_a_third_part_of_one():
+    estimate, truth = np.random.default_rng(0).normal(0, 3, (2, 4, 5, 2)).astype(np.float32)
+    one, other = (np.dstack([flow, np.ones((4, 5))]) for flow in (estimate, truth))
+    cosines = (one * other).sum(2) / np.linalg.norm(one, axis=2) / np.linalg.norm(other, axis=2)
+    result = figures("middlebury", (estimate, truth, np.ones((4, 5), bool)))
+    assert result["angular_error"] == pytest.approx(np.degrees(np.arccos(cosines)).mean())
+
+
+def test_spring_takes_the_nearest_of_four_vectors():
+    random = np.random.default_rng(0)
+    truth = (random.normal(0, 60, (30, 30, 1, 2)) + random.normal(0, 3, (30, 30, 4, 2))).astype(np.float32)
+    estimate = truth[:, :, 2] + random.normal(0, 3, (30, 30, 2)).astype(np.float32)
+    error = np.linalg.norm(truth - estimate[:, :, None], axis=3).min(2)
+    weights = [1 - (i - 1) / 100 for i in range(1, 101)]
+    expected = {
+        "epe": error.mean(),
+        "1px": 100 * (error > 1).mean(),
+        "fl": 100 * ((error > 3) & (error > 0.05 * np.linalg.norm(truth, axis=3).max(2))).mean(),
+        "wauc": 100 * np.average([(error <= i / 20).mean() for i in range(1, 101)], weights=weights),
+    }
+    assert figures("spring", (estimate, truth, np.ones((30, 30), bool))) == pytest.approx(expected, rel=1e-5)
+    assert figures("spring", pair(1, 0, pixels=1))["wauc"] == pytest.approx(100 * sum(weights[19:]) / 50.5)
 
 
 def test_the_kitti_devkits_known_values(samples):
     folder = samples / "reference" / "kitti2015_devkit"
     result = figures("kitti2015", (read_flow(folder / "flow_est.png")[0], *read_flow(folder / "flow_gt.png")))
-    assert result == pytest.approx({"epe": 12.200723, "fl_all": 20.6879}, abs=1e-4)
+    assert (result["epe"], result["fl_all"]) == pytest.approx((12.200723, 20.6879), abs=1e-4)
     for number, epe, outliers in [("000045", 10.627078, 78.5603), ("000157", 2.750399, 34.0476)]:
         estimate, _ = read_flow(samples / f"reference/kitti2012_lk/LKflow_{number}_10.png")
         truth = read_flow(samples / f"KITTI2012/training/flow_noc/{number}_10.png")
@@ -50,3 +83,5 @@ def test_zero_flow_scores_its_known_value(samples, name, epe):
 def test_no_motion_is_white_and_rightward_is_red():
     colours = flow_to_colour(np.float32([[[0, 0], [2, 0], [-9, 0]]]), 2)
     assert colours.tolist() == [[[255, 255, 255], [255, 0, 0], [0, 255, 255]]]
+    downward = flow_to_colour(np.float32([[[0, 1]]]), 1, "middlebury")
+    assert downward.tolist() == [[[255, 234, 0]]]  # 13.75 of the 15 steps from red to yellow

@@ -1,11 +1,8 @@
-import runpy
-
 import numpy as np
 import pytest
 import torch
 
-from flowtrain import FlowtrainError, PWCNet, PWCNetSmall, read_flow
-from flowtrain.data.images import read_frame
+from flowtrain import FlowtrainError, PWCNet, PWCNetSmall
 from flowtrain.models import mixing
 from flowtrain.models.base import FlowNetwork, ModelConfig
 
@@ -68,31 +65,3 @@ def test_mixing_keeps_a_uniform_flow():
     mixed = mixing.propagate(flow.expand(1, 2, 4, 5), torch.randn(1, 9, 4, 5), 3)
     enlarged = mixing.upsample(mixed, torch.randn(1, 9 * 16, 4, 5), 4)
     torch.testing.assert_close(enlarged, flow.expand(1, 2, 16, 20))
-
-
-def released_name(name):
-    part, *indices, kind = name.split(".")
-    if part == "pyramid":
-        level = int(indices[0]) + 1
-        return (
-            f"conv{level}{(('aa', 'a', 'b') if level == 6 else ('a', 'aa', 'b'))[int(indices[1])]}.0.{kind}"
-        )
-    if part == "context":
-        return f"dc_conv7.{kind}" if indices[0] == "1" else f"dc_conv{int(indices[1]) + 1}.0.{kind}"
-    level = 6 - int(indices[0])
-    if indices[1] == "dense":
-        return f"conv{level}_{indices[3]}.0.{kind}"
-    layer = {"head": "predict_flow", "up_flow": "deconv", "up_features": "upfeat"}[indices[1]]
-    return f"{layer}{level}.{kind}"
-
-
-def test_pwcnet_computes_the_released_networks_flow_from_the_same_weights(samples):
-    folder = samples.parent / "checkpoints"
-    if not folder.is_dir():
-        pytest.skip("there are no recorded flows beside FLOWTRAIN_SAMPLES")
-    weights = runpy.run_path(str(folder / "make_checkpoint.py"))["state_dict"]("nvlabs", 0)
-    model = PWCNet()
-    model.load_state_dict({name: weights[released_name(name)] for name in model.state_dict()})
-    frames = [read_frame(samples / f"Middlebury/other-data/RubberWhale/frame{n}.png") for n in (10, 11)]
-    flow = model.predict(*(frame[:192, :256, ::-1] for frame in frames))  # the release reads BGR
-    assert np.linalg.norm(flow - read_flow(folder / "nvlabs.expected.flo")[0], axis=2).mean() < 0.001

@@ -45,3 +45,10 @@ def test_a_batchs_loss_is_the_mean_of_its_pairs(reduction):
         return multiscale_loss(flows, LEVELS, target[part], valid[part], LossConfig(reduction=reduction))
 
     torch.testing.assert_close(loss(slice(2)), (loss(slice(1)) + loss(slice(1, 2))) / 2)
+
+
+def test_the_full_size_term_is_robust_and_enlarged_levels_count_more_pixels():
+    flows, target, valid = [torch.zeros(1, 2, 2, 2)], torch.full((1, 2, 8, 8), 20.0), torch.ones(1, 1, 8, 8)
+    config = LossConfig(level_weights=[1], full_size_weight=0.5, enlarge=2)
+    expected = 16 * 2.01**0.5 + 0.5 * 64 * 2.01**0.4
+    assert multiscale_loss(flows, [2], target, valid, config).item() == pytest.approx(expected)

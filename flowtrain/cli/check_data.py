@@ -1,0 +1,70 @@
+"""`flowtrain check-data`"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+from tqdm import tqdm
+
+from flowtrain.atomic import check_writable, write_bytes
+from flowtrain.cli.configuration import parse_config
+from flowtrain.data.checking import KINDS, Finding, check_pairs, files_to_check, open_for_checking
+from flowtrain.data.datasets import LAYOUTS, DataConfig
+from flowtrain.data.pair_files import StoredPairs
+from flowtrain.errors import FlowtrainError
+from flowtrain.evaluation.report import check_replaceable
+from flowtrain.paths import user_path
+
+_ABOUT = """Read every file of a data set, and list the missing, damaged, non-finite and mismatched ones.
+
+example:
+  flowtrain check-data data=things data.root=FlyingThings3D output=faults.json"""
+_SHOWN = 20  # of each kind
+FORMAT_VERSION = 1
+
+
+@dataclass
+class CheckDataConfig:
+    data: DataConfig = field(default_factory=DataConfig)
+    output: str | None = None  # a JSON file, with every finding
+
+
+def main(arguments: Sequence[str]) -> int:
+    config = parse_config("check-data", CheckDataConfig, arguments, _ABOUT)
+    members = [member for member in config.data.members() if member.config.name != "synthetic"]
+    if not members:
+        raise FlowtrainError("check-data needs data=NAME and data.root=DIR")
+    opened = [open_for_checking(member) for member in members]
+    if config.output is not None:
+        check_replaceable(user_path(config.output), "findings")
+        check_writable(user_path(config.output))
+    everything: list[dict[str, str]] = []
+    faults = 0
+    for dataset, findings in opened:
+        assert isinstance(dataset.pairs, StoredPairs)
+        print(f"data: {dataset.describe()}")
+        files = files_to_check(dataset.pairs)
+        with tqdm(total=len(files), unit="file", leave=False, disable=None) as bar:
+            findings += check_pairs(dataset.pairs, files, bar.update)
+        _show(findings, len(files))
+        everything += [{"data": dataset.name, **asdict(one)} for one in findings]
+        faults += sum(one.kind != "non-finite" or not LAYOUTS[dataset.name].holds_nan for one in findings)
+    if config.output is not None:
+        report = {"format_version": FORMAT_VERSION, "findings": everything}
+        write_bytes(user_path(config.output), (json.dumps(report, indent=2) + "\n").encode())
+        print(f"wrote {config.output}")
+    if faults:
+        raise FlowtrainError(f"{faults} of the files {'is' if faults == 1 else 'are'} at fault")
+    return 0
+
+
+def _show(findings: list[Finding], files: int) -> None:
+    counts = []
+    for kind in KINDS:
+        of_kind = [one for one in findings if one.kind == kind]
+        for one in of_kind[:_SHOWN]:
+            print(f"{kind}: {one.path}: {one.cause}")
+        if len(of_kind) > _SHOWN:
+            print(f"{kind}: {len(of_kind) - _SHOWN} more; output=FILE.json lists them all")
+        counts.append(f"{len(of_kind)} {kind}")
+    print(f"checked {files} files: {', '.join(counts)}")

@@ -1,0 +1,30 @@
+"""The keys of the commands that run a stored network."""
+
+from dataclasses import dataclass
+
+from flowtrain.devices import choose_device
+from flowtrain.errors import FlowtrainError, require_choice
+from flowtrain.models.base import FlowNetwork
+from flowtrain.models.loading import load_model
+from flowtrain.ops.backends import BACKENDS, prepare_backend
+
+
+@dataclass
+class CheckpointConfig:
+    checkpoint: str | None = None
+    device: str = "auto"
+    backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        require_choice("backend", self.backend, BACKENDS)
+
+
+def open_model(config: CheckpointConfig, command: str) -> tuple[FlowNetwork, str]:
+    """The network and its correlation's backend, which are also printed."""
+    if config.checkpoint is None:
+        raise FlowtrainError(f"{command} needs checkpoint=FILE")
+    device = choose_device(config.device)
+    model = load_model(config.checkpoint, device, config.backend)
+    backend = prepare_backend(config.backend, device)
+    print(f"model: {model.config.name}, device: {device}, correlation backend: {backend}")
+    return model, backend

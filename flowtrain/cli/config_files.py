@@ -1,0 +1,76 @@
+"""The user's own YAML files, as the overrides that they stand for.
+
+Hydra's search path would ignore a file named like a built-in one, and cannot take every path.
+"""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from flowtrain.errors import FlowtrainError
+
+SUFFIXES = (".yaml", ".yml")
+_NULL = "tag:yaml.org,2002:null"
+
+
+def read_overrides(path: Path, group: str | None, sections: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each key=value, with the file and line that it is from. A file given for a `group` holds its keys."""
+    try:
+        content = path.read_bytes()
+        # Nodes and not values, so that `007` stays as typed and a repeated key is not lost.
+        top = yaml.compose(content, yaml.SafeLoader)
+    except OSError as error:
+        raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise FlowtrainError(f"{path}{line}: not valid YAML: {error.problem}") from error
+    except yaml.YAMLError as error:
+        raise FlowtrainError(f"{path}: not valid YAML: expected text in UTF-8 or UTF-16") from error
+    if top is None:
+        return
+    if not isinstance(top, yaml.MappingNode):
+        raise FlowtrainError(f"{path}: expected lines of `key: value`")
+    is_global = group in (None, "experiment") or b"@package _global_" in content
+    for key, node in _flatten(top, "" if is_global else f"{group}.", sections):
+        place = f"{path}, line {node.start_mark.line + 1}"
+        if key.rpartition(".")[2] == "defaults":
+            yield from ((override, place) for override in _defaults(node, group, place))
+        else:
+            yield f"{key}={_text(node, place)}", place
+
+
+def _flatten(node: yaml.Node, prefix: str, sections: Collection[str]) -> Iterator[tuple[str, yaml.Node]]:
+    for name, value in node.value:
+        key = f"{prefix}{name.value}"
+        if key in sections and isinstance(value, yaml.MappingNode):
+            yield from _flatten(value, f"{key}.", sections)
+        elif not (key in sections and value.tag == _NULL):  # a section whose keys are all commented out
+            yield key, value
+
+
+def _defaults(node: yaml.Node, group: str | None, place: str) -> Iterator[str]:
+    """Hydra's list of the built-in options that a file starts from."""
+    if not isinstance(node, yaml.SequenceNode):
+        raise FlowtrainError(f"{place}: expected a list under defaults")
+    for entry in node.value:
+        if isinstance(entry, yaml.MappingNode):
+            for name, option in entry.value:
+                yield f"{str(name.value).split()[-1].strip('/')}={_text(option, place)}"
+        elif (name := _text(entry, place)) not in ("_self_", "train"):
+            folder, _, option = name.strip("/").rpartition("/")
+            yield f"{folder or group or 'experiment'}={option.removesuffix('_schema')}"
+
+
+def _text(node: yaml.Node, place: str) -> str:
+    if isinstance(node, yaml.ScalarNode):
+        return "null" if node.tag == _NULL else str(node.value)
+    if isinstance(node, yaml.MappingNode):
+        return "{}"  # refused later, by its key
+    if not all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        raise FlowtrainError(f"{place}: expected a flat list")
+    items = [str(item.value) for item in node.value]
+    if any(item.tag.endswith(":str") for item in node.value):
+        items = [QuotedString(item, Quote.single).with_quotes() for item in items]
+    return f"[{','.join(items)}]"

@@ -1,0 +1,58 @@
+"""`flowtrain predict`"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from flowtrain.cli.checkpoints import CheckpointConfig, open_model
+from flowtrain.cli.configuration import parse_config
+from flowtrain.data.footage import open_footage
+from flowtrain.errors import FlowtrainError
+from flowtrain.evaluation.prediction import OutputConfig, Prediction
+from flowtrain.paths import user_path
+
+_ABOUT = """Write the flow of two images, a folder of frames or a video, with colour pictures of it.
+
+examples:
+  flowtrain predict first.png second.png checkpoint=last.pt output=motion.flo
+  flowtrain predict frames/ checkpoint=last.pt output=flow format=npy
+  flowtrain predict clip.mp4 checkpoint=last.pt format=none"""
+
+
+@dataclass
+class PredictConfig(OutputConfig, CheckpointConfig):
+    input: str | None = None  # a folder or a video, if none is among the arguments
+
+    def __post_init__(self) -> None:
+        OutputConfig.__post_init__(self)
+        CheckpointConfig.__post_init__(self)
+
+
+def main(arguments: Sequence[str]) -> int:
+    paths = [
+        word for before, word in zip(["", *arguments], arguments, strict=False) if _is_path(before, word)
+    ]
+    config = parse_config("predict", PredictConfig, [word for word in arguments if word not in paths], _ABOUT)
+    if not paths and config.input is None:
+        raise FlowtrainError("predict needs two images, a folder of frames or a video; see --help")
+    footage = open_footage([user_path(path) for path in paths or [str(config.input)]])
+    model, _ = open_model(config, "predict")
+    prediction = Prediction(footage, config)
+    with tqdm(total=max(footage.count - 1, 0) or None, unit="pair", leave=False, disable=None) as bar:
+        count = prediction.run(model.predict, bar.update)
+    first = " and ".join(str(path) for path in prediction.paths(0) if path)
+    print(f"wrote {first}" if count == 1 else f"wrote {count} pairs, starting with {first}")
+    if prediction.full_colour_pixels:
+        ending = "" if count == 1 or config.max_flow else " by the end; max_flow=N fixes it for all pairs"
+        print(f"full colour is {prediction.full_colour_pixels:.1f} px{ending}")
+    return 0
+
+
+def _is_path(before: str, word: str) -> bool:
+    """A file's name may look like key=value."""
+    if word.startswith("-") or before == "--config-dir":
+        return False
+    return not re.match(r"\+*[A-Za-z_][\w.]*=", word) or os.path.exists(word)  # noqa: PTH110 (never raises)

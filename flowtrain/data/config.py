@@ -1,0 +1,151 @@
+"""The `data` section of a config: one data set, or several."""
+
+from dataclasses import dataclass, field, replace
+
+from flowtrain.data import layouts
+from flowtrain.errors import FlowtrainError, require, require_choice, require_size
+
+LAYOUTS: dict[str, layouts.Layout] = {
+    "chairs": layouts.Chairs(),
+    "things": layouts.Things(),
+    "sintel_clean": layouts.Sintel("clean"),
+    "sintel_final": layouts.Sintel("final"),
+    "kitti2012": layouts.Kitti2012(),
+    "kitti2015": layouts.Kitti2015(),
+    "middlebury": layouts.Middlebury(),
+    "hd1k": layouts.Hd1k(),
+    "spring": layouts.Spring(),
+    "autoflow": layouts.AutoFlow(),
+    "folder": layouts.OwnFolder(),
+}
+DATA_NAMES = ("synthetic", *LAYOUTS)
+_BOTH = {"sintel": ("sintel_clean", "sintel_final"), "kitti": ("kitti2012", "kitti2015")}
+
+
+@dataclass
+class GeneratorConfig:
+    size: list[int] | None = None  # height, width; training fills in its crop
+    max_motion: float = 32.0  # the largest shift of a layer, in pixels
+    pairs: int = 1_000_000
+    # Larger than the training frames, so that a model that learned the crop is found out.
+    val_size: list[int] = field(default_factory=lambda: [256, 320])
+    val_pairs: int = 16
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            require_size("data.generator.size", self.size)
+        require_size("data.generator.val_size", self.val_size)
+        for key in ("max_motion", "pairs", "val_pairs"):
+            require(getattr(self, key) > 0, f"data.generator.{key}", "above 0", getattr(self, key))
+
+
+@dataclass
+class Roots:
+    """Where each data set is, for a command that reads several."""
+
+    chairs: str | None = None
+    things: str | None = None
+    sintel: str | None = None
+    kitti2012: str | None = None
+    kitti2015: str | None = None
+    middlebury: str | None = None
+    hd1k: str | None = None
+    spring: str | None = None
+    autoflow: str | None = None
+    folder: str | None = None
+
+    @staticmethod
+    def key(name: str) -> str:
+        return name.partition("_")[0]
+
+    def of(self, name: str) -> str | None:
+        return getattr(self, self.key(name), None)
+
+
+@dataclass
+class DataConfig:
+    name: str = "synthetic"
+    root: str | None = None
+    split: str = "auto"  # auto is train for training and val for scoring
+    split_file: str | None = None  # FlyingChairs only
+    generator: GeneratorConfig = field(default_factory=GeneratorConfig)
+    render_pass: str = "clean"  # FlyingThings3D only
+    views: str = "auto"  # FlyingThings3D and Spring: left_forward, or all cameras and directions
+    sets: list[str] = field(default_factory=list)  # of a mixture
+    weights: list[float] = field(default_factory=list)  # each set's share of the batches; none is equal
+    roots: Roots = field(default_factory=Roots)
+    # For training only.
+    half_size: list[str] = field(default_factory=list)  # the sets to shrink, with their flow
+    max_flow: float | None = None  # longer vectors count as unknown
+
+    def __post_init__(self) -> None:
+        require_choice("data.name", self.name, (*DATA_NAMES, "mixture"))
+        require_choice(f"data.split for {self.name}", self.split, ("auto", *splits_of(self.name)))
+        require_choice("data.render_pass", self.render_pass, ("clean", "final", "both"))
+        require_choice("data.views", self.views, ("auto", "left_forward", "all"))
+        require(self.max_flow is None or self.max_flow > 0, "data.max_flow", "above 0", self.max_flow)
+        for name in self.half_size:
+            require_choice("each of data.half_size", name, (*DATA_NAMES, *_BOTH))
+        if self.name == "synthetic" and self.root is not None:
+            raise FlowtrainError(
+                f"data.root={self.root} is given, but data=synthetic reads no files; "
+                f"add data= with one of {', '.join(LAYOUTS)}"
+            )
+        if self.name == "mixture":
+            self._check_mixture()
+        elif self.sets or self.weights:
+            raise FlowtrainError("data.sets and data.weights need several data sets, as in data=sintel,hd1k")
+
+    def _check_mixture(self) -> None:
+        for name in self.sets:
+            require_choice("each data set", name, (*DATA_NAMES, *_BOTH))
+        names = _expand(self.sets)
+        require(0 < len(names) == len(set(names)), "data.sets", "one or more sets, each once", self.sets)
+        fits = not self.weights or (len(self.weights) == len(self.sets) and min(self.weights) > 0)
+        require(fits, "data.weights", f"a number above 0 for each of {', '.join(self.sets)}", self.weights)
+
+    def chosen_split(self, purpose: str) -> str:
+        """`purpose` is "train" or "val"."""
+        if self.split != "auto":
+            return self.split
+        return purpose if purpose in splits_of(self.name) else "all"
+
+    def members(self) -> list["Member"]:
+        """Each data set on its own."""
+        if self.name != "mixture":
+            return [Member(self, 1.0, "data.root")]
+        weights = self.weights or [1.0] * len(self.sets)
+        return [
+            self.member(name, weight=weight / len(_expand([entry])))
+            for entry, weight in zip(self.sets, weights, strict=True)
+            for name in _expand([entry])
+        ]
+
+    def member(self, name: str, weight: float = 1.0) -> "Member":
+        """A data set at its own root, or else at the root of them all."""
+        root = None if name == "synthetic" else self.roots.of(name) or self.root
+        split = self.split if self.split in splits_of(name) else "auto"
+        config = replace(self, name=name, root=root, split=split, sets=[], weights=[])
+        is_shared = root is not None and self.roots.of(name) is None
+        return Member(config, weight, "data.root" if is_shared else f"data.roots.{Roots.key(name)}")
+
+    @property
+    def is_halved(self) -> bool:
+        return self.name in _expand(self.half_size)
+
+
+@dataclass(frozen=True)
+class Member:
+    config: DataConfig
+    weight: float
+    root_key: str  # what errors call its root
+
+
+def splits_of(name: str) -> tuple[str, ...]:
+    if name in LAYOUTS:
+        return LAYOUTS[name].splits
+    return ("train", "val") if name == "synthetic" else ("train", "val", "all")
+
+
+def _expand(names: list[str]) -> list[str]:
+    return [one for name in names for one in _BOTH.get(name, (name,))]

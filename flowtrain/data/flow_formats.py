@@ -1,0 +1,181 @@
+"""The five flow formats, between bytes and (H, W, 2) float32 pixels. The path only serves the errors.
+
+A decoder leaves unknown flow as its format marks it: not finite, or over LARGEST_KNOWN.
+"""
+
+import io
+import math
+import re
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowtrain.data.images import decode_image, encode_png
+from flowtrain.data.reading import check_pixels, read_bytes
+from flowtrain.data.sample import Flow, Mask
+from flowtrain.errors import FlowtrainError
+
+LARGEST_KNOWN = 1e9  # Middlebury marks unknown flow with a larger value
+KITTI_LARGEST = 512 - 1 / 64
+_FLO_HEADER = struct.Struct("<4sii")
+_FLO_TAG = b"PIEH"
+_PFM_HEADER = re.compile(rb"PF\s+(?:#[^\n]*\n\s*)*(\d{1,20})\s+(\d{1,20})\s+([-+]?)[\d.][-+\d.eE]* *\r?\n")
+_KITTI_STEPS_PER_PIXEL = 64
+_KITTI_ZERO = 2**15
+
+
+def _read_flo(path: Path) -> Flow:
+    content = read_bytes(path)
+    if not content.startswith(_FLO_TAG):
+        raise FlowtrainError(
+            f"{path}: not a .flo file: expected it to start with PIEH, found {content[:4]!r}"
+        )
+    if len(content) < _FLO_HEADER.size:
+        raise FlowtrainError(f"{path}: truncated: expected a 12-byte header, found {len(content)} bytes")
+    _, width, height = _FLO_HEADER.unpack_from(content)
+    return _values(path, content, _FLO_HEADER.size, "<f4", (height, width, 2)).astype(np.float32)
+
+
+def _flo_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+    header = _FLO_HEADER.pack(_FLO_TAG, flow.shape[1], flow.shape[0])
+    return header + _marked(flow, valid, 10 * LARGEST_KNOWN).tobytes()
+
+
+def _read_pfm(path: Path) -> Flow:
+    content = read_bytes(path)
+    if content.startswith(b"Pf"):
+        raise FlowtrainError(f"{path}: expected flow in three channels, found one, as in a disparity map")
+    if not (header := _PFM_HEADER.match(content)):
+        raise FlowtrainError(f"{path}: truncated or not a PFM file: expected PF, a size and a scale")
+    kind = "<f4" if header[3] == b"-" else ">f4"
+    rows = _values(path, content, header.end(), kind, (int(header[2]), int(header[1]), 3))
+    return rows[::-1, :, :2].astype(np.float32, order="C")
+
+
+def _pfm_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+    rows = np.pad(_marked(flow, valid), [(0, 0), (0, 0), (0, 1)])[::-1]
+    return f"PF\n{flow.shape[1]} {flow.shape[0]}\n-1.0\n".encode() + rows.tobytes()
+
+
+def _read_kitti(path: Path) -> Flow:
+    image = decode_image(path)
+    if image.dtype != np.uint16 or image.shape[2] != 3:
+        raise FlowtrainError(
+            f"{path}: expected KITTI flow, a 16-bit PNG with 3 channels; "
+            f"found {8 * image.itemsize}-bit with {image.shape[2]}"
+        )
+    # OpenCV's channel order is valid, v, u.
+    flow = (image[..., :0:-1].astype(np.float32, order="C") - _KITTI_ZERO) / _KITTI_STEPS_PER_PIXEL
+    return _marked(flow, image[..., 0] > 0, 10 * LARGEST_KNOWN)
+
+
+def _kitti_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+    steps = np.rint(_marked(flow, valid, 0) * _KITTI_STEPS_PER_PIXEL) + _KITTI_ZERO
+    if steps.min() < 0 or steps.max() >= 2**16:
+        raise FlowtrainError(
+            f"{path}: KITTI's format holds flow under 512 px, but this reaches "
+            f"{np.abs(flow[valid]).max():.0f}; write .flo instead, or clip it"
+        )
+    return encode_png(np.dstack([valid, steps[..., 1], steps[..., 0]]).astype(np.uint16))
+
+
+def _read_flo5(path: Path) -> Flow:
+    import h5py  # slow to import, and only Spring needs it
+
+    content = read_bytes(path)
+    try:
+        with h5py.File(io.BytesIO(content), "r") as file:
+            stored = file.get("flow")
+            if not isinstance(stored, h5py.Dataset):
+                raise FlowtrainError(f"{path}: expected an HDF5 array named flow, found {list(file)[:4]}")
+            _check_array(path, stored.shape, stored.dtype)
+            return _as_flow(stored[()])
+    except FlowtrainError:
+        raise
+    except Exception as error:  # h5py maps HDF5's faults to many types
+        raise FlowtrainError(f"{path}: truncated or damaged: expected a whole HDF5 file") from error
+
+
+def _flo5_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+    import h5py
+
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        file.create_dataset("flow", data=_marked(flow, valid), compression="gzip", compression_opts=1)
+    return buffer.getvalue()
+
+
+def _read_npy(path: Path) -> Flow:
+    """Not np.load, which allocates what the header claims before it reads."""
+    content = read_bytes(path)
+    file, npy = io.BytesIO(content), np.lib.format
+    try:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
+        shape, is_fortran, kind = read_header(file)
+    except Exception as error:  # the header is a Python literal, and its parser has many errors
+        raise FlowtrainError(f"{path}: truncated or not a .npy file: expected NumPy's header") from error
+    _check_array(path, shape, kind)
+    _check_length(path, content, file.tell() + kind.itemsize * math.prod(shape), f"an array of {shape}")
+    values = np.frombuffer(content, kind, offset=file.tell())
+    return _as_flow(values.reshape(shape, order="F" if is_fortran else "C"))
+
+
+def _npy_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, _marked(flow, valid))
+    return buffer.getvalue()
+
+
+def _values(path: Path, content: bytes, start: int, kind: str, shape: tuple[int, int, int]) -> NDArray[Any]:
+    """The 4-byte numbers that fill the rest of a file."""
+    height, width = shape[:2]
+    if min(shape) > 0:
+        _check_length(path, content, start + 4 * math.prod(shape), f"{width}x{height} flow")
+    check_pixels(path, width, height)
+    return np.frombuffer(content, kind, offset=start).reshape(shape)
+
+
+def _check_length(path: Path, content: bytes, expected: int, what: str) -> None:
+    if len(content) != expected:
+        fault = "truncated" if len(content) < expected else "damaged"
+        raise FlowtrainError(f"{path}: {fault}: expected {expected} bytes for {what}, found {len(content)}")
+
+
+def _check_array(path: Path, shape: tuple[int, ...], kind: np.dtype[Any]) -> None:
+    sides = list(shape[1:] if len(shape) == 4 and shape[0] == 1 else shape)
+    if len(sides) != 3 or 2 not in (sides[0], sides[2]) or kind.kind not in "fi":
+        raise FlowtrainError(
+            f"{path}: expected signed numbers of shape (H, W, 2) or (2, H, W), found {kind} {shape}"
+        )
+    height, width = sides[:2] if sides[2] == 2 else sides[1:]
+    check_pixels(path, width, height)
+
+
+def _as_flow(array: NDArray[Any]) -> Flow:
+    """Also from torch's order of axes, and from a batch of one."""
+    array = array.reshape(array.shape[-3:])
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (array if array.shape[2] == 2 else array.transpose(1, 2, 0)).astype(np.float32, order="C")
+
+
+def _marked(flow: NDArray[Any], valid: Mask, mark: float = math.nan) -> Flow:
+    return np.where(valid[..., None], flow, np.float32(mark)).astype("<f4", order="C", copy=False)
+
+
+class FlowFormat(NamedTuple):
+    read: Callable[[Path], Flow]
+    encode: Callable[[Path, Flow, Mask], bytes]
+
+
+# Of two files that differ only in their ending, the earlier is read: a .png may be a mere picture.
+FORMATS = {
+    ".flo": FlowFormat(_read_flo, _flo_bytes),
+    ".pfm": FlowFormat(_read_pfm, _pfm_bytes),
+    ".flo5": FlowFormat(_read_flo5, _flo5_bytes),
+    ".npy": FlowFormat(_read_npy, _npy_bytes),
+    ".png": FlowFormat(_read_kitti, _kitti_bytes),
+}

@@ -1,0 +1,90 @@
+"""The pairs that a run trains on: one data set, or several in fixed shares."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import Dataset, open_dataset
+from flowtrain.data.sample import FlowDataset, Sample
+
+_TURNS = 5040  # in a round. So many small numbers divide it that the usual weights are met exactly
+
+
+class Mixture:
+    """The sets one after another, and whose turn each place in the stream of training pairs is.
+
+    Turns are spread evenly rather than drawn, so with the weights 2, 1, 1 every batch of four has just that.
+    """
+
+    def __init__(self, sets: Sequence[FlowDataset], weights: Sequence[float]) -> None:
+        self.sets = list(sets)
+        self.starts = [0, *itertools.accumulate(map(len, sets))]
+        self._counts = [max(1, round(_TURNS * weight / sum(weights))) for weight in weights]
+        times = [
+            ((n + 0.5) / count, which, n) for which, count in enumerate(self._counts) for n in range(count)
+        ]
+        self._round = [(which, n) for _, which, n in sorted(times)]
+
+    def turn(self, place: int) -> tuple[int, int]:
+        """The set whose turn it is, and how many turns that set has had before."""
+        rounds, within = divmod(place, len(self._round))
+        which, earlier = self._round[within]
+        return which, rounds * self._counts[which] + earlier
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    def __getitem__(self, index: int) -> Sample:
+        which = bisect.bisect_right(self.starts, index) - 1
+        return self.sets[which][index - self.starts[which]]
+
+
+@dataclass(frozen=True)
+class _Adjusted:
+    pairs: FlowDataset
+    halve: bool
+    max_flow: float | None
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def __getitem__(self, index: int) -> Sample:
+        sample = self.pairs[index]
+        # The first test spares most pairs the second.
+        if self.max_flow and np.abs(sample.flow).max() * 2**0.5 > self.max_flow:
+            valid = sample.valid & (np.hypot(*sample.flow.transpose(2, 0, 1)) <= self.max_flow)
+            sample = replace(sample, flow=sample.flow * valid[..., None], valid=valid)
+        return _halved(sample) if self.halve and min(sample.valid.shape) > 1 else sample
+
+
+def _halved(sample: Sample) -> Sample:
+    """Each new vector is half the mean of the valid ones among its four."""
+    height, width = (side // 2 for side in sample.valid.shape)
+    first, second, flow, coverage = (
+        cv2.resize(array[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+        for array in (sample.first, sample.second, sample.flow, sample.valid.astype(np.float32))
+    )
+    flow = flow / (2 * np.maximum(coverage, 0.25)[..., None])
+    return Sample(
+        sample.name,
+        first.astype(np.uint8, copy=False),
+        second.astype(np.uint8, copy=False),
+        flow.astype(np.float32, copy=False),
+        coverage > 0,
+    )
+
+
+def open_training_pairs(config: DataConfig) -> tuple[FlowDataset, list[Dataset]]:
+    """The pairs as training sees them, and the data sets that they come from."""
+    members = config.members()
+    datasets = [open_dataset(member.config, "train", member.root_key) for member in members]
+    sets: list[FlowDataset] = [
+        _Adjusted(dataset.pairs, member.config.is_halved, config.max_flow)
+        for member, dataset in zip(members, datasets, strict=True)
+    ]
+    return sets[0] if len(sets) == 1 else Mixture(sets, [member.weight for member in members]), datasets

@@ -1,0 +1,91 @@
+"""Open a checkpoint without running any of its code, and check that its weights fit a network."""
+
+import re
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from flowtrain.errors import FlowtrainError
+
+
+class _Ignored:
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+# Training scripts store their options and scores beside the weights. Harmless stand-ins take these
+# names' places, so nothing is imported or called, and the packages need not be installed.
+_OPTIONS = (
+    "argparse.Namespace",
+    "jsonargparse._namespace.Namespace",
+    "pytorch_lightning.utilities.parsing.AttributeDict",
+    "lightning.pytorch.utilities.parsing.AttributeDict",
+    "lightning.fabric.utilities.data.AttributeDict",
+    "lightning_fabric.utilities.data.AttributeDict",
+)
+_VALUES = (
+    "pathlib.PosixPath",
+    "pathlib._local.PosixPath",
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+    "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint",
+)
+
+
+def read_checkpoint(path: Path) -> Any:
+    """In torch's zip format or its older one."""
+    stand_ins: list[Callable[..., Any] | tuple[Callable[..., Any], str]] = [
+        *((OrderedDict, name) for name in _OPTIONS),
+        *((_Ignored, name) for name in _VALUES),
+    ]
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise FlowtrainError(f"{path}: cannot read a checkpoint: {error.strerror}") from error
+    with file, warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
+        warnings.simplefilter("ignore")  # of odd pickle protocols, in files that are refused anyway
+        if file.peek(32).startswith(b"version https://git-lfs"):
+            raise FlowtrainError(
+                f"{path}: expected a checkpoint, found a Git LFS pointer; run `git lfs pull`"
+            )
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged file can fail anywhere in the unpickler
+            if wanted := re.search(r"GLOBAL (\S+)", str(error)):
+                raise FlowtrainError(
+                    f"{path}: not a checkpoint of plain data: opening it would run {wanted[1]}. "
+                    "If you trust it, load it yourself and save its state_dict alone"
+                ) from error
+            raise FlowtrainError(
+                f"{path}: truncated, damaged or not a checkpoint; expected a .pt file"
+            ) from error
+
+
+def check_fit(path: Path, network: str, expected: Mapping[str, Any], found: Mapping[str, Any]) -> None:
+    def size(value: Any) -> str:
+        return "x".join(map(str, value.shape)) if isinstance(value, torch.Tensor) else type(value).__name__
+
+    faults = {
+        "of another shape": [
+            f"{key} ({size(found[key])}, not {size(value)})"
+            for key, value in expected.items()
+            if key in found and size(found[key]) != size(value)
+        ],
+        "missing": [key for key in expected if key not in found],
+        "unknown": [str(key) for key in found if key not in expected],
+    }
+    if count := sum(map(len, faults.values())):
+        lists = "; ".join(
+            f"{fault}: {', '.join(keys[:4])}" + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")
+            for fault, keys in faults.items()
+            if keys
+        )
+        raise FlowtrainError(f"{path}: {count} weights do not fit {network}; {lists}")

@@ -1,0 +1,96 @@
+"""Write a network as ONNX, and check it with onnxruntime."""
+
+import copy
+import importlib.util
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+from flowtrain.atomic import check_writable, write_bytes
+from flowtrain.errors import FlowtrainError
+from flowtrain.models.base import FlowNetwork
+
+TOLERANCE_PIXELS = 0.001
+OPSET = 18
+
+
+def export_onnx(model: FlowNetwork, size: tuple[int, int], path: Path) -> float:
+    """For pairs of this height and width. Returns the mean distance from torch's flow, in pixels."""
+    for package in ("onnx", "onnxscript", "onnxruntime"):
+        if importlib.util.find_spec(package) is None:
+            raise FlowtrainError(
+                f"export needs {package}, from the onnx extra: run scripts/setup.sh onnx, "
+                'or pip install ".[onnx]" in a checkout'
+            )
+    check_writable(path)
+    model, frames = copy.deepcopy(model).cpu().eval(), _moving_texture(size)
+    with _quietly():
+        program = torch.export.export(model, frames)
+        # ONNX has no correlation, so plain operators take its place.
+        program = program.run_decompositions({torch.ops.flowtrain.correlation.default: _cost_volume})
+        exported = torch.onnx.export(
+            program,
+            input_names=["first", "second"],
+            output_names=["flow"],
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert exported is not None
+    proto = exported.model_proto
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    content = proto.SerializeToString()
+    with torch.no_grad():
+        distance = float(np.linalg.norm(_run(content, frames) - model(*frames).numpy(), axis=1).mean())
+    if not distance <= TOLERANCE_PIXELS:
+        raise FlowtrainError(
+            f"{path}: not written, since onnxruntime's flow is {distance:.2g} px from torch's, "
+            f"and {TOLERANCE_PIXELS} is allowed"
+        )
+    write_bytes(path, content)
+    return distance
+
+
+def _cost_volume(first: Tensor, second: Tensor, radius: int, dilation: int, *_: Any, **__: Any) -> Tensor:
+    """All vertical shifts at once. With a slice for each shift, exporting takes minutes."""
+    height, width = first.shape[2:]
+    starts = range(0, 2 * radius * dilation + 1, dilation)
+    padded = pad(second, [radius * dilation] * 4)
+    rows, first = torch.stack([padded[:, :, top : top + height] for top in starts], 2), first[:, :, None]
+    return torch.stack([(first * rows[..., left : left + width]).mean(1) for left in starts], 2).flatten(1, 2)
+
+
+def _moving_texture(size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    height, width = size
+    noise = torch.rand(1, 3, height // 4 + 2, width // 4 + 2, generator=torch.Generator().manual_seed(0))
+    scene = interpolate(noise, scale_factor=4, mode="bilinear")
+    return scene[..., :height, :width].contiguous(), scene[..., 2 : height + 2, 3 : width + 3].contiguous()
+
+
+def _run(content: bytes, frames: tuple[Tensor, Tensor]) -> Any:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return session.run(None, {"first": frames[0].numpy(), "second": frames[1].numpy()})[0]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals, and of packages that we do not use."""
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        log.setLevel(level)

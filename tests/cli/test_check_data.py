@@ -1,0 +1,49 @@
+import json
+import os
+
+import numpy as np
+import pytest
+
+from flowtrain import write_flow
+from flowtrain.data.datasets import LAYOUTS
+from tests.helpers import pair_paths, write_dataset, write_frame
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_each_fault_is_listed_once_under_its_kind(cli, tmp_path, name):
+    root = write_dataset(tmp_path / "set", name, numbers=range(1, 5))
+    arguments = "check-data", f"data={name}", f"data.root={root}", "output=faults.json"
+    code, output, _ = cli(*arguments)
+    assert (code, "checked 12 files: 0 missing, 0 damaged" in output) == (0, True)
+
+    missing, damaged, mismatched = (root / pair_paths(name, n)[part] for n, part in ((1, 2), (2, 1), (3, 0)))
+    missing.unlink()
+    os.truncate(damaged, 60)
+    write_frame(mismatched, np.zeros((8, 8, 3), np.uint8))
+    code, output, error = cli(*arguments)
+    found = [
+        (one["kind"], one["path"]) for one in json.loads((tmp_path / "faults.json").read_text())["findings"]
+    ]
+    assert found == [("missing", str(missing)), ("damaged", str(damaged)), ("mismatched", str(mismatched))]
+    assert (code, "3 of the files" in error, f"damaged: {damaged}: truncated" in output) == (2, True, True)
+
+
+@pytest.mark.parametrize(("name", "code"), [("folder", 2), ("things", 0)])
+def test_nan_is_listed_and_is_a_fault_unless_the_official_files_hold_it(cli, tmp_path, name, code):
+    path = write_dataset(tmp_path, name) / pair_paths(name, 1)[2]
+    path.unlink()
+    write_flow(path.with_suffix(".npy"), np.zeros((40, 56, 2)), np.eye(40, 56) == 0)
+    result = cli("check-data", f"data={name}", f"data.root={tmp_path}")
+    assert (result[0], f"non-finite: {path.with_suffix('.npy')}: 40 of 2240" in result[1]) == (code, True)
+
+
+def test_a_missing_split_file_is_found_before_the_run(cli, tmp_path):
+    (write_dataset(tmp_path, "chairs") / "FlyingChairs_train_val.txt").unlink()
+    code, output, _ = cli("check-data", "data=chairs", f"data.root={tmp_path}")
+    assert (code, "separate download" in output, "checked 9 files" in output) == (2, True, True)
+
+
+def test_a_set_with_no_whole_pair_is_still_listed(cli, tmp_path):
+    for number in (1, 2, 3):
+        (write_dataset(tmp_path, "sintel_clean", [number]) / pair_paths("sintel_clean", number)[2]).unlink()
+    assert "3 missing" in cli("check-data", "data=sintel_clean", f"data.root={tmp_path}")[1]

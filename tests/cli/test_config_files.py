@@ -1,0 +1,89 @@
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from flowtrain import FlowtrainError
+from flowtrain.cli.configuration import compose_config
+from flowtrain.paths import resource_dir
+from flowtrain.training.config import RunConfig
+from tests.helpers import FIXTURES, TINY, run_config
+
+OWN = """experiment: chairs
+data: things
+data:
+  root: ~/données, v=1
+optimizer:
+  name: adamw
+  lr: 1e-5
+validation:
+augment.crop: [64, 96]
+run_dir: 007
+"""
+
+
+def compose(*overrides):
+    return compose_config("train", RunConfig, overrides)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_its_overrides(tmp_path, encoding):
+    (path := tmp_path / "mon essai, v=1.YML").write_bytes(OWN.replace("\n", "\r\n").encode(encoding))
+    typed = "experiment=chairs data=things optimizer.name=adamw optimizer.lr=1e-5"
+    assert compose(f"config={path}") == compose(
+        *typed.split(), "augment.crop=[64,96]", "run_dir=007", "data.root=~/données, v=1"
+    )
+
+
+def test_the_command_line_has_the_last_word_wherever_it_stands(tmp_path):
+    (path := tmp_path / "own.yaml").write_text(OWN)
+    config = compose("optimizer.lr=0.5", "optimizer=adam", "data=spring", f"config={path}")
+    assert (config.optimizer.lr, config.optimizer.name, config.data.name) == (0.5, "adam", "spring")
+
+
+@pytest.mark.parametrize(
+    "option", ["experiment/pwcnet_plus", "experiment/chairs", "model/pwcnet_small", "data/kitti"]
+)
+def test_a_copy_of_a_built_in_file_means_the_same(option):
+    group, name = option.split("/")
+    assert compose(f"{group}={resource_dir('configs')}/{option}.yaml") == compose(f"{group}={name}")
+
+
+def test_a_file_for_a_group_replaces_the_experiments_choice(tmp_path):
+    (tmp_path / "mild.yaml").write_text("noise: 0.01")
+    augment = compose("experiment=chairs", f"augment={tmp_path}/mild.yaml").augment
+    assert (augment.noise, augment.rotation_degrees, augment.crop) == (0.01, 0, [384, 448])
+
+
+def test_a_config_dir_wins_over_a_built_in_name(cli, capsys, tmp_path):
+    (tmp_path / "own" / "experiment").mkdir(parents=True)
+    (tmp_path / "own" / "experiment" / "chairs.yaml").write_text("defaults: [chairs, _self_]\nseed: 9")
+    with pytest.raises(SystemExit, match="0"):
+        cli("train", "--config-dir", "own", "experiment=chairs", "--show-config")
+    shown = yaml.safe_load(capsys.readouterr().out)
+    assert (shown["seed"], shown["train"]["steps"]) == (9, 1_200_000)
+
+
+def test_a_runs_config_repeats_the_run(cli, tmp_path):
+    assert cli("train", *TINY, "train.steps=1", "run_dir=a")[0] == 0
+    assert replace(compose("config=a/config.yaml"), run_dir=None) == run_config("train.steps=1")
+    assert compose(f"config={FIXTURES}/run_format_1/config.yaml").model.name == "pwcnet_small"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("seed: 1\ntrain:\n  stps: 3", "line 3: unknown key train.stps; did you mean train.steps"),
+        ("train:\n\tsteps: 3", "line 2: not valid YAML"),
+        ("- seed", "key: value"),
+        ("data: raft", "line 1: data=raft is unknown"),
+        ("config: own.yaml", "includes itself"),
+        (None, "No such file"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(tmp_path, monkeypatch, content, message):
+    monkeypatch.chdir(tmp_path)
+    if content:
+        (tmp_path / "own.yaml").write_text(content)
+    with pytest.raises(FlowtrainError, match=rf"own\.yaml.*{message}"):
+        compose("config=own.yaml")

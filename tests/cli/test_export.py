@@ -1,0 +1,34 @@
+import importlib.util
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from flowtrain import PWCNet, load_model
+from flowtrain.models.loading import model_entries
+from tests.helpers import CHECKPOINT, ROOT, moving_frames
+
+
+@pytest.mark.parametrize("network", ["small", "full"])
+def test_onnxruntime_gives_torchs_flow(cli, tmp_path, network):
+    checkpoint = CHECKPOINT
+    if network == "full":
+        torch.save(model_entries(PWCNet(normalize_features=True)), checkpoint := tmp_path / "full.pt")
+    assert cli("export", f"checkpoint={checkpoint}", "size=[70,100]", "output=é a.onnx")[0] == 0
+    frames = moving_frames(2, (70, 100))
+    first, second = (frame.transpose(2, 0, 1)[None].astype(np.float32) / 255 for frame in frames)
+    [flow] = onnxruntime.InferenceSession("é a.onnx").run(["flow"], {"first": first, "second": second})
+    expected = load_model(checkpoint).predict(*frames)
+    assert np.abs(expected).mean() > 0.05
+    np.testing.assert_allclose(flow[0].transpose(1, 2, 0), expected, atol=0.001)
+    assert str(ROOT).encode() not in (tmp_path / "é a.onnx").read_bytes()
+
+
+def test_a_missing_extra_and_a_wrong_output_are_explained(cli, monkeypatch):
+    assert "ending in .onnx" in cli("export", f"checkpoint={CHECKPOINT}", "output=last.pt")[2]
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name: None if name == "onnxscript" else find(name)
+    )
+    assert "scripts/setup.sh onnx" in cli("export", f"checkpoint={CHECKPOINT}")[2]

@@ -1,0 +1,123 @@
+import gc
+import os
+import tracemalloc
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from flowtrain import load_model, read_flow
+from flowtrain.data.footage import Video
+from flowtrain.evaluation.prediction import OutputConfig, Prediction
+from tests.helpers import CHECKPOINT, moving_frames, write_frame
+
+
+@pytest.fixture
+def predict(cli):
+    return lambda *arguments: cli("predict", *arguments, f"checkpoint={CHECKPOINT}", "device=cpu")
+
+
+def expected_flow(first, second):
+    return load_model(CHECKPOINT).predict(first[..., ::-1], second[..., ::-1])
+
+
+def write_video(path, frames):
+    """Without loss."""
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"FFV1"), 12, frames[0].shape[1::-1])
+    for frame in frames:
+        writer.write(frame)
+    writer.release()
+    return path
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 131), (47, 65)])
+def test_two_images_keep_their_order(predict, tmp_path, size):
+    first, second = moving_frames(2, size)
+    paths = write_frame(tmp_path / "z=é, 1.PNG", first).name, write_frame(tmp_path / "a.bmp", second).name
+    assert predict(*paths, "output=out/a b.npy")[0] == 0
+    np.testing.assert_array_equal(read_flow("out/a b.npy")[0], expected_flow(first, second))
+    assert cv2.imread("out/a b_colour.png").shape == (*size, 3)
+
+
+@pytest.mark.parametrize(
+    "given", [["clip"], ["input=clip"], ["."], ["clip/f10.png", "clip/f2.png", "clip/f9.png"]]
+)
+def test_frames_go_in_their_numbers_order(predict, tmp_path, given):
+    frames = moving_frames(3)
+    for number, frame in zip((2, 9, 10), frames, strict=True):
+        write_frame(tmp_path / "clip" / f"f{number}.png", frame)
+    for litter in (".DS_Store", "._f2.png", "notes.txt"):
+        (tmp_path / "clip" / litter).write_text("litter")
+    assert predict(*given, "format=pfm", "pictures=none")[0] == 0
+    assert sorted(path.name for path in Path("flow").iterdir()) == ["f2.pfm", "f9.pfm"]
+    np.testing.assert_array_equal(read_flow("flow/f9.pfm")[0], expected_flow(*frames[1:]))
+
+
+def test_a_video_gives_flow_files_and_a_video(predict, tmp_path):
+    frames = moving_frames(4)
+    write_video(tmp_path / "a.avi", frames).rename(tmp_path / "take:1 100%d é.AVI")
+    assert predict("take:1 100%d é.AVI")[0] == 0
+    np.testing.assert_array_equal(read_flow("flow/000002.flo")[0], expected_flow(*frames[2:]))
+    video = Video(Path("flow/take:1 100%d é_colour.mp4"))
+    assert (len(list(video.frames())), video.frames_per_second) == (3, 12)
+
+
+def test_frames_of_odd_size_make_a_video(predict, tmp_path):
+    for number, frame in enumerate(moving_frames(3, (33, 47))):
+        write_frame(tmp_path / "clip" / f"{number}.png", frame)
+    assert predict("clip", "pictures=video", "format=none")[0] == 0
+    [path] = Path("flow").iterdir()
+    assert [frame.shape for frame in Video(path).frames()] == [(34, 48, 3)] * 2
+
+
+def test_memory_does_not_grow_with_a_videos_length(tmp_path):
+    footage, held = Video(write_video(tmp_path / "a.avi", moving_frames(41, (96, 128)))), []
+
+    def measure():
+        if len(held) % 10 == 9:
+            gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
+
+    tracemalloc.start()
+    try:
+        prediction = Prediction(footage, OutputConfig(str(tmp_path / "flow")))
+        prediction.run(lambda first, _: first[..., :2].astype(np.float32), measure)
+    finally:
+        tracemalloc.stop()
+    assert held[39] - held[9] < 96 * 128 * 3  # less than one frame, over thirty
+
+
+def test_a_truncated_video_is_named(predict, tmp_path):
+    path = write_video(tmp_path / "a.avi", moving_frames(20))
+    os.truncate(path, path.stat().st_size // 2)
+    assert "a.avi: only" in predict("a.avi")[2]
+    os.truncate(path, 100)
+    assert predict("a.avi")[::2] == (
+        2,
+        "error: a.avi: truncated, damaged or not a video that OpenCV decodes\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "two images"),
+        ("a.png", "a.png: is one image"),
+        ("a.png absent.png", "absent.png: no such file"),
+        ("a.png small.png", "small.png: is 8x8, expected 64x48"),
+        ("a.png b.png output=. format=png overwrite=true", "a.png: is an input"),
+        ("a.png b.png output=kept.flo", "kept.flo: exists"),
+        ("a.png b.png output=kept.flo/flow", "cannot be written"),
+        ("a.png b.png small.png output=one.flo", "a file takes one pair"),
+        ("a.png b.png formt=npy", "did you mean format"),
+    ],
+)
+def test_a_mistake_is_named_and_costs_no_file(predict, tmp_path, arguments, message):
+    for name, size in (("a.png", (48, 64)), ("b.png", (48, 64)), ("small.png", (8, 8))):
+        write_frame(tmp_path / name, moving_frames(1, size)[0])
+    (tmp_path / "kept.flo").write_text("kept")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    code, _, error = predict(*arguments.split())
+    assert (code, message in error) == (2, True), error
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before

@@ -1,0 +1,61 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from flowtrain import write_flow
+from flowtrain.data.augment_params import AugmentConfig
+from flowtrain.data.augmentation import Augmentation
+from flowtrain.data.loading import BatchSource
+from flowtrain.data.mixture import Mixture, open_training_pairs
+from tests.helpers import pair_paths, run_config, write_dataset
+
+
+def source(*overrides, batch_size=4):
+    pairs, _ = open_training_pairs(run_config(*overrides).data)
+    return BatchSource(pairs, AugmentConfig(crop=[40, 56]), batch_size, seed=0)
+
+
+def test_every_batch_has_each_sets_share_and_every_pass_each_pair(tmp_path):
+    write_dataset(tmp_path / "a", "sintel_final", numbers=(1, 2, 3, 4))
+    write_dataset(tmp_path / "b", "kitti2015", numbers=(11, 12, 13))
+    write_dataset(tmp_path / "elsewhere" / "c", "hd1k", numbers=(21,))
+    mixed = source(
+        "data=sintel_final,kitti2015,hd1k",
+        "data.weights=[2,1,1]",
+        f"data.root={tmp_path}",
+        f"data.roots.hd1k={tmp_path}/elsewhere/c",
+    )
+    batches = [mixed.batch(step).flow[:, 0, 0, 0].tolist() for step in range(6)]
+    assert all(sorted(number // 10 for number in batch) == [0, 0, 1, 2] for batch in batches)
+    seen = Counter(number for batch in batches for number in batch)
+    assert seen == {1: 3, 2: 3, 3: 3, 4: 3, 11: 2, 12: 2, 13: 2, 21: 6}
+
+
+def test_uneven_weights_are_met_and_no_turn_repeats():
+    mixture = Mixture([[0], [0], [0]], [0.71, 0.135, 0.155])
+    turns = [mixture.turn(place) for place in range(12000)]
+    assert len(set(turns)) == len(turns)
+    assert np.bincount([which for which, _ in turns]) / 12000 == pytest.approx([0.71, 0.135, 0.155], abs=1e-3)
+
+
+def test_half_size_halves_sparse_flow_and_max_flow_masks(tmp_path):
+    write_dataset(tmp_path, "hd1k", numbers=[1], size=(4, 6))
+    flow, valid = np.full((4, 6, 2), (8.0, -2.0)), np.zeros((4, 6), bool)
+    valid[0, 0] = valid[3, 5] = True
+    flow[3, 5] = 80, 80
+    write_flow(tmp_path / pair_paths("hd1k", 1)[2], flow, valid)
+    pair = source("data=hd1k", f"data.root={tmp_path}", "data.half_size=[hd1k]", "data.max_flow=100").pairs[0]
+    assert pair.first.shape == (2, 3, 3)
+    assert pair.valid.tolist() == [[True, False, False], [False] * 3]
+    assert pair.flow.sum((0, 1)).tolist() == [4, -1]
+
+
+def test_a_small_frame_beside_one_of_the_crops_size_is_zoomed_not_padded(tmp_path):
+    write_dataset(tmp_path, "middlebury", numbers=[1])
+    write_dataset(tmp_path, "middlebury", numbers=[2], size=(20, 28))
+    mixed = source("data=middlebury", f"data.root={tmp_path}", batch_size=2)
+    batch = Augmentation(mixed.augment, torch.device("cpu"))(mixed.batch(0))
+    assert batch.valid.all()
+    assert sorted(batch.flow[:, 0].mean((1, 2)).tolist()) == pytest.approx([1, 2 * 39 / 19], abs=1e-3)
