@@ -4,7 +4,7 @@ defaults:
 
 input: null # a folder or a video, if none is among the arguments
 checkpoint: null # a file, or a run directory for its last checkpoint
-output: flow # a folder; for two images, also a flow file
+output: predicted # a folder; for two images, also a flow file
 format: flo # pfm, flo5, npy, png (KITTI's) or none
 pictures: auto # png, video or none; auto is a video for a video
 wheel: middlebury # or even, whose hues are evenly spaced

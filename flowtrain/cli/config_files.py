@@ -57,8 +57,10 @@ def _defaults(node: yaml.Node, group: str | None, place: str) -> Iterator[str]:
     for entry in node.value:
         if isinstance(entry, yaml.MappingNode):
             for name, option in entry.value:
-                yield f"{str(name.value).split()[-1].strip('/')}={_text(option, place)}"
-        elif (name := _text(entry, place)) not in ("_self_", "train"):
+                key = str(name.value).rpartition(" ")[2].strip("/")
+                if key != "tuning":  # which always follows the experiment and the model
+                    yield f"{key}={_text(option, place)}"
+        elif (name := _text(entry, place)) not in ("_self_", "train") and (group or "_schema" not in name):
             folder, _, option = name.strip("/").rpartition("/")
             yield f"{folder or group or 'experiment'}={option.removesuffix('_schema')}"
 

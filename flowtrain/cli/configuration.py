@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import yaml
@@ -14,7 +15,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from flowtrain.cli.config_files import SUFFIXES
-from flowtrain.cli.overrides import expand_arguments, schema_keys
+from flowtrain.cli.layers import Layers
+from flowtrain.cli.overrides import schema_keys
 from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.loading import MODEL_CONFIGS, load_model
 from flowtrain.paths import resource_dir, user_path
@@ -37,15 +39,16 @@ def parse_config(command: str, schema: type[Config], arguments: Sequence[str], a
     parser.add_argument("--show-config", action="store_true", help="print every key with its value, and exit")
     parser.add_argument("--config-dir", metavar="DIR", help="your own options, as DIR/GROUP/NAME.yaml")
     options = parser.parse_intermixed_args(arguments)
-    overrides = _with_own_options(options.overrides, options.config_dir)
-    config = compose_config(command, schema, overrides)
+    config = compose_config(command, schema, options.overrides, options.config_dir)
     if options.show_config:
         print(yaml.safe_dump(dataclasses.asdict(cast(Any, config)), sort_keys=False), end="")
         parser.exit()
     return config
 
 
-def compose_config(name: str, schema: type[Config], arguments: Sequence[str]) -> Config:
+def compose_config(
+    name: str, schema: type[Config], arguments: Sequence[str], config_dir: str | None = None
+) -> Config:
     """configs/`name`.yaml with the overrides applied, checked against `schema`."""
     store = ConfigStore.instance()
     store.store(f"{name}_schema", schema)
@@ -53,15 +56,10 @@ def compose_config(name: str, schema: type[Config], arguments: Sequence[str]) ->
     for model in MODEL_CONFIGS if "model.name" in keys else ():
         store.store(f"{model.name}_schema", model, group="model")
         keys |= schema_keys(model, "model.")
-    groups = _groups(schema)
-    overrides = expand_arguments(arguments, keys, groups)
-    config = _compose(name, overrides, keys)
+    layers = Layers(keys, _groups(schema), _own_options(config_dir))
+    config = _compose(name, layers.merge(arguments), keys)
     if "model.name" in keys and config.checkpoint is not None:
-        stored = expand_arguments(_model_of(config.checkpoint, overrides), keys, groups)
-        given = {override.partition("=")[0] for override in overrides}
-        config = _compose(
-            name, [one for one in stored if one.partition("=")[0] not in given] + overrides, keys
-        )
+        config = _compose(name, layers.merge([*_model_of(config.checkpoint, arguments), *arguments]), keys)
     return cast(Config, config)
 
 
@@ -76,24 +74,22 @@ def _compose(name: str, overrides: list[str], keys: Iterable[str]) -> Any:
         raise FlowtrainError(_explain(error)) from error
 
 
-def _model_of(checkpoint: str, overrides: list[str]) -> list[str]:
+def _model_of(checkpoint: str, typed: Sequence[str]) -> list[str]:
     """The overrides that choose a checkpoint's network, so that the recipe's tuning follows it."""
     stored = dataclasses.asdict(load_model(checkpoint).config)
     choice = f"model={stored.pop('name')}"
-    if clash := next((one for one in overrides if one.startswith("model=") and one != choice), None):
+    if clash := next((one for one in typed if one.startswith("model=") and one != choice), None):
         raise FlowtrainError(f"{clash} does not go with {checkpoint}, which holds {choice}")
     return [choice, *(f"model.{key}={value}" for key, value in stored.items())]
 
 
-def _with_own_options(arguments: list[str], config_dir: str | None) -> list[str]:
-    """GROUP=NAME becomes the user's file, also where a built-in one has that name."""
+def _own_options(config_dir: str | None) -> dict[str, Path]:
     if config_dir is None:
-        return arguments
+        return {}
     folder = user_path(config_dir)
     if not folder.is_dir():
         raise FlowtrainError(f"--config-dir {folder}: no such folder")
-    own = {f"{p.parent.name}={p.stem}": p for p in folder.glob("*/*") if p.suffix.lower() in SUFFIXES}
-    return [f"{path.parent.name}={path}" if (path := own.get(one.lstrip("+"))) else one for one in arguments]
+    return {f"{p.parent.name}={p.stem}": p for p in folder.glob("*/*") if p.suffix.lower() in SUFFIXES}
 
 
 def _groups(schema: type) -> dict[str, list[str]]:

@@ -75,7 +75,7 @@ def main(arguments: Sequence[str]) -> int:
             scores = score(stored or predict, dataset, indices, baseline=baseline)
         print(report.table(scores, label))
         context = {
-            "root": config.data.root or config.data.roots.of(dataset.name),
+            "root": str(dataset.root) if dataset.root else None,
             "checkpoint": config.checkpoint,
             "predictions": config.predictions,
             "backend": backend,

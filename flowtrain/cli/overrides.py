@@ -2,15 +2,12 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any, get_type_hints
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from flowtrain.cli.config_files import SUFFIXES, read_overrides
 from flowtrain.errors import FlowtrainError
-from flowtrain.paths import user_path
 
 
 def schema_keys(schema: type, prefix: str = "") -> dict[str, Any]:
@@ -22,51 +19,6 @@ def schema_keys(schema: type, prefix: str = "") -> dict[str, Any]:
         else:
             keys[prefix + name] = kind
     return keys
-
-
-def expand_arguments(
-    arguments: Sequence[str], keys: dict[str, Any], groups: dict[str, list[str]]
-) -> list[str]:
-    """Hydra's overrides, with files read in place and before the rest, and with each key once."""
-    sections = {key.rsplit(".", depth)[0] for key in keys for depth in range(1, key.count(".") + 1)}
-    chosen: dict[str, str] = {}
-
-    def add(argument: str, within: tuple[Path, ...] = ()) -> None:
-        key, _, value = argument.lstrip("+").partition("=")
-        if _names_a_file(argument, groups):
-            path = user_path(value)
-            if path.resolve() in within:
-                raise FlowtrainError(f"{path} includes itself")
-            if key == "experiment":
-                add("experiment=none")
-            elif key not in ("config", "model"):
-                chosen[key] = f"~{key}"  # the file takes the built-in option's place
-            for override, place in read_overrides(path, key if key in groups else None, sections):
-                try:
-                    add(override, (*within, path.resolve()))
-                except FlowtrainError as error:
-                    raise FlowtrainError(f"{place}: {error}") from error
-        elif key == "data" and key in groups and "," in value:
-            add("data=mixture")
-            add(f"data.sets=[{value.strip('[]')}]")
-        elif within and key == "model.name" and value in groups.get("model", ()):
-            add(f"model={value}")
-        else:
-            if key in groups and not within:  # a file's choice must not outlast it
-                for stale in from_files & {f"{key}.{part}" for part in ("name", "sets", "weights")}:
-                    chosen.pop(stale, None)
-            chosen[key] = prepare_override(argument, keys, groups)
-            (from_files.add if within else from_files.discard)(key)
-
-    from_files: set[str] = set()
-    for argument in sorted(arguments, key=lambda argument: not _names_a_file(argument, groups)):
-        add(argument)
-    return list(chosen.values())
-
-
-def _names_a_file(argument: str, groups: dict[str, list[str]]) -> bool:
-    key, _, value = argument.lstrip("+").partition("=")
-    return bool(value) and (key == "config" or (key in groups and value.lower().endswith(SUFFIXES)))
 
 
 def prepare_override(argument: str, keys: dict[str, Any], groups: dict[str, list[str]]) -> str:

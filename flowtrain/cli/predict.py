@@ -18,7 +18,7 @@ _ABOUT = """Write the flow of two images, a folder of frames or a video, with co
 
 examples:
   flowtrain predict first.png second.png checkpoint=last.pt output=motion.flo
-  flowtrain predict frames/ checkpoint=last.pt output=flow format=npy
+  flowtrain predict frames/ checkpoint=last.pt output=motion format=npy
   flowtrain predict clip.mp4 checkpoint=last.pt format=none"""
 
 

@@ -30,7 +30,8 @@ def in_split(pairs: StoredPairs, split: str, root: Path, path: Path | None) -> S
 
 
 def _find(root: Path) -> Path:
-    for folder in (root, root / "data", root.resolve().parent):
+    above = root.resolve().parent
+    for folder in (root, root / "data", above, *([above.parent] if root.resolve().name == "data" else [])):
         for path in (folder / FILE_NAME, (folder / FILE_NAME).with_suffix(".TXT")):
             if path.is_file():
                 return path

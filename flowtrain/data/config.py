@@ -123,10 +123,17 @@ class DataConfig:
 
     def member(self, name: str, weight: float = 1.0) -> "Member":
         """A data set at its own root, or else at the root of them all."""
-        root = None if name == "synthetic" else self.roots.of(name) or self.root
+        own = self.roots.of(name)
+        is_one_download = len({Roots.key(one) for one in _expand(self.sets)}) == 1 and name in _expand(
+            self.sets
+        )
+        # Any folder fits `folder`, so beside other data sets it would take in theirs.
+        fits = name != "synthetic" and (name != "folder" or self.name == name or is_one_download)
+        is_shared = fits and self.root is not None and (own is None or is_one_download)
         split = self.split if self.split in splits_of(name) else "auto"
-        config = replace(self, name=name, root=root, split=split, sets=[], weights=[])
-        is_shared = root is not None and self.roots.of(name) is None
+        config = replace(
+            self, name=name, root=self.root if is_shared else own, split=split, sets=[], weights=[]
+        )
         return Member(config, weight, "data.root" if is_shared else f"data.roots.{Roots.key(name)}")
 
     @property

@@ -67,7 +67,12 @@ def open_dataset(
 
     def search(selection: Selection) -> Search:
         return Search(
-            config.name, root_key, lambda root: layout.pairs(root, selection), lacks, layout.top_folders, tree
+            config.name,
+            root_key,
+            lambda root: layout.pairs(root, selection),
+            lacks,
+            layout.is_in_a_root,
+            tree,
         )
 
     if isinstance(layout, OwnFolder) and config.split == "auto" and not layout.has_splits(given):
@@ -93,7 +98,7 @@ def open_test_set(config: DataConfig, root_key: str = "data.root") -> Dataset:
     layout, lacks = LAYOUTS[config.name], PairFiles.missing_frames
     tree = f"  {layout.test_tree}"
     given, root_key = _given_root(config, root_key, tree)
-    search = Search(f"{config.name} test", root_key, layout.test_pairs, lacks, layout.top_folders, tree)
+    search = Search(f"{config.name} test", root_key, layout.test_pairs, lacks, layout.is_in_a_root, tree)
     root, pairs = search.find(given)
     return Dataset(config.name, "test", pairs, layout.official_test_pairs, root, lacks)
 

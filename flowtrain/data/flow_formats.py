@@ -146,7 +146,9 @@ def _check_length(path: Path, content: bytes, expected: int, what: str) -> None:
 
 
 def _check_array(path: Path, shape: tuple[int, ...], kind: np.dtype[Any]) -> None:
-    sides = list(shape[1:] if len(shape) == 4 and shape[0] == 1 else shape)
+    sides = list(shape)
+    if len(sides) == 4 and sides[0] == 1:
+        del sides[0]
     if len(sides) != 3 or 2 not in (sides[0], sides[2]) or kind.kind not in "fi":
         raise FlowtrainError(
             f"{path}: expected signed numbers of shape (H, W, 2) or (2, H, W), found {kind} {shape}"

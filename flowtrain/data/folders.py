@@ -2,12 +2,15 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
 from flowtrain.data.flow_files import FLOW_SUFFIXES
 from flowtrain.data.images import FRAME_SUFFIXES
+
+_NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
 
 class Folder:
@@ -66,7 +69,15 @@ class Folder:
         return folders, files
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts frame2 before frame10."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+def natural_order(name: str) -> tuple[list[str | Decimal], str]:
+    """A sort key that puts frame2 before frame10, and 0.05 before 0.1."""
+    parts = _NUMBER.split(name.casefold())
+    return [Decimal(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def name_series(names: Iterable[str]) -> list[list[str]]:
+    """The names in groups that differ only in their numbers."""
+    series: dict[str, list[str]] = {}
+    for name in names:
+        series.setdefault(_NUMBER.sub("#", name.casefold()), []).append(name)
+    return list(series.values())

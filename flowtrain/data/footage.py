@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from flowtrain.data.folders import natural_order
+from flowtrain.data.folders import name_series, natural_order
 from flowtrain.data.images import FRAME_SUFFIXES, read_frame
 from flowtrain.data.reading import check_pixels, check_same_size, read_start
 from flowtrain.data.sample import Frame
@@ -111,7 +111,9 @@ def _frames_in(folder: Path) -> list[Path]:
         paths = [path for path in folder.iterdir() if not path.name.startswith(".")]
     except OSError as error:
         raise FlowtrainError(f"{folder}: cannot be read: {error.strerror}") from error
-    frames = [p for p in paths if p.suffix.lower() in FRAME_SUFFIXES and not p.stem.endswith("_colour")]
+    frames = [
+        p for p in paths if p.suffix.lower() in FRAME_SUFFIXES and not p.stem.endswith(("_colour", "_flow"))
+    ]
     below = [path for path in paths if path.is_dir() and path.name != "__MACOSX"]
     if not frames and len(below) == 1 and not below[0].is_symlink():
         return _frames_in(below[0])
@@ -125,4 +127,9 @@ def _in_order(paths: Sequence[Path]) -> Images:
     for one, other in itertools.pairwise(ordered):
         if one.stem == other.stem:
             raise FlowtrainError(f"{one} and {other} have the same name, so their order is not known")
+    if len(series := [one for one in name_series(path.stem for path in ordered) if len(one) > 1]) > 1:
+        raise FlowtrainError(
+            f"{ordered[0].parent}: holds series like {series[0][0]} and {series[1][0]}, which would be "
+            "paired with each other; give one, as in DIR/left_*.png"
+        )
     return Images(ordered)

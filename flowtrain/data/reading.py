@@ -30,7 +30,7 @@ def read_bytes(path: Path) -> bytes:
         raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
     if size > _MAX_BYTES:
         raise FlowtrainError(f"{path}: has {size:,} bytes, too many for one image or flow")
-    return read_start(path, size or _MAX_BYTES)  # a pipe has no size
+    return read_start(path, _MAX_BYTES if path.is_fifo() else size)
 
 
 def check_pixels(path: Path, width: int, height: int) -> None:

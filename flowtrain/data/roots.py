@@ -1,7 +1,6 @@
 """Find a data set's root from a folder that may be one too high or too low."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +19,7 @@ class Search:
     root_key: str  # the config key that errors name
     list_pairs: Callable[[Path], Iterator[PairFiles]]
     lacks: Lack
-    top_folders: str
+    is_in_a_root: Callable[[Path], bool]
     tree: str
 
     def find(self, given: Path) -> tuple[Path, StoredPairs]:
@@ -45,18 +44,19 @@ class Search:
         if not given.is_dir():
             raise self._error(given, "is a file, not a folder" if given.exists() else "no such folder")
         # A link may be named like a part of the data set, or lead to one.
-        inner = [path for path in (given, given.resolve()) if re.fullmatch(self.top_folders, path.name)]
-        for root in (*(path.parent for path in inner), given):
-            if self._holds(root, self.lacks):
+        above = [path.parent for path in (given, given.resolve()) if self.is_in_a_root(path)]
+        # Whole pairs first: flow alone may be anything, even the predictions that are to be scored.
+        for lacks in dict.fromkeys([PairFiles.missing, self.lacks]):
+            if root := next((root for root in (given, *above) if self._holds(root, lacks)), None):
                 return root
-        below = [given / name for name in Folder(given).folders() if self._holds(given / name, self.lacks)]
-        # The two KITTI sets differ only in their frames' folders.
-        below = [root for root in below if self._holds(root, PairFiles.missing_frames)] or below
-        below = list({root.resolve(): root for root in below}.values())
-        if len(below) > 1:
-            found = ", ".join(root.name for root in below[:4])
-            raise FlowtrainError(f"{self.root_key}={given}: {self.name} is in each of {found}; name one")
-        return below[0] if below else given
+            folders = [given / name for name in Folder(given).folders()]
+            below = list({root.resolve(): root for root in folders if self._holds(root, lacks)}.values())
+            if len(below) > 1:
+                found = ", ".join(root.name for root in below[:4])
+                raise FlowtrainError(f"{self.root_key}={given}: {self.name} is in each of {found}; name one")
+            if below:
+                return below[0]
+        return given
 
     def _holds(self, root: Path, lacks: Lack) -> bool:
         try:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from flowtrain.data.datasets import LAYOUTS, Dataset
+from flowtrain.data.flow_files import FLOW_SUFFIXES
 from flowtrain.data.folders import Folder
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.data.sample import Flow, Frame
@@ -80,6 +81,5 @@ class StoredEstimates:
         """By the ground truth's name, or else by the first frame's, as `predict` names its files."""
         name = folder / self._layout.flow_name(pair)
         listing = self._folders.setdefault(name.parent, Folder(name.parent))
-        usual = pair.flow.suffix.lower()
-        paths = [listing.flow(stem, usual) for stem in (name.name, pair.flow.stem, pair.first.stem)]
-        return next((path for path in paths if path.is_file()), paths[0])
+        paths = (listing.file(stem, FLOW_SUFFIXES) for stem in (name.name, pair.flow.stem, pair.first.stem))
+        return next((path for path in paths if path.is_file()), Path(f"{name}{pair.flow.suffix.lower()}"))

@@ -1,6 +1,7 @@
 """Flow for the user's own footage, written as it is computed: two frames are all that is kept."""
 
 import itertools
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -17,10 +18,12 @@ from flowtrain.evaluation.estimates import Predictor, finite_flow
 from flowtrain.evaluation.pictures import WHEELS, colour_scale, flow_to_colour, png_of
 from flowtrain.paths import user_path
 
+log = logging.getLogger(__name__)
+
 
 @dataclass
 class OutputConfig:
-    output: str = "flow"  # a folder; for one pair, also a flow file
+    output: str = "predicted"  # a folder; for one pair, also a flow file
     format: str = "flo"
     pictures: str = "auto"  # a video for a video, and otherwise png
     wheel: str = "middlebury"
@@ -71,20 +74,22 @@ class Prediction:
             for first, second in itertools.pairwise(stack.enter_context(closing(self._footage.frames()))):
                 flow = finite_flow(predict, first, second, self._footage.name(count))
                 flow_path, picture_path = self.paths(count)
-                if flow_path:
-                    self._check_free(flow_path)
-                    write_flow(flow_path, flow)
                 if picture_path and self._pictures == "png":
                     self._check_free(picture_path)
                     write_bytes(picture_path, png_of(self._draw(flow)))
                 elif picture_path:
-                    rate = self._footage.frames_per_second
+                    rate = round(self._footage.frames_per_second, 2)  # the codec's clock is coarse
                     video = video or stack.enter_context(closing(_VideoFile(picture_path, first.shape, rate)))
                     video.add(self._draw(flow))
+                if flow_path:
+                    self._check_free(flow_path)
+                    write_flow(flow_path, flow)
                 count += 1
                 advance()
         if video:
             video.check_whole()
+        if isinstance(self._footage, Video) and (next_flow := self.paths(count)[0]) and next_flow.exists():
+            log.warning("%s and the files after it are from an earlier, longer video", next_flow)
         return count
 
     def _draw(self, flow: Flow) -> Frame:

@@ -12,6 +12,7 @@ from flowtrain.data.pair_files import StoredPairs
 from flowtrain.data.reading import check_same_size
 from flowtrain.data.sample import Flow, Frame, Mask, Sample, Truth
 from flowtrain.evaluation.estimates import Predictor, StoredEstimates, finite_flow
+from flowtrain.evaluation.holes import fill_like_kitti
 from flowtrain.evaluation.metrics import Errors, Metric, Tally, metrics_for
 
 Figures = dict[str, float | None]  # None where the ground truth for a metric is absent
@@ -65,6 +66,8 @@ def load_case(source: Predictor | StoredEstimates, dataset: Dataset, index: int,
         return Case(pair.name, frames, finite_flow(source, *frames, pair.name), truth)
     path = source.path(pair)
     estimate, known = read_flow(path)
+    if dataset.name.startswith("kitti"):
+        estimate = fill_like_kitti(estimate, known)
     truth = pair.read_truth(estimate.shape, path)
     read = pair.read_frames() if wants_frames and not pair.missing_frames() else None
     if read:
@@ -95,8 +98,11 @@ def score(
         if baseline and case.frames:
             of_baseline.append(_tallies(metrics, baseline(*case.frames), case.truth))
         if case.unknown_pixels and not unknown_pixels:
+            remedy = (
+                "are filled from their neighbours" if dataset.name.startswith("kitti") else "count as zero"
+            )
             log.warning(
-                "the estimate for %s has unknown or non-finite pixels; such count as no motion", case.name
+                "the estimate for %s has unknown or non-finite pixels; all such %s", case.name, remedy
             )
         unknown_pixels += case.unknown_pixels
 

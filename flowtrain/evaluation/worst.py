@@ -18,8 +18,10 @@ def draw_worst(
     for rank, index in enumerate(sorted(range(len(errors)), key=lambda n: -errors[n])[:count], 1):
         case = load_case(source, dataset, index, wants_frames=True)
         sheet = error_sheet(case.sample(), case.estimate, f"{case.name}: EPE {errors[index]:.2f}")
-        paths.append(folder / f"{dataset.name}_{rank:02d}_{case.name.replace('/', '_')}.png")
+        paths.append(folder / f"{dataset.name}_worst_{rank:02d}_{case.name.replace('/', '_')}.png")
         write_bytes(paths[-1], png_of(sheet))
+    for earlier in set(folder.glob(f"{dataset.name}_worst_[0-9][0-9]*.png")) - set(paths):
+        earlier.unlink(missing_ok=True)  # or two pictures would claim one rank
     return paths
 
 

@@ -67,6 +67,19 @@ def test_a_metric_on_fewer_pairs_says_so(evaluate, tmp_path):
     assert "3 of 1041 pairs" in evaluate.output
 
 
+def test_predictions_are_not_taken_for_ground_truth_nor_one_kitti_for_the_other(cli, evaluate, tmp_path):
+    write_dataset(tmp_path / "Sintel", "sintel_final")
+    write_flow("flow/scene_3/frame_0009.flo", np.zeros((40, 56, 2)))
+    assert evaluate("predictions=flow", "data=sintel_final", "data.root=.")["metrics"]["epe"] == 3
+    write_dataset(tmp_path / "KITTI", "kitti2015")
+    write_flow("guess/000001_10.flo", np.zeros((40, 56, 2)))
+    write_frame(tmp_path / "guess/000001_10.png", moving_frames(1)[0])  # a picture of it
+    assert evaluate("predictions=guess", "data=kitti2015", "data.root=KITTI")["metrics"]["epe"] == 1
+    assert (
+        "no kitti2012 pairs" in cli("evaluate", "predictions=guess", "data=kitti2012", "data.root=KITTI")[2]
+    )
+
+
 def test_holes_in_a_prediction_are_reported(evaluate, tmp_path):
     write_dataset(tmp_path / "set", "middlebury", numbers=[2])
     write_flow(
@@ -90,7 +103,7 @@ def test_several_benchmarks_give_what_each_gives_alone(evaluate, tmp_path):
         == evaluate("baseline=dis", common[1], "data=kitti2015")["metrics"]
     )
     worst = max(alone["per_pair"], key=lambda name: alone["per_pair"][name]["epe"])
-    assert cv2.imread(f"worst/kitti2015_01_{worst}.png").shape[1] == 2 * 56
+    assert cv2.imread(f"worst/kitti2015_worst_01_{worst}.png").shape[1] == 2 * 56
     assert len(list(Path("worst").iterdir())) == 8
 
 
@@ -131,9 +144,7 @@ def test_dis_scores_its_known_value(evaluate, samples, name, zero, dis):
         "baseline=dis", f"data={name}", f"data.root={samples / SAMPLE_FOLDERS[name]}", "data.split=all"
     )
     assert result["zero_flow"]["epe"] == pytest.approx(zero, abs=1e-4)
-    assert result["metrics"]["epe"] == pytest.approx(
-        dis, rel=0.02
-    )  # it varies with the processor and threads
+    assert result["metrics"]["epe"] == pytest.approx(dis, rel=0.005)
 
 
 def test_the_devkits_known_values_from_the_command_line(evaluate, samples, tmp_path):

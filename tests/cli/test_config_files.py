@@ -5,10 +5,12 @@ import yaml
 
 from flowtrain import FlowtrainError
 from flowtrain.cli.configuration import compose_config
+from flowtrain.data.augment_params import AugmentConfig
 from flowtrain.paths import resource_dir
 from flowtrain.training.config import RunConfig
-from tests.helpers import FIXTURES, TINY, run_config
+from tests.helpers import CHECKPOINT, FIXTURES, TINY, run_config
 
+CONFIGS = resource_dir("configs")
 OWN = """experiment: chairs
 data: things
 data:
@@ -46,7 +48,7 @@ def test_the_command_line_has_the_last_word_wherever_it_stands(tmp_path):
 )
 def test_a_copy_of_a_built_in_file_means_the_same(option):
     group, name = option.split("/")
-    assert compose(f"{group}={resource_dir('configs')}/{option}.yaml") == compose(f"{group}={name}")
+    assert compose(f"{group}={CONFIGS}/{option}.yaml") == compose(f"{group}={name}")
 
 
 def test_a_file_for_a_group_replaces_the_experiments_choice(tmp_path):
@@ -55,13 +57,51 @@ def test_a_file_for_a_group_replaces_the_experiments_choice(tmp_path):
     assert (augment.noise, augment.rotation_degrees, augment.crop) == (0.01, 0, [384, 448])
 
 
+def test_a_group_on_the_command_line_replaces_a_files(tmp_path):
+    (path := tmp_path / "own.yaml").write_text(
+        "data: sintel,hd1k\ndata.split: all\naugment: {noise: 1, crop: [8, 9]}"
+    )
+    config = compose(f"config={path}", "data=chairs", "augment=none")
+    assert (config.data.name, config.data.split, config.augment) == (
+        "chairs",
+        "auto",
+        AugmentConfig(crop=[8, 9]),
+    )
+    assert compose(f"config={path}", "data=kitti").data.sets == ["kitti2012", "kitti2015"]
+
+
+def test_the_order_of_files_on_the_command_line_does_not_matter(tmp_path):
+    (tmp_path / "mild.yaml").write_text("noise: 0.01")
+    (tmp_path / "rate.yaml").write_text("optimizer.lr: 0.5")
+    files = [
+        f"config={tmp_path}/rate.yaml",
+        f"augment={tmp_path}/mild.yaml",
+        f"experiment={CONFIGS}/experiment/things.yaml",
+    ]
+    assert compose(*files) == compose(*files[::-1])
+    assert (compose(*files).optimizer.lr, compose(*files).augment.rotation_degrees) == (0.5, 0)
+
+
+def test_copies_of_the_top_file_and_of_a_recipe_with_a_checkpoint():
+    assert (
+        compose(f"config={CONFIGS}/train.yaml", "model=pwcnet_small", "augment=colour").train
+        == compose().train
+    )
+    start = f"checkpoint={CHECKPOINT}"
+    assert compose(f"experiment={CONFIGS}/experiment/kitti.yaml", start) == compose("experiment=kitti", start)
+
+
 def test_a_config_dir_wins_over_a_built_in_name(cli, capsys, tmp_path):
     (tmp_path / "own" / "experiment").mkdir(parents=True)
-    (tmp_path / "own" / "experiment" / "chairs.yaml").write_text("defaults: [chairs, _self_]\nseed: 9")
+    (tmp_path / "own" / "experiment" / "chairs.yaml").write_text(
+        "defaults: [chairs, override /loss: own]\nseed: 9"
+    )
+    (tmp_path / "own" / "loss").mkdir()
+    (tmp_path / "own" / "loss" / "own.yaml").write_text("epsilon: 0.5")
     with pytest.raises(SystemExit, match="0"):
         cli("train", "--config-dir", "own", "experiment=chairs", "--show-config")
     shown = yaml.safe_load(capsys.readouterr().out)
-    assert (shown["seed"], shown["train"]["steps"]) == (9, 1_200_000)
+    assert (shown["seed"], shown["train"]["steps"], shown["loss"]["epsilon"]) == (9, 1_200_000, 0.5)
 
 
 def test_a_runs_config_repeats_the_run(cli, tmp_path):

@@ -50,16 +50,16 @@ def test_frames_go_in_their_numbers_order(predict, tmp_path, given):
     for litter in (".DS_Store", "._f2.png", "notes.txt"):
         (tmp_path / "clip" / litter).write_text("litter")
     assert predict(*given, "format=pfm", "pictures=none")[0] == 0
-    assert sorted(path.name for path in Path("flow").iterdir()) == ["f2.pfm", "f9.pfm"]
-    np.testing.assert_array_equal(read_flow("flow/f9.pfm")[0], expected_flow(*frames[1:]))
+    assert sorted(path.name for path in Path("predicted").iterdir()) == ["f2.pfm", "f9.pfm"]
+    np.testing.assert_array_equal(read_flow("predicted/f9.pfm")[0], expected_flow(*frames[1:]))
 
 
 def test_a_video_gives_flow_files_and_a_video(predict, tmp_path):
     frames = moving_frames(4)
     write_video(tmp_path / "a.avi", frames).rename(tmp_path / "take:1 100%d é.AVI")
     assert predict("take:1 100%d é.AVI")[0] == 0
-    np.testing.assert_array_equal(read_flow("flow/000002.flo")[0], expected_flow(*frames[2:]))
-    video = Video(Path("flow/take:1 100%d é_colour.mp4"))
+    np.testing.assert_array_equal(read_flow("predicted/000002.flo")[0], expected_flow(*frames[2:]))
+    video = Video(Path("predicted/take:1 100%d é_colour.mp4"))
     assert (len(list(video.frames())), video.frames_per_second) == (3, 12)
 
 
@@ -67,7 +67,7 @@ def test_frames_of_odd_size_make_a_video(predict, tmp_path):
     for number, frame in enumerate(moving_frames(3, (33, 47))):
         write_frame(tmp_path / "clip" / f"{number}.png", frame)
     assert predict("clip", "pictures=video", "format=none")[0] == 0
-    [path] = Path("flow").iterdir()
+    [path] = Path("predicted").iterdir()
     assert [frame.shape for frame in Video(path).frames()] == [(34, 48, 3)] * 2
 
 
@@ -121,3 +121,9 @@ def test_a_mistake_is_named_and_costs_no_file(predict, tmp_path, arguments, mess
     code, _, error = predict(*arguments.split())
     assert (code, message in error) == (2, True), error
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+def test_two_series_in_one_folder_are_not_paired_with_each_other(predict, tmp_path):
+    for name in ("1.png", "1_mask.png", "2.png", "2_mask.png"):
+        write_frame(tmp_path / "clip" / name, moving_frames(1)[0])
+    assert "series like 1 and 1_mask" in predict("clip")[2]

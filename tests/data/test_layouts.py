@@ -111,8 +111,22 @@ def test_spring_pairs_backward_flow_with_the_frame_before(tmp_path):
             ["a/frames/1.png a/frames/2.png a/flow/1.flo"],
             ["1.flo"],
         ),
+        ("1.png 1_mask.png 2.png 2_mask.png 1.flo", ["1.png 2.png 1.flo"], []),
+        ("0.05.png 0.1.png 0.05.flo", ["0.05.png 0.1.png 0.05.flo"], []),
+        ("before.png later.png before.flo", ["before.png later.png before.flo"], []),
     ],
-    ids=["side by side", "a jump", "times", "named pairs", "two folders", "from predict", "scenes"],
+    ids=[
+        "side by side",
+        "a jump",
+        "times",
+        "named pairs",
+        "two folders",
+        "from predict",
+        "scenes",
+        "masks",
+        "seconds",
+        "words",
+    ],
 )
 def test_the_users_own_folder(tmp_path, files, pairs, gaps):
     touch(tmp_path, *files.split())
@@ -126,3 +140,15 @@ def test_the_users_own_split_and_a_link_that_loops(tmp_path):
     (tmp_path / "val" / "again").symlink_to(tmp_path / "val")
     assert listed(tmp_path, "folder", "val")[0] == [("val/1.png", "val/2.png", "val/1.flo")]
     assert len(listed(tmp_path, "folder", split="all")[0]) == 2
+
+
+def test_the_users_folder_takes_in_nothing_from_beside_it(tmp_path):
+    names = "1.png", "2.png", "1.flo"
+    touch(
+        tmp_path, *(f"{place}/{name}" for place in ("images", "mine/a/train", "mine/a/val") for name in names)
+    )
+    touch(tmp_path, "mine/runs/notes.txt")
+    assert listed(tmp_path / "images", "folder")[0] == [names]
+    assert listed(tmp_path / "mine", "folder")[0] == [tuple(f"a/train/{name}" for name in names)]
+    mixed = DataConfig("mixture", str(tmp_path), sets=["folder", "sintel"]).members()
+    assert [member.config.root for member in mixed] == [None, str(tmp_path), str(tmp_path)]

@@ -1,6 +1,7 @@
 """What a layout must tell, and how the frames of a numbered sequence pair up."""
 
 import inspect
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Layout(ABC):
     official_pairs: int | None = None  # with ground truth
     official_test_pairs: int | None = None  # None: there is no server to submit to
     splits: tuple[str, ...] = ("all",)
-    top_folders: str  # a pattern for the folders in a root, by which a root that is too low is known
+    top_folders: str  # a pattern for the folders in a root
     test_tree = ""
     holds_nan = False  # the official files mark unknown flow so
 
@@ -55,6 +56,10 @@ class Layout(ABC):
     def flow_name(self, pair: PairFiles) -> str:
         """The path of a pair's flow within the ground truth's folder, less its ending."""
         return pair.name
+
+    def is_in_a_root(self, folder: Path) -> bool:
+        """Might this folder's parent be the root?"""
+        return bool(re.fullmatch(self.top_folders, folder.name))
 
     def tree(self) -> str:
         return inspect.getdoc(self) or ""

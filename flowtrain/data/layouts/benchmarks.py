@@ -57,6 +57,9 @@ class _Kitti(Layout):
 
     def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
         training = inside(root, "training", "flow_occ")
+        cameras = training.folders("colored_0|image_0|image_2")
+        if cameras and set(cameras).isdisjoint(self.frame_folders):
+            return  # the other year's, whose ground truth has the same names
         flows, non_occluded, objects = training / "flow_occ", training / "flow_noc", training / "obj_map"
         for pair in self._pairs(training, flows, non_occluded):
             mask = objects.frame(pair.name) if self.has_objects else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from flowtrain.data.flow_files import FLOW_SUFFIXES
-from flowtrain.data.folders import Folder, natural_order
+from flowtrain.data.folders import Folder, name_series, natural_order
 from flowtrain.data.images import FRAME_SUFFIXES
 from flowtrain.data.layouts.base import EVERYTHING, Layout, Selection, shifted
 from flowtrain.data.pair_files import PairFiles
@@ -33,17 +33,28 @@ class OwnFolder(Layout):
             folder /= selection.split
         return _walk(folder, folder, "", frozenset())
 
+    def is_in_a_root(self, folder: Path) -> bool:
+        """Or any folder named images would stand for all that is beside it."""
+        return super().is_in_a_root(folder) and any((folder.parent / name).is_dir() for name in _FLOWS)
+
     @staticmethod
     def has_splits(root: Path) -> bool:
-        return {"train", "val"} <= set(_skip_wrappers(Folder(root)).folders())
+        return _is_split(_skip_wrappers(Folder(root)))
+
+
+def _is_split(folder: Folder) -> bool:
+    return all((folder.path / name).is_dir() for name in ("train", "val"))
 
 
 def _skip_wrappers(folder: Folder) -> Folder:
-    """So that a root one folder too high gives the pairs the same names."""
+    """So that a root one folder too high gives the pairs the same names and splits."""
     names = folder.folders()
-    if len(names) == 1 and names[0] not in _FRAMES + _FLOWS and not folder.stems(FRAME_SUFFIXES):
-        return folder / names[0]
-    return folder
+    if folder.stems(FRAME_SUFFIXES) or _is_split(folder) or not set(names).isdisjoint(_FRAMES + _FLOWS):
+        return folder
+    below = [folder / name for name in names]
+    if len(below) > 1 and any(map(_is_split, below)):
+        below = [one for one in below if any(not p.missing() for p in _walk(one, one, "", frozenset()))]
+    return below[0] if len(below) == 1 else folder
 
 
 def _walk(frames: Folder, flows: Folder, prefix: str, above: frozenset[Path]) -> Iterator[PairFiles]:
@@ -83,17 +94,26 @@ def _pairs(frames: Folder, flows: Folder, prefix: str) -> Iterator[PairFiles]:
         for name in sorted(names, key=natural_order):
             yield pair(name, f"{name}_img1", f"{name}_img2")
         return
-    stems = sorted(frame_stems | flow_paths.keys(), key=natural_order)
-    neighbours = list(itertools.pairwise(stems))
-    # Where the numbers mostly rise by one, a jump is a missing frame and not a pair.
-    counts_up = 2 * sum(_is_next(*both) for both in neighbours) >= len(neighbours)
-    for first, second in neighbours:
-        if not counts_up or _is_next(first, second):
-            yield pair(first, first, second)
-        elif first in flow_paths:
-            yield pair(first, first, _next_name(first))
-    if stems and stems[-1] in flow_paths:
-        yield pair(stems[-1], stems[-1], _next_name(stems[-1]))
+    for stems in _sequences(frame_stems, set(flow_paths)):
+        neighbours = list(itertools.pairwise(stems))
+        # Where the numbers mostly rise by one, a jump is a missing frame and not a pair.
+        counts_up = 2 * sum(_is_next(*both) for both in neighbours) >= len(neighbours)
+        for first, second in neighbours:
+            if not counts_up or _is_next(first, second):
+                yield pair(first, first, second)
+            elif first in flow_paths:
+                yield pair(first, first, _next_name(first))
+        if stems[-1] in flow_paths:
+            yield pair(stems[-1], stems[-1], _next_name(stems[-1]))
+
+
+def _sequences(frames: set[str], flows: set[str]) -> list[list[str]]:
+    """Pictures beside the frames, such as 0001_mask.png, are a series of their own, which has no flow."""
+    stems = sorted(frames | flows, key=natural_order)
+    series = name_series(stems)
+    if all(len(one) == 1 for one in series) and not any(map(_NUMBERED.fullmatch, flows)):
+        return [stems] if stems else []  # such as before.png and later.png
+    return [one for one in series if not flows or not flows.isdisjoint(one)]
 
 
 def _next_name(stem: str) -> str:

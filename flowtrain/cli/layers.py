@@ -1,0 +1,87 @@
+"""Merge the user's config files and the command line into one list of Hydra overrides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from flowtrain.cli.config_files import SUFFIXES, read_overrides
+from flowtrain.cli.overrides import prepare_override
+from flowtrain.errors import FlowtrainError
+from flowtrain.paths import user_path
+
+_EXPERIMENT, _GROUP, _CONFIG, _TYPED = range(4)  # each overrides those before it
+_KEPT_ON_SWAP = ("augment.crop", "data.root", "data.split_file", "data.generator.")
+
+
+@dataclass
+class Layers:
+    keys: dict[str, Any]
+    groups: dict[str, list[str]]
+    own_options: dict[str, Path] = field(default_factory=dict)  # the user's files, by GROUP=NAME
+    _chosen: dict[str, tuple[str, int]] = field(default_factory=dict)  # each key's override and layer
+
+    def merge(self, arguments: Sequence[str]) -> list[str]:
+        self._chosen.clear()
+        for argument in sorted(arguments, key=self._layer):
+            self._add(argument, self._layer(argument), ())
+        return [override for override, _ in self._chosen.values()]
+
+    def _layer(self, argument: str) -> int:
+        if self._file(argument, ()) is None:
+            return _TYPED
+        return {"experiment": _EXPERIMENT, "config": _CONFIG}.get(_split(argument)[0], _GROUP)
+
+    def _file(self, argument: str, within: tuple[Path, ...]) -> Path | None:
+        key, value = _split(argument)
+        if value and (key == "config" or (key in self.groups and value.lower().endswith(SUFFIXES))):
+            return user_path(value)
+        own = self.own_options.get(f"{key}={value}")
+        # A file may build on the built-in option whose name it has.
+        return own if own and key in self.groups and own.resolve() not in within else None
+
+    def _add(self, argument: str, layer: int, within: tuple[Path, ...]) -> None:
+        key, value = _split(argument)
+        if path := self._file(argument, within):
+            self._add_file(key, path, layer, within)
+        elif key == "data" and key in self.groups and "," in value:
+            self._add("data=mixture", layer, within)
+            self._add(f"data.sets=[{value.strip('[]')}]", layer, within)
+        elif within and key == "model.name" and value in self.groups.get("model", ()):
+            self._chosen["model"] = f"model={value}", layer
+        else:
+            if key in self.groups:
+                self._swap(key, layer)
+            self._chosen[key] = prepare_override(argument, self.keys, self.groups), layer
+
+    def _add_file(self, key: str, path: Path, layer: int, within: tuple[Path, ...]) -> None:
+        if path.resolve() in within:
+            raise FlowtrainError(f"{path} includes itself")
+        if key == "experiment":
+            self._chosen[key] = "experiment=none", layer
+        elif key not in ("config", "model"):
+            self._swap(key, layer)
+            self._chosen[key] = f"~{key}", layer  # the file takes the built-in option's place
+        sections = {
+            name.rsplit(".", depth)[0] for name in self.keys for depth in range(1, name.count(".") + 1)
+        }
+        for override, place in read_overrides(path, key if key in self.groups else None, sections):
+            try:
+                self._add(override, layer, (*within, path.resolve()))
+            except FlowtrainError as error:
+                raise FlowtrainError(f"{place}: {error}") from error
+
+    def _swap(self, group: str, layer: int) -> None:
+        """Drops what would undo this choice. An experiment's keys stay, as a built-in one's do."""
+        for key, (_, of_key) in list(self._chosen.items()):
+            is_choice = key in (f"{group}.name", f"{group}.sets", f"{group}.weights")
+            is_setting = (
+                of_key != _EXPERIMENT and key.startswith(f"{group}.") and not key.startswith(_KEPT_ON_SWAP)
+            )
+            if of_key < layer and (is_choice or is_setting):
+                del self._chosen[key]
+
+
+def _split(argument: str) -> tuple[str, str]:
+    key, _, value = argument.lstrip("+").partition("=")
+    return key, value
