@@ -12,7 +12,7 @@ from flowtrain.compare.experiment import Experiment, Settings, open_experiment
 from flowtrain.compare.numerics import Numerics
 from flowtrain.compare.processes import Launcher, SideError
 from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.statistics import Interval, decide, relative_change
+from flowtrain.compare.statistics import Interval, decide, trimmed_change
 from flowtrain.errors import FlowtrainError
 
 Goal = Literal["auto", "time", "numerics"]
@@ -93,6 +93,7 @@ class _Search:
     result: Bisection
     _since_good: set[str] = field(default_factory=set)
     _by_source: dict[str, Probe] = field(default_factory=dict)
+    _guessed: set[str] = field(default_factory=set)  # sources whose budget ended undecided
 
     def run(self, goal: Goal) -> Bisection:
         result = self.result
@@ -104,6 +105,17 @@ class _Search:
         self._by_source[self._source(result.bad)] = Probe(result.bad, "bad", "")
         # A branch that forked earlier lacks some of GOOD's own changes, so GOOD is no measure of it.
         self._since_good = self.repository.descendants(str(result.good.commit), up_to=str(result.bad.commit))
+        self._narrow_down()
+        if not result.confirmed and self._guessed:
+            log.info("not confirmed; timing the guessed commits again")
+            for source in self._guessed:
+                del self._by_source[source]
+            self._narrow_down()
+        return result
+
+    def _narrow_down(self) -> None:
+        result = self.result
+        result.probes, result.merged_branch = [], None
         bad, goods, skipped = result.bad, [str(result.good.commit)], set[str]()
         while True:
             ranked = self.repository.suspects(str(bad.commit), goods)
@@ -121,7 +133,6 @@ class _Search:
                 skipped.add(commit)
         result.culprit, result.skipped_suspects = bad, [self.repository.resolve(c) for c in suspects]
         self._confirm(bad, suspects)
-        return result
 
     def _compare_ends(self, goal: Goal) -> str | None:
         with self._open(self.result.good, self.result.bad) as experiment:
@@ -148,6 +159,8 @@ class _Search:
 
     def _probe(self, revision: Revision) -> Probe:
         if known := self._by_source.get(self._source(revision)):
+            if known.revision.commit == revision.commit:
+                return known
             return Probe(revision, known.outcome, f"the same code as {known.revision.label}", known.change)
         try:
             probe = self._measure(revision)
@@ -170,9 +183,13 @@ class _Search:
                 return Probe(revision, "bad" if self.result.sought in changes else "good", evidence)
             assert self.result.ends is not None
             whole = self.result.ends.change.mean
-            rounds = experiment.time(findings, lambda change: side_of_halfway(change, whole)[1])
-        change = relative_change([one.log_ratio for one in rounds])
+            rounds = experiment.time(
+                findings, lambda change: side_of_halfway(change, whole)[1], estimate=trimmed_change
+            )
+        change = trimmed_change([one.log_ratio for one in rounds])
         is_bad, is_sure = side_of_halfway(change, whole)
+        if not is_sure:
+            self._guessed.add(self._source(revision))
         evidence = change.as_percent() + ("" if is_sure else ", a guess at the budget's end")
         return Probe(revision, "bad" if is_bad else "good", evidence, change)
 

@@ -22,6 +22,7 @@ from flowtrain.units import duration
 
 USUAL_STEPS = 20  # a whole number of tenth steps, and of the default log_every
 _SECONDS_A_SIDE = 3.6  # about what two processes take to start
+Estimator = Callable[[Sequence[float]], Interval]  # from the rounds' log ratios
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,11 @@ class Experiment:
             return inspect(self._launcher, self.sides, self.settings.overrides, profile)
 
     def time(
-        self, findings: Findings, is_settled: Callable[[Interval], bool] | None = None, briefly: bool = False
+        self,
+        findings: Findings,
+        is_settled: Callable[[Interval], bool] | None = None,
+        briefly: bool = False,
+        estimate: Estimator = relative_change,
     ) -> list[Round]:
         """Rounds until the change is settled at a look, by default by any verdict, or the budget is spent."""
         settled = is_settled or (lambda change: decide(change, self.settings.margin) != "inconclusive")
@@ -69,7 +74,7 @@ class Experiment:
             return not briefly and self._seconds_left() > (self.elapsed_seconds - began) / done
 
         self._show("timing")
-        return take_rounds(source, settled, has_time, self._view(findings))
+        return take_rounds(source, settled, has_time, self._view(findings), estimate)
 
     def _view(self, findings: Findings) -> Callable[[list[Round]], list[Round]]:
         return worse_view if findings.has_workers and not self.settings.whole_epochs else list
@@ -110,14 +115,13 @@ def take_rounds(
     is_settled: Callable[[Interval], bool],
     has_time: Callable[[int, Interval | None], bool],
     view: Callable[[list[Round]], list[Round]] = list,
+    estimate: Estimator = relative_change,
 ) -> list[Round]:
     """`has_time` is told of each round, and of the change so far. `view` picks what is judged."""
     rounds: list[Round] = []
     for done in source:
         rounds.append(done)
-        change = (
-            relative_change([one.log_ratio for one in view(rounds)]) if len(rounds) >= FEWEST_ROUNDS else None
-        )
+        change = estimate([one.log_ratio for one in view(rounds)]) if len(rounds) >= FEWEST_ROUNDS else None
         goes_on = has_time(len(rounds), change)
         if change and (not goes_on or (len(rounds) in LOOKS and is_settled(change))):
             break

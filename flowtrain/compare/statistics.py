@@ -36,7 +36,20 @@ def mean_interval(values: Sequence[float]) -> Interval:
 
 def relative_change(log_ratios: Sequence[float]) -> Interval:
     """0.03 means that B takes 3% longer than A."""
-    logs = mean_interval(log_ratios)
+    return _from_logs(mean_interval(log_ratios))
+
+
+def trimmed_change(log_ratios: Sequence[float]) -> Interval:
+    """Without the highest and lowest fifth, by Tukey and McLaughlin's t: one frozen second cannot sway it."""
+    count = len(log_ratios)
+    cut = count // 5 if count >= 8 else 0  # fewer would leave too few degrees of freedom
+    kept = sorted(log_ratios)[cut : count - cut]
+    spread = stdev([kept[0]] * cut + kept + [kept[-1]] * cut)
+    mean, reach = fmean(kept), t_quantile(len(kept) - 1) * spread * math.sqrt(count) / len(kept)
+    return _from_logs(Interval(mean, mean - reach, mean + reach))
+
+
+def _from_logs(logs: Interval) -> Interval:
     return Interval(*(math.expm1(min(value, 700)) for value in (logs.mean, logs.low, logs.high)))
 
 

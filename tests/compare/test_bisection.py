@@ -37,7 +37,7 @@ def test_a_change_of_numerics_is_found_past_a_commit_that_does_not_run(
 @pytest.fixture
 def search(planted, monkeypatch):
     """Bisects with seeded times: each "# slow" in a commit's MARKS adds 3.4%, and "# broken" fails."""
-    random = np.random.default_rng(0)
+    random, disturbed = np.random.default_rng(0), []
 
     @contextmanager
     def open_experiment(launcher, repository, revisions, settings):
@@ -46,10 +46,13 @@ def search(planted, monkeypatch):
             raise SideError(Side("B", revisions[1], None), "failed: it is broken")
         ratio = 1.034 ** (b.count("# slow") - a.count("# slow") - b.count("# fast") + a.count("# fast"))
 
-        def time(findings, is_settled=None, briefly=False):
+        def time(findings, is_settled=None, briefly=False, estimate=relative_change):
+            if "# unlucky" in b.splitlines()[-1] and not disturbed:
+                disturbed.append(b)
+                return [a_round([1.0], [noise]) for noise in (0.8, 1.0, 1.2)]
             is_settled = is_settled or (lambda change: decide(change) != "inconclusive")
             source = (a_round([1.0], [ratio * noise]) for noise in random.normal(1, 0.015, 50))
-            return take_rounds(source, is_settled, lambda *_: True)
+            return take_rounds(source, is_settled, lambda *_: True, estimate=estimate)
 
         findings = SimpleNamespace(
             numerics=Numerics("within rounding" if "# on a GPU" in a else "bit-identical", False, False)
@@ -77,6 +80,12 @@ def search(planted, monkeypatch):
 def test_one_slow_commit_is_found_among_eight(search, place):
     result = search(*("slow" if number == place else "fine" for number in range(8)))
     assert (result.culprit.subject, result.exit_code, len(result.probes)) == ("slow", 0, 3)
+
+
+def test_a_wrong_guess_on_a_disturbed_machine_is_timed_again(search):
+    result = search("fine", "fine", "slow", "unlucky", "fine", "fine", "fine", "fine")
+    assert (result.culprit.subject, result.exit_code) == ("slow", 0)
+    assert [probe.outcome for probe in result.probes if probe.revision.subject == "unlucky"] == ["bad"]
 
 
 def test_a_commit_that_does_not_run_is_skipped(search):

@@ -14,6 +14,7 @@ from flowtrain.compare.statistics import (
     relative_change,
     rounds_to_decide,
     t_quantile,
+    trimmed_change,
 )
 from tests.compare.made_up import a_round
 
@@ -115,6 +116,13 @@ def test_a_small_budget_does_not_go_on_starting_processes():
 )
 def test_bisect_asks_which_end_a_commit_is_like(mean, reach, expected):
     assert side_of_halfway(Interval(mean, mean - reach, mean + reach), whole=0.04) == expected
+
+
+def test_the_trimmed_change_is_not_swayed_by_a_frozen_machine_and_keeps_its_confidence():
+    calm = list(np.linspace(0.03, 0.04, 9))
+    assert 0.02 < trimmed_change([*calm, -0.35]).low < trimmed_change([*calm, -0.35]).high < 0.05
+    intervals = [trimmed_change(list(row)) for row in np.random.default_rng(0).normal(0, 0.02, (2000, 12))]
+    assert 0.98 <= np.mean([one.low < 0 < one.high for one in intervals]) < 0.997
 
 
 def test_bisect_tells_a_slowdown_that_is_no_larger_than_the_noise_of_a_round():
