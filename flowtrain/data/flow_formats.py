@@ -159,7 +159,7 @@ def _check_array(path: Path, shape: tuple[int, ...], kind: np.dtype[Any]) -> Non
 
 def _as_flow(array: NDArray[Any]) -> Flow:
     """Also from torch's order of axes, and from a batch of one."""
-    array = array.reshape(array.shape[-3:])
+    array = array[0] if array.ndim == 4 else array
     with np.errstate(over="ignore", invalid="ignore"):
         return (array if array.shape[2] == 2 else array.transpose(1, 2, 0)).astype(np.float32, order="C")
 
