@@ -1,6 +1,7 @@
 """The errors that users are meant to see."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 
 class FlowtrainError(Exception):
@@ -19,6 +20,11 @@ def require(condition: bool, key: str, expected: str, value: object) -> None:
 
 def require_choice(key: str, value: str, choices: Sequence[str]) -> None:
     require(value in choices, key, "one of " + ", ".join(choices), value)
+
+
+def refuse_lfs_pointer(path: Path, start: bytes, expected: str) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise FlowtrainError(f"{path}: expected {expected}, found a Git LFS pointer; run `git lfs pull`")
 
 
 def require_size(key: str, size: Sequence[int]) -> None:

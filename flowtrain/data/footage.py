@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from flowtrain.data.folders import name_series, natural_order
-from flowtrain.data.images import FRAME_SUFFIXES, read_frame
+from flowtrain.data.images import FRAME_SUFFIXES, opencv_silenced, read_frame
 from flowtrain.data.reading import check_pixels, check_same_size, read_start
 from flowtrain.data.sample import Frame
 from flowtrain.errors import FlowtrainError
@@ -78,12 +78,9 @@ class Video:
 
     def _open(self) -> cv2.VideoCapture:
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # its complaints name no file
-        log_level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        try:
+        with opencv_silenced():
             # Absolute, or FFmpeg would take a name with a colon for a protocol.
             capture = cv2.VideoCapture(str(self.paths[0].absolute()), cv2.CAP_FFMPEG)
-        finally:
-            cv2.utils.logging.setLogLevel(log_level)
         if not capture.isOpened():
             raise FlowtrainError(f"{self.paths[0]}: truncated, damaged or not a video that OpenCV decodes")
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)

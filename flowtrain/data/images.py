@@ -2,6 +2,8 @@
 
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,16 @@ _PPM_HEADER = re.compile(rb"P[2356]" + rb"(?:\s|#[^\n]*\n)+(\d{1,20})" * 3)  # w
 _AS_SHOWN = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
 
 
+@contextmanager
+def opencv_silenced() -> Iterator[None]:
+    """Its complaints name no file, and ours follow."""
+    log_level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    try:
+        yield
+    finally:
+        cv2.utils.logging.setLogLevel(log_level)
+
+
 def decode_image(path: Path, flags: int = cv2.IMREAD_UNCHANGED) -> NDArray[Any]:
     """(H, W, channels) of the stored type, in OpenCV's channel order."""
     content = read_bytes(path)
@@ -32,13 +44,11 @@ def decode_image(path: Path, flags: int = cv2.IMREAD_UNCHANGED) -> NDArray[Any]:
         )
     ppm = _PPM_HEADER.match(content)
     check_pixels(path, *((int(ppm[1]), int(ppm[2])) if ppm else _claimed_size(path, content)))
-    log_level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+        with opencv_silenced():
+            image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     except cv2.error:
         image = None
-    finally:
-        cv2.utils.logging.setLogLevel(log_level)
     if image is None:
         raise _damaged(path)
     if ppm and image.dtype == np.uint16:  # a camera's 10 or 12 bits, which OpenCV leaves dark

@@ -1,12 +1,12 @@
 """What every reader checks before it parses or allocates."""
 
+import stat
 from pathlib import Path
 
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import FlowtrainError, refuse_lfs_pointer
 
 MAX_PIXELS = 8192 * 8192
 _MAX_BYTES = 17 * MAX_PIXELS  # room for two float64 channels
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def read_start(path: Path, count: int) -> bytes:
@@ -18,19 +18,18 @@ def read_start(path: Path, count: int) -> bytes:
         raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
     if not content:
         raise FlowtrainError(f"{path}: the file is empty; expected an image or flow")
-    if content.startswith(_LFS_POINTER):
-        raise FlowtrainError(f"{path}: expected data, found a Git LFS pointer; run `git lfs pull`")
+    refuse_lfs_pointer(path, content, "data")
     return content
 
 
 def read_bytes(path: Path) -> bytes:
     try:
-        size = path.stat().st_size
+        status = path.stat()
     except OSError as error:
         raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
-    if size > _MAX_BYTES:
+    if (size := status.st_size) > _MAX_BYTES:
         raise FlowtrainError(f"{path}: has {size:,} bytes, too many for one image or flow")
-    return read_start(path, _MAX_BYTES if path.is_fifo() else size)
+    return read_start(path, _MAX_BYTES if stat.S_ISFIFO(status.st_mode) else size)
 
 
 def check_pixels(path: Path, width: int, height: int) -> None:

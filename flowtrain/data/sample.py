@@ -28,6 +28,12 @@ class Truth:
     non_occluded: tuple[Flow, Mask] | None = None
     marked: Mask | None = None  # Sintel's occluded pixels, or KITTI's moving objects
 
+    @property
+    def widest(self) -> tuple[Flow, Mask]:
+        widest = self.everywhere or self.non_occluded
+        assert widest is not None
+        return widest
+
 
 class FlowDataset(Protocol):
     def __len__(self) -> int: ...

@@ -73,8 +73,10 @@ class StoredEstimates:
         def lacks(pair: PairFiles) -> list[Path]:
             return dataset.lacks(pair) or [path for path in [self.path(pair)] if not path.is_file()]
 
-        kept = [pair for pair in dataset.pairs.files if self.path(pair).is_file()]
-        lost = [pair for pair in dataset.pairs.files if not self.path(pair).is_file()]
+        kept: list[PairFiles] = []
+        lost: list[PairFiles] = []
+        for pair in dataset.pairs.files:
+            (kept if self.path(pair).is_file() else lost).append(pair)
         return replace(dataset, pairs=StoredPairs(kept, lost + dataset.pairs.incomplete), lacks=lacks)
 
     def _path(self, folder: Path, pair: PairFiles) -> Path:

@@ -62,10 +62,11 @@ class Prediction:
         """Of a pair's flow and its picture, which are named after its first frame."""
         stem = self._only_file.stem if self._only_file else self._footage.name(index)
         flow = None if self._config.format == "none" else self.folder / f"{stem}.{self._config.format}"
-        picture = {"png": f"{stem}_colour.png", "video": f"{self._footage.paths[0].stem}_colour.mp4"}
-        return self._only_file or flow, self.folder / picture[
-            self._pictures
-        ] if self._pictures in picture else None
+        pictures = {
+            "png": self.folder / f"{stem}_colour.png",
+            "video": self.folder / f"{self._footage.paths[0].stem}_colour.mp4",
+        }
+        return self._only_file or flow, pictures.get(self._pictures)
 
     def run(self, predict: Predictor, advance: Callable[[], object]) -> int:
         """Returns the number of pairs. `advance` is called after each."""

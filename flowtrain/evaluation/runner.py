@@ -10,7 +10,7 @@ from flowtrain.data.datasets import Dataset
 from flowtrain.data.flow_files import read_flow
 from flowtrain.data.pair_files import StoredPairs
 from flowtrain.data.reading import check_same_size
-from flowtrain.data.sample import Flow, Frame, Mask, Sample, Truth
+from flowtrain.data.sample import Flow, Frame, Sample, Truth
 from flowtrain.evaluation.estimates import Predictor, StoredEstimates, finite_flow
 from flowtrain.evaluation.holes import fill_like_kitti
 from flowtrain.evaluation.metrics import Errors, Metric, Tally, metrics_for
@@ -38,17 +38,10 @@ class Case:
     truth: Truth
     unknown_pixels: int = 0
 
-    @property
-    def widest_truth(self) -> tuple[Flow, Mask]:
-        widest = self.truth.everywhere or self.truth.non_occluded
-        assert widest is not None
-        return widest
-
     def sample(self) -> Sample:
         """For pictures. Frames that were not read are grey."""
-        flow, valid = self.widest_truth
-        grey = np.full((*valid.shape, 3), 128, np.uint8)
-        first, second = self.frames or (grey, grey)
+        flow, valid = self.truth.widest
+        first, second = self.frames or [np.full((*valid.shape, 3), 128, np.uint8)] * 2
         return Sample(self.name, first, second, flow if flow.ndim == 3 else flow[:, :, 0], valid)
 
 
@@ -72,8 +65,7 @@ def load_case(source: Predictor | StoredEstimates, dataset: Dataset, index: int,
     read = pair.read_frames() if wants_frames and not pair.missing_frames() else None
     if read:
         check_same_size(pair.first, read[0].shape, pair.flow, estimate.shape)
-    valid = Case(pair.name, read, estimate, truth).widest_truth[1]
-    return Case(pair.name, read, estimate, truth, int(np.count_nonzero(valid & ~known)))
+    return Case(pair.name, read, estimate, truth, int(np.count_nonzero(truth.widest[1] & ~known)))
 
 
 def score(

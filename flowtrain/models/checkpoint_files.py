@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import FlowtrainError, refuse_lfs_pointer
 
 
 class _Ignored:
@@ -52,10 +52,7 @@ def read_checkpoint(path: Path) -> Any:
         raise FlowtrainError(f"{path}: cannot read a checkpoint: {error.strerror}") from error
     with file, warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
         warnings.simplefilter("ignore")  # of odd pickle protocols, in files that are refused anyway
-        if file.peek(32).startswith(b"version https://git-lfs"):
-            raise FlowtrainError(
-                f"{path}: expected a checkpoint, found a Git LFS pointer; run `git lfs pull`"
-            )
+        refuse_lfs_pointer(path, file.peek(32), "a checkpoint")
         try:
             return torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged file can fail anywhere in the unpickler
