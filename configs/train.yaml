@@ -14,6 +14,7 @@ defaults:
   - optional tuning: ${experiment}_${model} # what an experiment sets for one network only
 
 run_dir: null # a new folder under runs/
+resume: null # a run directory to go on with, or auto: run_dir's run, if it has one
 checkpoint: null # to start from its weights: a file, or a run directory
 seed: 0
 device: auto # cpu, cuda or cuda:N

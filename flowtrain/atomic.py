@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import WriteError
 
 
 @contextmanager
@@ -16,14 +16,13 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, which takes its place if the block succeeds."""
     scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        # Without this a power cut can keep the rename and lose the data.
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        raise FlowtrainError(f"{path}: cannot be written: {error.strerror or error}") from error
+        with naming_write_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            # Without this a power cut can keep the rename and lose the data.
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
     finally:
         with suppress(OSError):
             scratch.unlink()
@@ -36,10 +35,23 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def check_writable(path: Path) -> None:
     """Raises now what `write_bytes` would raise later. It may make the folder, but no file."""
-    try:
+    with naming_write_errors(path):
         if path.is_dir():
             raise IsADirectoryError(errno.EISDIR, "it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def remove_scratch_files(folder: Path) -> None:
+    """Those of a process that was killed while it wrote."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.tmp"):
+        with suppress(OSError):
+            path.unlink()
+
+
+@contextmanager
+def naming_write_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise FlowtrainError(f"{path}: cannot be written: {error.strerror or error}") from error
+        raise WriteError(f"{path}: cannot be written: {error.strerror or error}") from error

@@ -12,6 +12,18 @@ class DivergedError(FlowtrainError):
     """The network computes values that are not finite, so its weights are not worth keeping."""
 
 
+class WriteError(FlowtrainError):
+    """A file cannot be written, as on a full disk."""
+
+
+class StoppedError(FlowtrainError):
+    """A signal asked the run to stop, and it has saved its state."""
+
+    def __init__(self, message: str, signal_number: int = 2) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
 def require(condition: bool, key: str, expected: str, value: object) -> None:
     """Refuse a config value by its key."""
     if not condition:

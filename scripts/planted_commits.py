@@ -78,7 +78,8 @@ WRONG_GRADIENT: Edit = (
 SLOWER_READER: Edit = (
     "flowtrain/data/loading.py",
     "            samples.append(sample)\n",
-    "            samples.append(sample)\n            if position % 2:\n                self.pairs[index]\n",
+    "            samples.append(sample)\n"
+    "            if position % 2:\n                self._sample(step, [])\n",
 )
 STALL = in_phase("optimizer", "if step % 10 == 9: __import__('time').sleep(0.08)")
 SAVE_AFTER_THE_KERNEL: list[Edit] = [

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -24,7 +24,13 @@ from flowtrain.paths import resource_dir, user_path
 Config = TypeVar("Config")
 
 
-def parse_config(command: str, schema: type[Config], arguments: Sequence[str], about: str) -> Config:
+def parse_config(
+    command: str,
+    schema: type[Config],
+    arguments: Sequence[str],
+    about: str,
+    composer: Callable[[str, type[Config], Sequence[str], str | None], Config] | None = None,
+) -> Config:
     """Exits after --help and --show-config."""
     groups = "".join(f"\n  {name}={'|'.join(options)}" for name, options in _groups(schema).items())
     parser = argparse.ArgumentParser(
@@ -39,7 +45,7 @@ def parse_config(command: str, schema: type[Config], arguments: Sequence[str], a
     parser.add_argument("--show-config", action="store_true", help="print every key with its value, and exit")
     parser.add_argument("--config-dir", metavar="DIR", help="your own options, as DIR/GROUP/NAME.yaml")
     options = parser.parse_intermixed_args(arguments)
-    config = compose_config(command, schema, options.overrides, options.config_dir)
+    config = (composer or compose_config)(command, schema, options.overrides, options.config_dir)
     if options.show_config:
         print(yaml.safe_dump(dataclasses.asdict(cast(Any, config)), sort_keys=False), end="")
         parser.exit()

@@ -6,12 +6,12 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 
 from tqdm import tqdm
 
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import FlowtrainError, StoppedError
 from flowtrain.version import __version__
 
 _COMMANDS = {
@@ -37,7 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             # Imported late, so that --help does not wait for torch.
             return import_module(f"flowtrain.cli.{command.replace('-', '_')}").main(arguments[1:])
         except FlowtrainError as error:
-            print(f"error: {error}", file=sys.stderr)
+            with suppress(OSError):  # the terminal may have hung up
+                print(error if isinstance(error, StoppedError) else f"error: {error}", file=sys.stderr)
+            return exit_code(error)
         except KeyboardInterrupt:
             print("interrupted", file=sys.stderr)
             return _INTERRUPTED
@@ -45,6 +47,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             # Not the user's mistake, so the traceback stays. Python's own exit code, 1, is reserved.
             traceback.print_exc()
     return _ERROR
+
+
+def exit_code(error: FlowtrainError) -> int:
+    """After a signal, what a shell gives for a process that the signal killed."""
+    return 128 + error.signal_number if isinstance(error, StoppedError) else _ERROR
 
 
 def _parser() -> argparse.ArgumentParser:

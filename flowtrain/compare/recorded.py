@@ -11,7 +11,7 @@ import yaml
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.profiling.pace import Pace, pace_of
-from flowtrain.version import RECORD_FORMAT_VERSION, __version__
+from flowtrain.profiling.records import refuse_newer_format
 
 log = logging.getLogger(__name__)
 
@@ -54,29 +54,22 @@ def read_run(folder: Path) -> RecordedRun:
     if not epochs:
         raise FlowtrainError(f"{folder}: the run has not finished an epoch")
     facts = _read_mapping(folder / "run.json", json.loads)
-    _check_version(facts, folder / "run.json")
+    refuse_newer_format(facts, folder / "run.json")
     config = _read_mapping(folder / "config.yaml", yaml.safe_load)
     return RecordedRun(folder, epochs, config, facts, _read(folder / "uncommitted.patch"))
 
 
 def _check_epoch(record: Any, path: Path) -> dict[str, Any]:
-    _check_version(record, path)
+    refuse_newer_format(record, path)
     figures = [record[key] for key in ("epoch", "step", "wall_seconds", "cpu_seconds", "peak_memory_bytes")]
     figures += [record["step_seconds"][key] for key in ("mean", "p50", "p99", "max")]
-    figures += [record["train"]["loss"], record["train"]["epe"], (record["validation"] or {"epe": 0})["epe"]]
+    if record.get("skipped_steps") != record["steps"]:  # or it has no means
+        figures += [record["train"]["loss"], record["train"]["epe"]]
+    figures += [(record["validation"] or {"epe": 0})["epe"]]
     seconds = pace_of(record).seconds
     if not all(map(math.isfinite, [*figures, seconds])) or min(seconds, record["step_seconds"]["p50"]) <= 0:
         raise ValueError
     return dict(record)
-
-
-def _check_version(record: dict[str, Any], path: Path) -> None:
-    version = record.get("format_version")
-    if isinstance(version, int) and version > RECORD_FORMAT_VERSION:
-        raise FlowtrainError(
-            f"{path}: has format {version}, and flowtrain {__version__} reads up to "
-            f"{RECORD_FORMAT_VERSION}; upgrade flowtrain"
-        )
 
 
 def _read_mapping(path: Path, parse: Any) -> dict[str, Any]:

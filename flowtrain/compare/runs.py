@@ -10,7 +10,7 @@ from flowtrain.compare.recorded import RecordedRun
 from flowtrain.profiling.pace import Slowdown, slowdown, usual_pace
 from flowtrain.profiling.phases import AT_EPOCH_END
 
-_NOT_OF_THE_WORK = ("format_version", "started", "arguments", "run_dir")
+_NOT_OF_THE_WORK = ("format_version", "started", "arguments", "run_dir", "resume", "resumes", "launchers")
 _LEAST_DRIFT = 0.03
 _STALL = 3  # times the median step
 _SHORT_EPOCH_SECONDS = 60
@@ -45,7 +45,7 @@ class RunsComparison:
 def compare_runs(run_a: RecordedRun, run_b: RecordedRun) -> RunsComparison:
     a, b = _summarize(run_a), _summarize(run_b)
     losses_a, losses_b = ({e["step"]: e["train"]["loss"] for e in run.epochs} for run in (run_a, run_b))
-    shared = [step for step in losses_a if step in losses_b]
+    shared = [step for step in losses_a if None not in (losses_a[step], losses_b.get(step))]
     found = []
     for ours, theirs in ((run_a.config, run_b.config), (run_a.facts, run_b.facts)):
         found += differences(ours, theirs, _NOT_OF_THE_WORK) if ours and theirs else []
@@ -64,7 +64,8 @@ def compare_runs(run_a: RecordedRun, run_b: RecordedRun) -> RunsComparison:
 
 def _summarize(run: RecordedRun) -> RunSummary:
     paces = run.paces
-    usual = usual_pace(paces, max(pace.steps for pace in paces))
+    whole = [pace for pace, epoch in zip(paces, run.epochs, strict=True) if not epoch.get("interrupted")]
+    usual = usual_pace(whole or paces, max(pace.steps for pace in paces))
     slow = {epoch["epoch"]: slowdown(paces[n], paces[:n]) for n, epoch in enumerate(run.epochs)}
     steps = [epoch["step_seconds"] for epoch in run.epochs]
     return RunSummary(
@@ -100,9 +101,8 @@ def _drift(step_seconds: list[float]) -> float | None:
 def _overrides(run: RecordedRun) -> list[str]:
     arguments = [str(word) for word in run.facts.get("arguments") or []]
     typed = arguments[1:] if arguments[:1] == ["train"] else []
-    return [
-        word for word in typed if "=" in word and not word.lstrip("+").startswith(("run_dir=", "profile"))
-    ]
+    own = ("run_dir=", "resume=", "profile")
+    return [word for word in typed if "=" in word and not word.lstrip("+").startswith(own)]
 
 
 def _repeat_command(run: RecordedRun) -> str:

@@ -29,6 +29,13 @@ class RawBatch(NamedTuple):
     def to(self, device: torch.device) -> "RawBatch":
         return RawBatch(*(tensor.to(device, non_blocking=device.type == "cuda") for tensor in self))
 
+    def split(self, most: int | None) -> list["RawBatch"]:
+        """Into as few parts of at most so many pairs as can be, of near-equal size."""
+        count = -(-len(self.first) // (most or len(self.first)))
+        if count == 1:
+            return [self]
+        return [RawBatch(*part) for part in zip(*(t.tensor_split(count) for t in self), strict=True)]
+
 
 class Batch(NamedTuple):
     first: Tensor  # (B, 3, h, w), RGB in [0, 1]

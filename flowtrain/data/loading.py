@@ -1,8 +1,10 @@
 """Training batches, as a function of the seed and the step."""
 
+import itertools
 import logging
 import shutil
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,13 +13,13 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset
 
 from flowtrain.data.augment_params import AugmentConfig, draw_params
 from flowtrain.data.batch import RawBatch, collate
 from flowtrain.data.mixture import Mixture
 from flowtrain.data.randomness import Stream, random_at
-from flowtrain.data.sample import FlowDataset
+from flowtrain.data.sample import FlowDataset, Sample
+from flowtrain.data.workers import Delivery, read_in_workers
 from flowtrain.devices import usable_cores
 from flowtrain.errors import FlowtrainError
 
@@ -26,64 +28,88 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class BatchSource(Dataset[RawBatch | FlowtrainError]):
+class BatchSource:
     pairs: FlowDataset
     augment: AugmentConfig
-    batch_size: int
+    batch_size: int  # of all ranks together
     seed: int
+    positions: range | None = None  # this rank's, in the batch; None: all
+    substitutes: int = 0  # how many other pairs to try in place of an unreadable one
 
     def batch(self, step: int) -> RawBatch:
-        samples, params = [], []
-        for position in range(self.batch_size):
-            index = self._index(step * self.batch_size + position)
-            sample = self.pairs[index]
+        return self.read(step)[0]
+
+    def read(self, step: int) -> Delivery:
+        samples, params, unreadable = [], [], list[str]()
+        for position in self.positions or range(self.batch_size):
+            sample = self._sample(step * self.batch_size + position, unreadable)
             random = random_at(Stream.AUGMENTATION, self.seed, step, position)
             samples.append(sample)
             params.append(draw_params(self.augment, (sample.flow.shape[0], sample.flow.shape[1]), random))
-        return collate(samples, params, self.augment.crop)
+        return collate(samples, params, self.augment.crop), unreadable
 
-    def _index(self, place: int) -> int:
-        """Passes over a data set follow each other with no gap, each in its own order."""
-        start, count, streams = 0, len(self.pairs), list[int]()
+    def names(self, step: int) -> list[str]:
+        """Of the pairs in the whole batch, which it reads again."""
+        places = range(step * self.batch_size, (step + 1) * self.batch_size)
+        return [self._sample(place, []).name for place in places]
+
+    def _sample(self, place: int, unreadable: list[str]) -> Sample:
+        faults = []
+        for index in itertools.islice(self._indices(place), 1 + self.substitutes):
+            try:
+                return self.pairs[index]
+            except FlowtrainError as error:
+                faults.append(error)
+                unreadable.append(str(error))
+        if len(faults) == 1:
+            raise faults[0]
+        raise FlowtrainError(f"{faults[0]}\nNone of {len(faults) - 1} other pairs could be read in its place")
+
+    def _indices(self, place: int) -> Iterator[int]:
+        """The pair for a place, then its substitutes from the same data set.
+
+        Passes over a data set follow each other with no gap, each in its own order.
+        """
+        start, count, streams, turn = 0, len(self.pairs), list[int](), place
         if isinstance(self.pairs, Mixture):
-            which, place = self.pairs.turn(place)
+            which, turn = self.pairs.turn(place)
             start, count, streams = self.pairs.starts[which], len(self.pairs.sets[which]), [which]
-        passes, place = divmod(place, count)
-        return start + int(_order(count, self.seed, passes, *streams)[place])
-
-    def __getitem__(self, step: int) -> RawBatch | FlowtrainError:
-        try:
-            return self.batch(step)
-        except FlowtrainError as error:
-            return error  # raised in a worker, it would arrive wrapped in a traceback
+        passes, turn = divmod(turn, count)
+        order = _order(count, self.seed, passes, *streams)
+        yield start + int(order[turn])
+        # Not the next in the order, which is likely to be in this batch already.
+        offset = int(random_at(Stream.SUBSTITUTE, self.seed, place).integers(count))
+        others = ((offset + n) % count for n in range(count))
+        yield from (start + int(order[other]) for other in others if other != turn)
 
 
 def load_batches(
-    source: BatchSource, steps: range, workers: int, device: torch.device
+    source: BatchSource,
+    steps: range,
+    workers: int,
+    device: torch.device,
+    on_unreadable: Callable[[list[str]], None] = lambda _: None,
+    timeout_minutes: float = 0,
 ) -> Generator[RawBatch, None, None]:
     """The batches of `steps`, in order. Closing the generator stops the workers."""
-    _use_one_thread()  # before the fork, which OpenCV's thread pool does not survive
-    loader = DataLoader(
-        source,
-        batch_size=None,
-        sampler=steps,
-        num_workers=workers,
-        pin_memory=device.type == "cuda",
-        worker_init_fn=_use_one_thread,
-        generator=torch.Generator(),  # leaves torch's global random state alone
-    )
-    for batch in loader:
-        if isinstance(batch, FlowtrainError):
-            raise batch
-        yield batch
+    cv2.setNumThreads(0)  # before the fork, which OpenCV's thread pool does not survive
+    if workers:
+        deliveries = read_in_workers(source.read, steps, workers, device.type == "cuda", timeout_minutes)
+    else:
+        deliveries = (source.read(step) for step in steps)
+    with closing(deliveries):
+        for batch, unreadable in deliveries:
+            on_unreadable(unreadable)
+            yield batch if workers or device.type != "cuda" else RawBatch(*(t.pin_memory() for t in batch))
 
 
-def choose_workers(device: torch.device, batch_bytes: int) -> int:
+def choose_workers(device: torch.device, batch_bytes: int, ranks_on_node: int = 1) -> int:
     if device.type != "cuda":
         return 0  # workers would compete with the network for its cores
-    workers = min(8, usable_cores() - 1)
+    workers = min(8, max(0, usable_cores() // ranks_on_node - 1))
     # Each worker keeps two batches in shared memory, of which a container may have only 64 MB.
-    room = shutil.disk_usage(_SHARED_MEMORY).free // (3 * batch_bytes) if _SHARED_MEMORY.is_dir() else workers
+    each = 3 * batch_bytes * ranks_on_node
+    room = shutil.disk_usage(_SHARED_MEMORY).free // each if _SHARED_MEMORY.is_dir() else workers
     if room < workers:
         log.warning(
             "%s has room for only %d loader workers; in Docker, raise --shm-size", _SHARED_MEMORY, room
@@ -94,7 +120,3 @@ def choose_workers(device: torch.device, batch_bytes: int) -> int:
 @lru_cache(maxsize=16)  # a mixture's sets are each in a pass of their own
 def _order(count: int, *position: int) -> NDArray[np.int64]:
     return random_at(Stream.ORDER, *position).permutation(count)
-
-
-def _use_one_thread(_worker: int = 0) -> None:
-    cv2.setNumThreads(0)

@@ -13,6 +13,7 @@ class Stream(IntEnum):
     NOISE = 3
     TEXTURE = 4
     SCENE = 5
+    SUBSTITUTE = 6
 
 
 def random_at(stream: Stream, *position: int) -> np.random.Generator:

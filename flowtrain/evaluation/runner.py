@@ -1,7 +1,7 @@
 """Score estimates on whole frames, beside the score of predicting no motion."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,6 +28,17 @@ class Scores:
     pairs_by_metric: dict[str, int] = field(default_factory=dict)  # that have the files for it
     units: dict[str, str] = field(default_factory=dict)
     unknown_pixels: int = 0  # that a stored estimate lacks, and the ground truth has
+
+
+@dataclass(frozen=True)
+class PairTallies:
+    """One pair's share of each metric, by its name."""
+
+    name: str
+    estimate: dict[str, Tally]
+    zero_flow: dict[str, Tally]
+    baseline: dict[str, Tally]
+    unknown_pixels: int
 
 
 @dataclass(frozen=True)
@@ -76,47 +87,57 @@ def score(
     baseline: Predictor | None = None,
 ) -> Scores:
     """`watch` is shown each pair with its estimate. A `baseline` is scored on the same pairs."""
-    metrics = metrics_for(dataset.name)
-    of_estimates: dict[str, dict[Metric, Tally]] = {}
-    of_zeros: list[dict[Metric, Tally]] = []
-    of_baseline: list[dict[Metric, Tally]] = []
-    unknown_pixels = 0
+    pairs: list[PairTallies] = []
+    has_warned = False
     for index in indices:
         case = load_case(predict, dataset, index, wants_frames=bool(watch or baseline))
         if watch:
             watch(case.sample(), case.estimate)
-        of_estimates[case.name] = _tallies(metrics, case.estimate, case.truth)
-        of_zeros.append(_tallies(metrics, np.zeros_like(case.estimate), case.truth))
-        if baseline and case.frames:
-            of_baseline.append(_tallies(metrics, baseline(*case.frames), case.truth))
-        if case.unknown_pixels and not unknown_pixels:
+        pairs.append(tally_case(case, dataset.name, baseline))
+        if case.unknown_pixels and not has_warned:
+            has_warned = True
             remedy = (
                 "are filled from their neighbours" if dataset.name.startswith("kitti") else "count as zero"
             )
             log.warning(
                 "the estimate for %s has unknown or non-finite pixels; all such %s", case.name, remedy
             )
-        unknown_pixels += case.unknown_pixels
+    return sum_up(pairs, dataset.name, has_baseline=bool(baseline))
 
-    def averages(pairs: Iterable[dict[Metric, Tally]]) -> Figures:
-        return {m.name: m.average([tallies[m] for tallies in pairs if m in tallies]) for m in metrics}
 
-    return Scores(
-        averages(of_estimates.values()),
-        averages(of_zeros),
-        {name: averages([tallies]) for name, tallies in of_estimates.items()},
-        averages(of_baseline) if baseline else None,
-        {m.name: sum(m in tallies for tallies in of_zeros) for m in metrics},
-        {m.name: m.unit for m in metrics},
-        unknown_pixels,
+def tally_case(case: Case, benchmark: str, baseline: Predictor | None = None) -> PairTallies:
+    metrics = metrics_for(benchmark)
+    return PairTallies(
+        case.name,
+        _tallies(metrics, case.estimate, case.truth),
+        _tallies(metrics, np.zeros_like(case.estimate), case.truth),
+        _tallies(metrics, baseline(*case.frames), case.truth) if baseline and case.frames else {},
+        case.unknown_pixels,
     )
 
 
-def _tallies(metrics: list[Metric], estimate: Flow, truth: Truth) -> dict[Metric, Tally]:
+def sum_up(pairs: Sequence[PairTallies], benchmark: str, has_baseline: bool = False) -> Scores:
+    metrics = metrics_for(benchmark)
+
+    def averages(tallies: list[dict[str, Tally]]) -> Figures:
+        return {m.name: m.average([one[m.name] for one in tallies if m.name in one]) for m in metrics}
+
+    return Scores(
+        averages([pair.estimate for pair in pairs]),
+        averages([pair.zero_flow for pair in pairs]),
+        {pair.name: averages([pair.estimate]) for pair in pairs},
+        averages([pair.baseline for pair in pairs]) if has_baseline else None,
+        {m.name: sum(m.name in pair.zero_flow for pair in pairs) for m in metrics},
+        {m.name: m.unit for m in metrics},
+        sum(pair.unknown_pixels for pair in pairs),
+    )
+
+
+def _tallies(metrics: list[Metric], estimate: Flow, truth: Truth) -> dict[str, Tally]:
     """Of the metrics whose files the pair has."""
     found: dict[Metric, Tally | None] = {}
     for is_non_occluded, part in ((False, truth.everywhere), (True, truth.non_occluded)):
         if part:
             errors = Errors(estimate, *part, truth.marked)
             found |= {m: m.tally_errors(errors) for m in metrics if m.non_occluded == is_non_occluded}
-    return {metric: tally for metric, tally in found.items() if tally}
+    return {metric.name: tally for metric, tally in found.items() if tally}

@@ -55,13 +55,17 @@ def load_model(
     return model.to(device).eval()
 
 
-def _rebuild(path: Path, checkpoint: dict[str, Any], backend: str) -> FlowNetwork:
-    version = checkpoint["format_version"]
+def refuse_newer_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    version = checkpoint.get("format_version")
     if isinstance(version, int) and version > CHECKPOINT_FORMAT_VERSION:
         raise FlowtrainError(
             f"{path}: has checkpoint format {version}, and flowtrain {__version__} reads up to "
             f"{CHECKPOINT_FORMAT_VERSION}; upgrade flowtrain"
         )
+
+
+def _rebuild(path: Path, checkpoint: dict[str, Any], backend: str) -> FlowNetwork:
+    refuse_newer_checkpoint(path, checkpoint)
     if not all(isinstance(checkpoint.get(key), dict) for key in ("model", "model_config")):
         raise FlowtrainError(
             f"{path}: not a flowtrain checkpoint; expected the keys format_version, model and model_config"

@@ -15,6 +15,11 @@ class EpochTimes:
     phase_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
     step_seconds: list[float] = field(default_factory=list)  # warm-up steps are not among them
 
+    def add(self, later: "EpochTimes") -> None:
+        for name, seconds in later.phase_seconds.items():
+            self.phase_seconds[name] = self.phase_seconds.get(name, 0.0) + seconds
+        self.step_seconds += later.step_seconds
+
 
 class PhaseClock:
     """At any moment exactly one phase is running, so no time is lost or counted twice.
@@ -59,6 +64,13 @@ class PhaseClock:
         self._enter("warmup" if warmup else "other")
         try:
             yield
+        except BaseException:
+            if self._step is not None:  # a step that was given up is not among the steps
+                self._marks = deque(
+                    (*mark[:2], None if mark[2] == self._step else mark[2]) for mark in self._marks
+                )
+                self._times.step_seconds.pop()
+            raise
         finally:
             self._step = None
             self._enter("other")

@@ -1,6 +1,7 @@
 """The progress bar, and each epoch's summary in the terminal."""
 
 import sys
+from collections.abc import Iterator
 
 from tqdm import tqdm
 
@@ -11,12 +12,14 @@ from flowtrain.units import duration
 
 
 class ConsoleHook(Hook):
-    def __init__(self, steps: int, epochs: int, batch_size: int) -> None:
+    def __init__(self, steps: int, epochs: int, batch_size: int, steps_done: int = 0) -> None:
+        self._steps_done = steps_done
         self._epochs = epochs
         self._batch_size = batch_size
         self._figures = self._speed = ""
         self._bar = tqdm(
             total=steps,
+            initial=steps_done,
             bar_format="{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {remaining} left",
             dynamic_ncols=True,
             smoothing=0.05,
@@ -25,7 +28,7 @@ class ConsoleHook(Hook):
 
     def after_step(self, step: int) -> None:
         state = self._bar.format_dict
-        steps_per_second = state["rate"] or step / max(state["elapsed"], 1e-9)
+        steps_per_second = state["rate"] or (step - self._steps_done) / max(state["elapsed"], 1e-9)
         self._speed = f"{steps_per_second * self._batch_size:.1f} pairs/s"
         self._bar.set_postfix_str(self._figures + self._speed, refresh=False)
         self._bar.update()
@@ -53,14 +56,27 @@ def summarize(record: EpochRecord, epochs: int) -> str:
     phases = [
         f"{spoken(name)} {duration(seconds)}"
         for name, seconds in record.phase_seconds.items()
-        if seconds or name not in SET_APART
+        if seconds or name not in (*SET_APART, "rank_wait")
     ]
+    mark = " (interrupted)" if record.interrupted else ""
     return (
-        f"epoch {record.epoch}/{epochs}, step {record.step}: {scores}\n"
+        f"epoch {record.epoch}/{epochs}{mark}, step {record.step}: {scores}\n"
         f"  wall {duration(record.wall_seconds)}, CPU {duration(record.cpu_seconds)}, "
         f"{record.pairs_per_second:.1f} pairs/s, step p50/p90/p99 {steps} ms, {memory}\n"
         f"  {', '.join(phases[:5])},\n  {', '.join(phases[5:])}"
-    )
+    ) + "".join(f"\n  {remark}" for remark in _remarks(record))
+
+
+def _remarks(record: EpochRecord) -> Iterator[str]:
+    if record.skipped_steps:
+        yield f"skipped {record.skipped_steps} of {record.steps} steps, whose loss or gradient was not finite"
+    if record.skipped_pairs:
+        yield f"skipped {len(record.skipped_pairs)} unreadable pair(s)"
+    if slow := record.straggler:
+        yield (
+            f"rank {slow['rank']} on {slow['host']} is a straggler: the others waited "
+            f"{duration(slow['seconds'])} for it, mostly for its {spoken(slow['phase'])}"
+        )
 
 
 def _beside_zero_flow(scores: dict[str, float]) -> str:

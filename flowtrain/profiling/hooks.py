@@ -8,7 +8,7 @@ from flowtrain.profiling.records import EpochRecord
 
 @dataclass(frozen=True)
 class Progress:
-    """Means over the steps since the last report."""
+    """Means over the steps since the last report, without those that were skipped."""
 
     step: int  # steps done
     loss: float
@@ -21,16 +21,18 @@ class Progress:
 class Hook:
     """Hooks watch and never steer. They are called in this order:
 
-    before_training
+    before_training        again each time the run is resumed
     for each epoch:
         for each step:
             after_step
             on_progress    every train.log_every steps, at the run's first and at an epoch's last
+            before_checkpoint  if one is due, or the run is asked to stop
         on_pictures        if the epoch was validated
+        before_checkpoint
         after_epoch
     close                  also after an error
 
-    Their time counts as the phase "other".
+    Their time counts as the phase "other". Under torchrun, only rank 0 has hooks.
     """
 
     def before_training(self) -> None:
@@ -44,6 +46,9 @@ class Hook:
 
     def on_pictures(self, step: int, pictures: dict[str, Frame]) -> None:
         pass
+
+    def before_checkpoint(self, step: int) -> None:
+        """A resumed run goes on from here, so what was seen up to now should be on disk."""
 
     def after_epoch(self, record: EpochRecord) -> None:
         pass

@@ -6,13 +6,14 @@ PHASES = (
     "forward",
     "backward",
     "optimizer",
+    "rank_wait",
     "validation",
     "checkpoint",
     "other",
     "warmup",
     "compilation",
 )
-SET_APART = ("warmup", "compilation")  # paid once a run
+SET_APART = ("warmup", "compilation")  # paid at each start
 AT_EPOCH_END = ("validation", "checkpoint")
 
 

@@ -1,15 +1,19 @@
 """The line that each epoch adds to `epochs.jsonl`."""
 
 import json
-from dataclasses import asdict, dataclass
+import math
+import os
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from flowtrain.atomic import naming_write_errors
 from flowtrain.errors import FlowtrainError
 from flowtrain.profiling.clock import EpochTimes
 from flowtrain.profiling.usage import Usage
-from flowtrain.version import RECORD_FORMAT_VERSION
+from flowtrain.version import RECORD_FORMAT_VERSION, __version__
 
 FORMAT_VERSION = RECORD_FORMAT_VERSION
 
@@ -34,6 +38,11 @@ class EpochRecord:
     peak_device_memory_bytes: int | None
     train: dict[str, float]
     validation: dict[str, float] | None
+    interrupted: bool = False
+    skipped_steps: int = 0
+    skipped_pairs: list[str] = field(default_factory=list)
+    ranks: list[dict[str, Any]] = field(default_factory=list)
+    straggler: dict[str, Any] | None = None
 
 
 def make_record(
@@ -45,7 +54,8 @@ def make_record(
     train: dict[str, float],
     validation: dict[str, float] | None,
 ) -> EpochRecord:
-    seconds = np.array(times.step_seconds)
+    # A run that was stopped and shortened can end its epoch with no timed step.
+    seconds = np.array(times.step_seconds or [times.phase_seconds["warmup"] / len(steps) or 1e-9])
     percentiles = {f"p{rank}": float(np.percentile(seconds, rank)) for rank in (50, 90, 99)}
     return EpochRecord(
         format_version=FORMAT_VERSION,
@@ -56,7 +66,7 @@ def make_record(
         wall_seconds=sum(times.phase_seconds.values()),
         pairs_per_second=batch_size / float(seconds.mean()),
         step_seconds={"mean": float(seconds.mean()), **percentiles, "max": float(seconds.max())},
-        phase_seconds=times.phase_seconds,
+        phase_seconds=dict(times.phase_seconds),
         train=train,
         validation=validation,
         **asdict(usage),
@@ -64,8 +74,18 @@ def make_record(
 
 
 def append_record(path: Path, record: EpochRecord) -> None:
-    try:
-        with path.open("a") as file:
-            file.write(json.dumps(asdict(record)) + "\n")
-    except OSError as error:
-        raise FlowtrainError(f"{path}: cannot be written: {error.strerror}") from error
+    # JSON has no NaN, which is the mean of an epoch whose every step was skipped.
+    train = {name: mean if math.isfinite(mean) else None for name, mean in record.train.items()}
+    with naming_write_errors(path), path.open("a") as file:
+        file.write(json.dumps(asdict(record) | {"train": train}) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def refuse_newer_format(record: dict[str, Any], path: Path) -> None:
+    version = record.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise FlowtrainError(
+            f"{path}: has format {version}, and flowtrain {__version__} reads up to "
+            f"{FORMAT_VERSION}; upgrade flowtrain"
+        )

@@ -17,7 +17,7 @@ class SlowEpochHook(Hook):
 
     def after_epoch(self, record: EpochRecord) -> None:
         # The profilers start in the step before their window.
-        if (
+        if record.interrupted or (
             self._profiled
             and record.step - record.steps < self._profiled.stop
             and record.step >= self._profiled.start

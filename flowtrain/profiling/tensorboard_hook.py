@@ -2,24 +2,26 @@
 
 from pathlib import Path
 
-from torch.utils.tensorboard import SummaryWriter
-
 from flowtrain.data.sample import Frame
+from flowtrain.profiling.event_files import EventFile, cut_events
 from flowtrain.profiling.hooks import Hook, Progress
 from flowtrain.profiling.records import EpochRecord
 
 
 class TensorBoardHook(Hook):
     def __init__(self, folder: Path) -> None:
-        self._writer = SummaryWriter(str(folder), flush_secs=30)
+        self._events = EventFile(folder)
 
     def on_progress(self, progress: Progress) -> None:
         figures = {name: value for name, value in vars(progress).items() if name != "step"}
-        self._add("train", figures, progress.step)
+        self._events.add_scalars(progress.step, _in_group("train", figures))
 
     def on_pictures(self, step: int, pictures: dict[str, Frame]) -> None:
         for name, picture in pictures.items():
-            self._writer.add_image(f"flow/{name}", picture, step, dataformats="HWC")
+            self._events.add_picture(step, f"flow/{name}", picture)
+
+    def before_checkpoint(self, step: int) -> None:
+        self._events.make_durable()
 
     def after_epoch(self, record: EpochRecord) -> None:
         timing = {
@@ -27,18 +29,33 @@ class TensorBoardHook(Hook):
             "cpu_seconds": record.cpu_seconds,
             "pairs_per_second": record.pairs_per_second,
             "peak_memory_bytes": record.peak_memory_bytes,
+            "interrupted": record.interrupted,
             **{f"step_seconds_{name}": value for name, value in record.step_seconds.items()},
         }
         if record.peak_device_memory_bytes is not None:
             timing["peak_device_memory_bytes"] = record.peak_device_memory_bytes
-        self._add("timing", timing, record.step)
-        self._add("phase_seconds", record.phase_seconds, record.step)
-        self._add("validation", record.validation or {}, record.step)
-        self._writer.flush()
+        groups: dict[str, dict[str, float]] = {
+            "timing": timing,
+            "phase_seconds": record.phase_seconds,
+            "validation": record.validation or {},
+            "skipped": {"steps": record.skipped_steps, "pairs": len(record.skipped_pairs)},
+        }
+        for group, figures in groups.items():
+            self._events.add_scalars(record.step, _in_group(group, figures))
 
     def close(self) -> None:
-        self._writer.close()
+        self._events.close()
 
-    def _add(self, group: str, figures: dict[str, float], step: int) -> None:
-        for name, value in figures.items():
-            self._writer.add_scalar(f"{group}/{name}", value, step)
+
+def rewind_curves(folder: Path, step: int, ends_epoch: bool, record: EpochRecord | None) -> None:
+    """Leave exactly what a run had written when it had saved `step`, and then recorded its epoch."""
+    kept_at_step = ("train/", "flow/") if record else "" if ends_epoch else "train/"
+    cut_events(folder, lambda at, tag: at < step or (at == step and tag.startswith(kept_at_step)))
+    if record:
+        hook = TensorBoardHook(folder)
+        hook.after_epoch(record)
+        hook.close()
+
+
+def _in_group(group: str, figures: dict[str, float]) -> dict[str, float]:
+    return {f"{group}/{name}": value for name, value in figures.items()}

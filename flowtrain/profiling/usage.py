@@ -19,6 +19,17 @@ class Usage:
     worker_memory_bytes: int  # the workers' own pages, when read
     peak_device_memory_bytes: int | None  # of tensors on the GPU
 
+    def then(self, later: "Usage") -> "Usage":
+        """Of two stretches together."""
+        peaks = [one.peak_device_memory_bytes for one in (self, later)]
+        return Usage(
+            self.cpu_seconds + later.cpu_seconds,
+            self.worker_cpu_seconds + later.worker_cpu_seconds,
+            max(self.peak_memory_bytes, later.peak_memory_bytes),
+            later.worker_memory_bytes,
+            max((peak for peak in peaks if peak is not None), default=None),
+        )
+
 
 class UsageMeter:
     def __init__(self, device: torch.device) -> None:

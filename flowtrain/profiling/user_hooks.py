@@ -89,6 +89,9 @@ class Guarded(Hook):
     def on_pictures(self, step: int, pictures: dict[str, Frame]) -> None:
         self._call("on_pictures", step, pictures)
 
+    def before_checkpoint(self, step: int) -> None:
+        self._call("before_checkpoint", step)
+
     def after_epoch(self, record: EpochRecord) -> None:
         self._call("after_epoch", record)
 

@@ -43,11 +43,14 @@ class ProfileConfig:
         require(self.start is None or self.start >= 0, "profile.start", "0 or more", self.start)
         require(self.steps > 0, "profile.steps", "1 or more", self.steps)
 
-    def window(self, run_steps: int) -> range:
-        """Empty if no tool is chosen."""
+    def window(self, run_steps: int, steps_done: int = 0) -> range:
+        """Empty if no tool is chosen, or a resumed run is past the window's start."""
         if not self.tools:
             return range(0)
-        start = max(0, min(_USUAL_START, run_steps - self.steps)) if self.start is None else self.start
+        usual = max(steps_done, min(steps_done + _USUAL_START, run_steps - self.steps))
+        start = usual if self.start is None else self.start
+        if start < steps_done or steps_done == run_steps:
+            return range(0)
         require(start < run_steps, "profile.start", f"under train.steps, {run_steps}", start)
         return range(start, min(start + self.steps, run_steps))
 
@@ -56,15 +59,22 @@ class WindowHook(Hook):
     """Writes each tool's summary to `folder`/NAME.txt, and prints it."""
 
     def __init__(
-        self, tools: list[str], window: range, folder: Path, clock: PhaseClock, device: torch.device
+        self,
+        tools: list[str],
+        window: range,
+        folder: Path,
+        clock: PhaseClock,
+        device: torch.device,
+        steps_done: int = 0,
     ) -> None:
+        self._steps_done = steps_done
         self._tools = {name: make(device) for name, make in _TOOLS.items() if name in tools}
         self._window, self._folder, self._clock = window, folder, clock
         self._running = ExitStack()
         self._steps = 0  # begun in the window, and not yet reported
 
     def before_training(self) -> None:
-        self.after_step(0)
+        self.after_step(self._steps_done)
 
     def after_step(self, step: int) -> None:
         if step == self._window.start:

@@ -1,44 +1,85 @@
-"""Write a run's checkpoints."""
+"""Write a run's checkpoints, and put one back into a training step."""
 
 import io
+import os
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from flowtrain.atomic import write_bytes
+from flowtrain.atomic import replacing, write_bytes
 from flowtrain.models.loading import model_entries
 from flowtrain.training.config import RunConfig
+from flowtrain.training.optimizers import restore_state
+from flowtrain.training.position import OpenEpoch, Position
 from flowtrain.training.step import TrainingStep
+
+Checkpoint = dict[str, Any]
 
 
 class Checkpoints:
-    """`last.pt` after every epoch, and `best.pt` when the validation EPE is the lowest so far."""
+    """`last.pt`, a few that it replaced as `step_N.pt`, and `best.pt`, of the lowest validation EPE."""
 
-    def __init__(self, folder: Path, config: RunConfig) -> None:
+    def __init__(self, folder: Path, config: RunConfig, last: Checkpoint | None = None) -> None:
         self.last_path, self.best_path = folder / "last.pt", folder / "best.pt"
+        self.last_step: int | None = last["step"] if last else None
         self._config = config
-        self._best_epe: float | None = None
+        self._best_epe: float | None = last["best_validation_epe"] if last else None
 
     def save(self, trainer: TrainingStep, epoch: int, step: int, epe: float | None) -> None:
+        """At the end of an epoch."""
+        self.save_at(trainer, Position(step, epoch, OpenEpoch(step)), epe)
+
+    def save_at(self, trainer: TrainingStep, position: Position, epe: float | None) -> None:
         is_best = epe is not None and (self._best_epe is None or epe < self._best_epe)
         if is_best:
             self._best_epe = epe
         checkpoint = {
             **model_entries(trainer.model),
             "optimizer": trainer.optimizer.state_dict(),
+            "loss_scaler": trainer.scaler.state_dict() if trainer.scaler else None,
             "config": asdict(self._config),
-            "epoch": epoch,
-            "step": step,
+            **position.entries(),
             "validation_epe": epe,
             "best_validation_epe": self._best_epe,
         }
         # Through memory, because torch reports a full disk as an obscure RuntimeError.
         buffer = io.BytesIO()
         torch.save(_on_cpu(checkpoint), buffer)
-        for path in [self.last_path, self.best_path] if is_best else [self.last_path]:
-            write_bytes(path, buffer.getvalue())
+        with replacing(self.last_path) as scratch:
+            scratch.write_bytes(buffer.getvalue())
+            self._keep_the_one_before()
+        self.last_step = position.step
+        for old in earlier_checkpoints(self.last_path.parent)[self._config.train.keep_checkpoints :]:
+            with suppress(OSError):
+                old.unlink()
+        if is_best:
+            write_bytes(self.best_path, buffer.getvalue())
+
+    def _keep_the_one_before(self) -> None:
+        if self.last_step is None or not self._config.train.keep_checkpoints or not self.last_path.exists():
+            return
+        kept = self.last_path.with_name(f"step_{self.last_step}.pt")
+        kept.unlink(missing_ok=True)
+        try:
+            os.link(self.last_path, kept)  # so that there is a last.pt at every moment
+        except OSError:
+            self.last_path.rename(kept)
+
+
+def earlier_checkpoints(folder: Path) -> list[Path]:
+    """The newest first."""
+    steps = {path: path.stem.removeprefix("step_") for path in folder.glob("step_*.pt")}
+    return sorted((path for path in steps if steps[path].isdecimal()), key=lambda path: -int(steps[path]))
+
+
+def restore(trainer: TrainingStep, checkpoint: Checkpoint) -> None:
+    trainer.model.load_state_dict(checkpoint["model"])
+    restore_state(trainer.optimizer, checkpoint["optimizer"]["state"])
+    if trainer.scaler and checkpoint.get("loss_scaler"):
+        trainer.scaler.load_state_dict(checkpoint["loss_scaler"])
 
 
 def _on_cpu(value: Any) -> Any:

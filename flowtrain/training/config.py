@@ -11,21 +11,33 @@ from flowtrain.profiling.window import ProfileConfig
 from flowtrain.training.losses import LossConfig
 from flowtrain.training.optimizers import OptimizerConfig
 from flowtrain.training.schedules import ScheduleConfig
+from flowtrain.training.speed import SpeedConfig
+
+_MAY_BE_ZERO = ("workers", "untimed_steps", "keep_checkpoints", "max_unreadable_pairs")
 
 
 @dataclass
 class LoopConfig:
     steps: int = 1000
     steps_per_epoch: int | None = None  # None: one pass over the data
-    batch_size: int = 8
+    batch_size: int = 8  # of all ranks and passes together
     workers: int | None = None  # loader processes; None chooses by the device and the cores
     log_every: int = 20  # steps
     untimed_steps: int = 2  # the first steps of a run, timed apart as warm-up
     plateau_steps: int = 1000  # when to first warn that nothing is being learned
+    micro_batch_size: int | None = None  # the most pairs that a device takes at once; None: its whole share
+    checkpoint_minutes: float | None = 15.0  # None: only at each epoch's end
+    keep_checkpoints: int = 2  # earlier ones, beside last.pt and best.pt
+    max_skipped_steps: int = 10  # in a row
+    max_unreadable_pairs: int | None = None  # None: by the size of the data set
+    timeout_minutes: float = 30.0  # for a loader worker, or another rank
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
-            least = 0 if key in ("workers", "untimed_steps") else 1
+            if key.endswith("_minutes"):
+                require(value is None or 0 < value < 1e6, f"train.{key}", "above 0 and under 1e6", value)
+                continue
+            least = 0 if key in _MAY_BE_ZERO else 1
             require(value is None or value >= least, f"train.{key}", f"{least} or more", value)
 
 
@@ -65,9 +77,15 @@ class RunConfig:
     hooks: list[str] = field(default_factory=list)  # the user's own
     checkpoint: str | None = None  # to start from; it also sets the model
     follows: str | None = None  # the recipe whose checkpoint this one is meant to start from
+    resume: str | None = None  # a run directory, or "auto": run_dir's run if it has one, else a new one
+    speed: SpeedConfig = field(default_factory=SpeedConfig)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", "from 0 to 2^32 - 1", self.seed)
         require_choice("backend", self.backend, BACKENDS)
+        if self.resume == "auto" and self.run_dir is None:
+            raise FlowtrainError(
+                "resume=auto needs run_dir=DIR, so that the same command finds its run again"
+            )
         if self.data.generator.size is None:
             self.data.generator.size = list(self.augment.crop)

@@ -1,23 +1,25 @@
 """The training loop: steps, validation, checkpoint and record, for each epoch."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import torch
-
 from flowtrain.data.batch import RawBatch
-from flowtrain.errors import DivergedError, FlowtrainError
+from flowtrain.errors import DivergedError, FlowtrainError, WriteError
 from flowtrain.profiling.clock import PhaseClock
-from flowtrain.profiling.hooks import Hook, Progress
-from flowtrain.profiling.records import append_record, make_record
+from flowtrain.profiling.hooks import Hook
+from flowtrain.profiling.records import append_record
 from flowtrain.profiling.usage import UsageMeter
+from flowtrain.training.books import Books
 from flowtrain.training.checkpoints import Checkpoints
 from flowtrain.training.config import RunConfig
-from flowtrain.training.step import StepFigures, TrainingStep
+from flowtrain.training.memory import IN_A_STEP, explaining_memory_errors
+from flowtrain.training.position import Position
+from flowtrain.training.ranks import is_shared
+from flowtrain.training.step import TrainingStep
 from flowtrain.training.validation import Validation
+from flowtrain.training.watch import Watch
 
 
 @dataclass
@@ -31,72 +33,87 @@ class Loop:
     clock: PhaseClock
     usage: UsageMeter
     hooks: list[Hook]
+    start: Position = field(default_factory=Position)
+    watch: Watch = field(default_factory=Watch)
+    names: Callable[[int], list[str]] = lambda _: []  # of the pairs in a step's batch
+
+    def __post_init__(self) -> None:
+        self.books = Books(self.config, self.start, self.names)
+        self._timed_from = self.start.step + self.config.train.untimed_steps
+        self.watch.skipped = self.start.open_epoch.skipped_pairs
 
     def run(self, epochs: list[range]) -> None:
+        """`epochs` holds the steps of each that has no record yet. The first may be under way."""
         for hook in self.hooks:
             hook.before_training()
-        for epoch, steps in enumerate(epochs, 1):
-            figures = self._train(epoch, steps)
+        for steps in epochs:
+            with self._saving_before_a_stop():
+                for step in range(self.books.position.step, steps.stop):
+                    self._step(step, ends_epoch=step == steps[-1])
+                    self.watch.stop_if_asked()
+                    if self.watch.is_save_due and (step < steps[-1] or self.validation):
+                        self._save()
+                scores = self._validate(is_last=steps is epochs[-1])
+            self._end_epoch(scores)
 
-            scores = None
-            if self.validation and (epoch % self.config.validation.every == 0 or epoch == len(epochs)):
-                with self._saving_if_a_file_is_bad(epoch, steps.stop), self.clock.phase("validation"):
-                    scores, pictures = self.validation(self.trainer.model)
+    def _step(self, step: int, ends_epoch: bool) -> None:
+        # At least one step of every epoch is timed.
+        with self.clock.step(warmup=step < self._timed_from and not ends_epoch):
+            with self.watch.sharing(self.clock), self.clock.phase("data_wait"):
+                batch = next(self.batches)
+            with explaining_memory_errors(IN_A_STEP):
+                self.books.add_step(self.trainer(batch, step, self.clock))
+            for hook in self.hooks:
+                hook.after_step(step + 1)
+            is_logged = step == 0 or ends_epoch or (step + 1) % self.config.train.log_every == 0
+            if is_logged and (progress := self.books.progress(self.trainer.learning_rate(step))):
                 for hook in self.hooks:
-                    hook.on_pictures(steps.stop, pictures)
+                    hook.on_progress(progress)
 
-            with self.clock.phase("checkpoint"):
-                self.checkpoints.save(self.trainer, epoch, steps.stop, scores["epe"] if scores else None)
+    def _validate(self, is_last: bool) -> dict[str, float] | None:
+        position = self.books.position
+        if not self.validation or not (is_last or (position.epoch + 1) % self.config.validation.every == 0):
+            return None
+        with self.clock.phase("validation"):
+            scores, pictures = self.validation(self.trainer.model, self.watch)
+        for hook in self.hooks:
+            hook.on_pictures(position.step, pictures)
+        return scores
 
-            times, usage = self.clock.finish_epoch(), self.usage.read()
-            record = make_record(epoch, steps, self.config.train.batch_size, times, usage, figures, scores)
-            append_record(self.records_path, record)
+    def _end_epoch(self, scores: dict[str, float] | None) -> None:
+        self._save(ends_epoch=True, scores=scores)
+        self.books.add_times(self.clock.finish_epoch(), self.usage.read())
+        record = self.books.close_epoch(scores, self.watch.ranks)
+        self.watch.skipped = self.books.position.open_epoch.skipped_pairs
+        with self.watch.ranks.together():
+            if self.watch.ranks.is_first:
+                append_record(self.records_path, record)
             for hook in self.hooks:
                 hook.after_epoch(record)
 
-    def _train(self, epoch: int, steps: range) -> dict[str, float]:
-        """Run an epoch's steps, and return the means of their figures."""
-        # At least one step of every epoch is timed.
-        timed_from = min(self.config.train.untimed_steps, steps.stop - 1)
-        unread: list[StepFigures] = []
-        totals = dict.fromkeys(StepFigures._fields, 0.0)
-        for step in steps:
-            with self.clock.step(warmup=step < timed_from):
-                with self._saving_if_a_file_is_bad(epoch - 1, step), self.clock.phase("data_wait"):
-                    batch = next(self.batches)
-                unread.append(self.trainer(batch, step, self.clock))
-                for hook in self.hooks:
-                    hook.after_step(step + 1)
-                if (step + 1) % self.config.train.log_every == 0 or step in (0, steps[-1]):
-                    for name, mean in self._report(unread, step).items():
-                        totals[name] += mean * len(unread)
-                    unread.clear()
-        return {name: total / len(steps) for name, total in totals.items()}
-
-    def _report(self, figures: list[StepFigures], step: int) -> dict[str, float]:
-        """The only place where training waits for the device."""
-        columns = torch.stack([torch.stack(column) for column in zip(*figures, strict=True)])
-        means = dict(zip(StepFigures._fields, columns.mean(1).tolist(), strict=True))
-        if not all(map(math.isfinite, means.values())):
-            raise DivergedError(
-                f"training diverged: the loss or a gradient was not finite by step {step + 1}, and no "
-                "checkpoint was overwritten. Try a lower optimizer.lr, or optimizer.clip_norm=1"
-            )
-        for hook in self.hooks:
-            hook.on_progress(Progress(step + 1, learning_rate=self.trainer.learning_rate(step), **means))
-        return means
+    def _save(self, ends_epoch: bool = False, scores: dict[str, float] | None = None) -> None:
+        self.books.read_figures()
+        self.books.add_times(self.clock.finish_epoch(), self.usage.read())
+        position = self.books.position
+        if ends_epoch:
+            # Used only if the run is killed before the epoch's line is written.
+            position = position.after_epoch(asdict(self.books.record(scores)) | {"interrupted": True})
+        with self.clock.phase("checkpoint"), self.watch.ranks.together():
+            for hook in self.hooks:
+                hook.before_checkpoint(position.step)
+            if self.watch.ranks.is_first:
+                self.checkpoints.save_at(self.trainer, position, scores["epe"] if scores else None)
+        self.watch.note_save()
 
     @contextmanager
-    def _saving_if_a_file_is_bad(self, epochs_done: int, steps_done: int) -> Iterator[None]:
-        """One damaged file must not cost the hours since the last checkpoint."""
+    def _saving_before_a_stop(self) -> Iterator[None]:
+        """A signal or a fault must not cost the steps since the last checkpoint."""
         try:
             yield
-        except DivergedError:
+        except (DivergedError, WriteError):
             raise
         except FlowtrainError as error:
-            if not steps_done or not all(w.isfinite().all() for w in self.trainer.model.parameters()):
-                raise
-            self.checkpoints.save(self.trainer, epochs_done, steps_done, None)
-            raise FlowtrainError(
-                f"{error}\nStep {steps_done} is saved in {self.checkpoints.last_path}"
-            ) from error
+            all_are_here = self.watch.ranks.count == 1 or is_shared(error)
+            if all_are_here and self.books.position.step > self.books.position.open_epoch.first_step:
+                self._save()
+            raise

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from flowtrain.errors import require, require_choice
 
@@ -26,7 +26,7 @@ class OptimizerConfig:
         require(clip is None or clip > 0, "optimizer.clip_norm", "above 0, or null for no clipping", clip)
 
 
-def build_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Optimizer:
+def build_optimizer(model: nn.Module, config: OptimizerConfig, fused: bool = False) -> torch.optim.Optimizer:
     """As in the paper's training, biases and transposed convolutions do not decay."""
     decayed = [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d)]
     exempt = [weight for weight in model.parameters() if not any(weight is other for other in decayed)]
@@ -35,4 +35,35 @@ def build_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Op
         {"params": exempt, "weight_decay": 0.0},
     ]
     kind = torch.optim.Adam if config.name == "adam" else torch.optim.AdamW
-    return kind(groups, lr=config.lr, betas=(config.betas[0], config.betas[1]))
+    optimizer = kind(groups, lr=config.lr, betas=(config.betas[0], config.betas[1]), fused=fused or None)
+    # Made now and only ever changed in place, so that no step allocates or moves it.
+    for weight in model.parameters():
+        optimizer.state[weight] = {
+            "step": torch.zeros((), dtype=torch.float32, device=weight.device if fused else "cpu"),
+            "exp_avg": torch.zeros_like(weight),
+            "exp_avg_sq": torch.zeros_like(weight),
+        }
+    return optimizer
+
+
+def step_if(optimizer: torch.optim.Optimizer, condition: Tensor) -> None:
+    """The fused kernel reads `condition` on the device. Without it, the host has to wait."""
+    if optimizer.defaults["fused"]:
+        vars(optimizer)["found_inf"] = (~condition).float()
+        optimizer.step()
+    elif condition:
+        optimizer.step()
+
+
+def forget_state(optimizer: torch.optim.Optimizer) -> None:
+    for state in optimizer.state.values():
+        for tensor in state.values():
+            tensor.zero_()
+
+
+def restore_state(optimizer: torch.optim.Optimizer, stored: dict[int, dict[str, Tensor]]) -> None:
+    """`stored` is a state_dict's "state". Its settings are left out, since the config gives them."""
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    for index, state in stored.items():
+        for name, tensor in optimizer.state[weights[index]].items():
+            tensor.copy_(state[name])

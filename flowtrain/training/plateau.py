@@ -15,11 +15,13 @@ log = logging.getLogger(__name__)
 class PlateauHook(Hook):
     """Checks at train.plateau_steps, or at the end of a shorter run, then each time the count doubles."""
 
-    def __init__(self, config: RunConfig) -> None:
+    def __init__(self, config: RunConfig, steps_done: int = 0) -> None:
         self._config = config
         self._next_check = min(
             config.train.plateau_steps, max(config.train.steps, 2 * config.train.log_every)
         )
+        while steps_done and self._next_check < steps_done + config.train.log_every:
+            self._next_check *= 2
         self._epe = self._zero_flow_epe = 0.0
         self._stuck = self._warned_of_validation = False
 

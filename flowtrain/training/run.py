@@ -1,140 +1,174 @@
 """Assemble a training run from its config."""
 
 import logging
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from flowtrain.allocator import keep_freed_memory
-from flowtrain.data.loading import BatchSource, choose_workers, load_batches
-from flowtrain.data.mixture import open_training_pairs
-from flowtrain.devices import choose_device
-from flowtrain.errors import FlowtrainError, require
-from flowtrain.models.base import FlowNetwork
-from flowtrain.models.loading import build_model, load_model
-from flowtrain.ops.backends import prepare_backend
-from flowtrain.profiling.clock import PhaseClock
+from flowtrain.data.loading import load_batches
+from flowtrain.errors import DivergedError, FlowtrainError, StoppedError
 from flowtrain.profiling.console import ConsoleHook
 from flowtrain.profiling.hooks import Hook
-from flowtrain.profiling.provenance import describe_machine
 from flowtrain.profiling.slow_epochs import SlowEpochHook
 from flowtrain.profiling.tensorboard_hook import TensorBoardHook
-from flowtrain.profiling.timelines import timeline_for
-from flowtrain.profiling.usage import UsageMeter
-from flowtrain.profiling.user_hooks import Guarded, find_hook, make_hook
+from flowtrain.profiling.user_hooks import Guarded, make_hook
 from flowtrain.profiling.window import WindowHook
 from flowtrain.training.checkpoints import Checkpoints
 from flowtrain.training.config import LoopConfig, RunConfig
 from flowtrain.training.loop import Loop
+from flowtrain.training.memory import IN_A_STEP, IN_READING, OutOfMemoryError, explaining_memory_errors
 from flowtrain.training.plateau import PlateauHook
-from flowtrain.training.run_directory import create_run_directory, release_if_unused
-from flowtrain.training.step import TrainingStep
-from flowtrain.training.validation import Validation
+from flowtrain.training.position import Position
+from flowtrain.training.preparation import Prepared, prepare
+from flowtrain.training.ranks import Ranks, join_ranks, launcher
+from flowtrain.training.resuming import EarlierRun, reopen_run
+from flowtrain.training.run_directory import create_run_directory, note_resume, release_if_unused
+from flowtrain.training.watch import Watch, unreadable_limit
 
 log = logging.getLogger(__name__)
 
 
 def train(config: RunConfig) -> Path:
-    """Train to the end, and return the run's directory."""
+    """Train to the end, and return the run's directory. Under torchrun, every rank calls this."""
     keep_freed_memory()
-    # Whatever can be refused is refused before the directory is made.
-    device = choose_device(config.device)
-    window = config.profile.window(config.train.steps)
-    user_hooks = [find_hook(name) for name in config.hooks]
-    pairs, datasets = open_training_pairs(config.data)
-    for dataset in datasets:
-        log.info("data: %s", dataset.describe())
-    source = BatchSource(pairs, config.augment, config.train.batch_size, config.seed)
-    batch_bytes = sum(tensor.nbytes for tensor in source.batch(0))
-    validation = Validation(config, datasets[0]) if config.validation.every else None
-    trainer = _build_trainer(config, device)
-    epochs = _split_into_epochs(config.train, len(pairs))
-    workers = choose_workers(device, batch_bytes) if config.train.workers is None else config.train.workers
-
-    clock, usage = PhaseClock(timeline_for(device)), UsageMeter(device)
-    with clock.phase("compilation"):
-        backend = prepare_backend(config.backend, device)
-    facts = {**describe_machine(device, backend), "workers": workers, "training_pairs": len(pairs)}
-    folder = create_run_directory(config, facts)
-    log.info("device: %s, correlation backend: %s (kernel %s)", device, backend, facts["kernel_hash"])
-    log.info("run directory: %s", folder)
-
-    with ExitStack() as stack:
-        stack.enter_context(_handling_memory_errors(folder))
-        batches = stack.enter_context(
-            closing(load_batches(source, range(config.train.steps), workers, device))
-        )
-        optional = _make_user_hooks(user_hooks, folder, config)
-        if window:
-            optional.append(
-                Guarded(WindowHook(config.profile.tools, window, folder / "profile", clock, device))
+    with join_ranks(config.device, config.train.timeout_minutes) as (ranks, device), ExitStack() as stack:
+        stack.enter_context(explaining_memory_errors(IN_READING))
+        launchers = sorted(set(ranks.gather_rare(launcher())))
+        with ranks.together():
+            earlier = reopen_run(config, launchers, stack) if ranks.is_first else None
+        earlier = ranks.of_first(earlier)
+        if earlier and earlier.position.open_epoch.first_step == config.train.steps:
+            log.info(
+                "%s has done its %d steps; a higher train.steps extends it",
+                earlier.folder,
+                config.train.steps,
             )
-        hooks = [*standard_hooks(config, folder, len(epochs)), *optional]
-        for hook in hooks:
-            stack.callback(hook.close)
-        checkpoints = Checkpoints(folder / "checkpoints", config)
-        records = folder / "epochs.jsonl"
-        Loop(config, trainer, batches, validation, checkpoints, records, clock, usage, hooks).run(epochs)
+            return earlier.folder
+        # So that the stored config, given to a new run, does not resume this one.
+        config = replace(config, resume=None, run_dir=str(earlier.folder) if earlier else config.run_dir)
+        with ranks.together():
+            prepared = prepare(config, ranks, device, earlier)
+        prepared.facts["launchers"] = launchers
+        if ranks.count > 1:
+            with prepared.clock.phase("warmup"), explaining_memory_errors(IN_A_STEP):
+                prepared.trainer.replicate(prepared.example)
+        folder, loop, epochs = _assemble(config, prepared, earlier, ranks, device, stack)
+        del earlier, prepared  # they hold a checkpoint and a batch
+        with _saying_how_to_go_on(folder, loop):
+            loop.run(epochs)
     return folder
 
 
-def standard_hooks(config: RunConfig, folder: Path, epochs: int) -> list[Hook]:
+def _assemble(
+    config: RunConfig,
+    prepared: Prepared,
+    earlier: EarlierRun | None,
+    ranks: Ranks,
+    device: torch.device,
+    stack: ExitStack,
+) -> tuple[Path, Loop, list[range]]:
+    source, settings = prepared.source, config.train
+    start = earlier.position if earlier else Position()
+    epochs = _split_into_epochs(settings, len(source.pairs), start)
+    watch = Watch(ranks, unreadable_limit(settings, len(source.pairs)), settings.checkpoint_minutes)
+    stack.enter_context(watch.stop.listening())
+    folder, hooks = Path(), list[Hook]()
+    with ranks.together():
+        if ranks.is_first:
+            folder = _open_directory(config, prepared, earlier, stack)
+            optional = _optional_hooks(config, prepared, folder, device, start.step)
+            hooks = [*standard_hooks(config, folder, start.epoch + len(epochs), start.step), *optional]
+    for hook in hooks:
+        stack.callback(hook.close)
+    folder = ranks.of_first(folder)
+    steps, minutes = range(start.step, settings.steps), settings.timeout_minutes
+    batches = load_batches(source, steps, prepared.workers, device, watch.note_unreadable, minutes)
+    loop = Loop(
+        config,
+        prepared.trainer,
+        stack.enter_context(closing(batches)),
+        prepared.validation,
+        Checkpoints(folder / "checkpoints", config, earlier.checkpoint if earlier else None),
+        folder / "epochs.jsonl",
+        prepared.clock,
+        prepared.usage,
+        hooks,
+        start,
+        watch,
+        source.names,
+    )
+    return folder, loop, epochs
+
+
+def _open_directory(
+    config: RunConfig, prepared: Prepared, earlier: EarlierRun | None, stack: ExitStack
+) -> Path:
+    if (ranks := prepared.facts["ranks"]) > 1:
+        log.info("%d ranks share each batch of %d pairs", ranks, config.train.batch_size)
+    if earlier is None:
+        folder = create_run_directory(config, prepared.facts, stack)
+        log.info("run directory: %s", folder)
+        return folder
+    earlier.remark_on(note_resume(earlier.folder, config, prepared.facts, earlier.position.step))
+    log.info("run directory: %s, resuming from step %d", earlier.folder, earlier.position.step)
+    return earlier.folder
+
+
+def standard_hooks(config: RunConfig, folder: Path, epochs: int, steps_done: int = 0) -> list[Hook]:
     """Those that every run has."""
     return [
         TensorBoardHook(folder),
-        ConsoleHook(config.train.steps, epochs, config.train.batch_size),
-        PlateauHook(config),
-        SlowEpochHook(config.profile.window(config.train.steps)),
+        ConsoleHook(config.train.steps, epochs, config.train.batch_size, steps_done),
+        PlateauHook(config, steps_done),
+        SlowEpochHook(config.profile.window(config.train.steps, steps_done)),
     ]
 
 
-def _make_user_hooks(kinds: list[type[Hook]], folder: Path, config: RunConfig) -> list[Hook]:
+def _optional_hooks(
+    config: RunConfig, prepared: Prepared, folder: Path, device: torch.device, steps_done: int
+) -> list[Hook]:
     try:
-        return [make_hook(kind, run_dir=folder, config=config) for kind in kinds]
+        hooks = [make_hook(kind, run_dir=folder, config=config) for kind in prepared.user_hooks]
     except FlowtrainError:
         release_if_unused(folder)
         raise
+    if window := prepared.window:
+        tools, clock = config.profile.tools, prepared.clock
+        hooks.append(Guarded(WindowHook(tools, window, folder / "profile", clock, device, steps_done)))
+    return hooks
 
 
 @contextmanager
-def _handling_memory_errors(folder: Path) -> Iterator[None]:
+def _saying_how_to_go_on(folder: Path, loop: Loop) -> Iterator[None]:
     try:
-        yield
-    except torch.OutOfMemoryError as error:
-        release_if_unused(folder)
-        raise FlowtrainError("the GPU ran out of memory; lower train.batch_size or augment.crop") from error
+        with explaining_memory_errors(IN_READING):
+            yield
+    except FlowtrainError as error:
+        ranks, saved, path = loop.watch.ranks, loop.checkpoints.last_step, loop.checkpoints.last_path
+        if not ranks.is_first:
+            raise
+        lines = [str(error)]
+        if saved == loop.books.position.step:
+            lines.append(f"Step {saved} is saved in {path}")
+        elif saved is not None:
+            lines.append(f"The previous checkpoint, of step {saved}, is kept: {path}")
+        elif isinstance(error, OutOfMemoryError):
+            release_if_unused(folder)
+        if isinstance(error, StoppedError) or not (saved is None or isinstance(error, DivergedError)):
+            program = "flowtrain" if ranks.count == 1 else "torchrun [the same options] -m flowtrain"
+            lines.append(f"To go on: {program} train resume={shlex.quote(str(folder))}")
+        error.args = ("\n".join(lines),)
+        raise
 
 
-def _build_trainer(config: RunConfig, device: torch.device) -> TrainingStep:
-    # Initialised on the CPU, so that a seed gives the same weights on every device.
-    torch.manual_seed(config.seed)
-    model = _first_model(config)
-    levels = model.levels(*config.augment.crop)
-    expected = f"above 0 for one of this model's levels, {levels}"
-    require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
-    log.info("model: %s, %s parameters", config.model.name, f"{sum(w.numel() for w in model.parameters()):,}")
-    return TrainingStep(model, config, device)
-
-
-def _first_model(config: RunConfig) -> FlowNetwork:
-    if config.checkpoint is None:
-        if config.follows:
-            log.warning(
-                "this recipe is meant to go on from experiment=%s, and starts from random weights; "
-                "set checkpoint=FILE",
-                config.follows,
-            )
-        return build_model(config.model, config.backend)
-    model = load_model(config.checkpoint, backend=config.backend)
-    for key, stored in vars(model.config).items():
-        chosen = getattr(config.model, key, None)
-        require(chosen == stored, f"model.{key}", f"{stored!r}, as in {config.checkpoint}", chosen)
-    log.info("starting from the weights in %s", config.checkpoint)
-    return model
-
-
-def _split_into_epochs(config: LoopConfig, pairs: int) -> list[range]:
+def _split_into_epochs(config: LoopConfig, pairs: int, start: Position) -> list[range]:
     length = config.steps_per_epoch or -(-pairs // config.batch_size)
-    return [range(start, min(start + length, config.steps)) for start in range(0, config.steps, length)]
+    first = start.open_epoch.first_step
+    # The epoch under way may be longer already, if steps_per_epoch was lowered.
+    starts = [first, *range(max(first + length, start.step), config.steps, length)]
+    return [range(*ends) for ends in zip(starts, [*starts[1:], config.steps], strict=True)]

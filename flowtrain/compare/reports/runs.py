@@ -59,7 +59,8 @@ def _blocks(result: RunsComparison) -> Iterator[Block]:
     rows = []
     for phase in result.a.phase_seconds | result.b.phase_seconds:
         a, b = (run.phase_seconds.get(phase, 0) / length for run in sides.values())
-        rows.append([spoken(phase), f"{a:.2f}", f"{b:.2f}", f"{b - a:+.2f}"])
+        if a or b or phase != "rank_wait":
+            rows.append([spoken(phase), f"{a:.2f}", f"{b:.2f}", f"{b - a:+.2f}"])
     yield Table([f"phase, in {unit}", "A", "B", "change"], rows, "<>>>")
 
     yield Heading("Drift and stalls")
@@ -104,6 +105,8 @@ def _totals(result: RunsComparison) -> Table:
 
 
 def _unevenness(run: RunSummary) -> Iterator[str]:
+    if interrupted := [str(epoch["epoch"]) for epoch in run.epochs if epoch.get("interrupted")]:
+        yield f"It was interrupted in epoch {', '.join(interrupted)}."
     if run.drift:
         yield f"Its steps drift by {run.drift:+.1%} from the first third of the run to the last."
     for epoch, slow in list(run.slow_epochs.items())[:_MOST_LISTED]:
@@ -121,7 +124,13 @@ def _unevenness(run: RunSummary) -> Iterator[str]:
 
 
 def _losses(result: RunsComparison) -> Iterator[Block]:
-    by_step = [{epoch["step"]: epoch for epoch in run.epochs} for run in (result.a, result.b)]
+    sides = (result.a.epochs, result.b.epochs)
+    by_step = [
+        {epoch["step"]: epoch for epoch in side if epoch["train"]["loss"] is not None} for side in sides
+    ]
+    if not all(by_step):
+        yield note("One of the runs skipped every step, so it has no loss.")
+        return
     shared, unequal = result.shared_steps, result.first_unequal_loss_step
     if not shared:
         yield note("The runs' epochs never end at the same step, so the table has each one's last.")

@@ -54,6 +54,8 @@ def _train(job: dict[str, Any], channel: Channel) -> None:
     config.run_dir = job["run_dir"]
     if hasattr(config, "profile"):
         config.profile.tools = []
+    if hasattr(config, "resume"):
+        config.resume, config.train.checkpoint_minutes = None, None  # a save would fall in a timed step
     if job["kind"] == "epoch":
         config.train.untimed_steps = job["warmup"]
     else:

@@ -1,0 +1,111 @@
+"""Read ahead in worker processes. Whatever goes wrong in one arrives as a message, never as a hang."""
+
+import multiprocessing
+import signal
+import threading
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+import cv2
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from flowtrain.data.batch import RawBatch
+from flowtrain.errors import FlowtrainError
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+Delivery = tuple[RawBatch, list[str]]  # and what was wrong with each pair that had to be replaced
+_SHARED_MEMORY_IS_FULL = (
+    "a loader worker ran out of shared memory; lower train.workers, or enlarge /dev/shm (Docker: --shm-size)"
+)
+
+
+@dataclass(frozen=True)
+class _Deliveries(Dataset[Delivery | BaseException]):
+    read: Callable[[int], Delivery]
+
+    def __getitem__(self, step: int) -> Delivery | BaseException:
+        try:
+            batch, unreadable = self.read(step)
+        except (FlowtrainError, MemoryError) as error:
+            return error  # raised in a worker, it would arrive wrapped in a traceback
+        try:
+            for tensor in batch:
+                tensor.share_memory_()  # left to the queue's thread, a failure would lose the batch silently
+        except RuntimeError:
+            return FlowtrainError(_SHARED_MEMORY_IS_FULL)
+        return batch, unreadable
+
+
+def read_in_workers(
+    read: Callable[[int], Delivery], steps: range, workers: int, pinned: bool, timeout_minutes: float
+) -> Generator[Delivery, None, None]:
+    """Closing the generator stops the workers."""
+    loader = DataLoader(
+        _Deliveries(read),
+        batch_size=None,
+        sampler=steps,
+        num_workers=workers,
+        pin_memory=pinned,
+        timeout=60 * timeout_minutes,
+        worker_init_fn=_prepare_worker,
+        generator=torch.Generator(),  # leaves torch's global random state alone
+    )
+    others, on_child_exit = set(multiprocessing.active_children()), signal.getsignal(signal.SIGCHLD)
+    deliveries: Any = iter(loader)
+    processes = list(set(multiprocessing.active_children()) - others)
+    if threading.current_thread() is threading.main_thread() and on_child_exit is not None:
+        # torch's handler would raise at any line, even halfway through an update of the weights.
+        signal.signal(signal.SIGCHLD, on_child_exit)
+    try:
+        for _ in steps:
+            try:
+                delivery = next(deliveries)
+            except (RuntimeError, OSError, EOFError) as error:
+                if (cause := _explain(error, processes, timeout_minutes)) is None:
+                    raise
+                _kill(processes)
+                raise FlowtrainError(cause) from None
+            if isinstance(delivery, BaseException):
+                raise delivery
+            yield delivery
+    finally:
+        del deliveries
+        _kill(processes)  # they ignore the SIGTERM that torch ends a stuck one with
+
+
+def _explain(error: Exception, processes: list[BaseProcess], timeout_minutes: float) -> str | None:
+    if str(error).startswith("DataLoader timed out"):
+        return (
+            f"no batch was read within train.timeout_minutes={timeout_minutes:g}; "
+            "check that the data's storage answers, or raise the limit"
+        )
+    if not isinstance(error, RuntimeError):  # a connection can break a moment before its process ends
+        for process in processes:
+            process.join(0.2)
+    for code in (process.exitcode for process in processes):
+        if code == -signal.SIGBUS:
+            return _SHARED_MEMORY_IS_FULL
+        if code == -signal.SIGKILL:
+            return "a loader worker was killed, most likely for lack of memory; lower train.workers"
+        if code is not None:
+            how = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+            return f"a loader worker died ({how}); train.workers=0 reads in the main process, and shows why"
+    if "Too many open files" in str(error):
+        return "the loader workers ran out of open files; raise `ulimit -n`, or lower train.workers"
+    return None
+
+
+def _kill(processes: list[BaseProcess]) -> None:
+    for process in processes:
+        process.kill()
+        process.join(1)
+
+
+def _prepare_worker(_worker: int) -> None:
+    cv2.setNumThreads(0)
+    # A terminal or a scheduler signals every process, and the main one must finish its step first.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

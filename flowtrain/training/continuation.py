@@ -1,0 +1,71 @@
+"""Which keys may change when a run is resumed."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from flowtrain.errors import FlowtrainError, require
+from flowtrain.models.loading import MODEL_CONFIGS
+from flowtrain.training.config import RunConfig
+
+# Keys and sections that say where and how a run goes on, and not what it learns.
+_FREE = (
+    *("run_dir", "resume", "device", "backend", "hooks", "follows", "profile", "speed", "train"),
+    *("data.root", "data.roots", "data.split_file", "validation.root", "validation.every"),
+)
+_FIXED = ("train.batch_size",)
+log = logging.getLogger(__name__)
+
+
+def breaking_changes(stored: Mapping[str, Any], config: RunConfig) -> list[str]:
+    """A key that is newer than the run had its default then."""
+    defaults = RunConfig(
+        next((kind() for kind in MODEL_CONFIGS if kind.name == config.model.name), config.model)
+    )
+    before, now = dict(_flatten(asdict(defaults))) | dict(_flatten(stored)), dict(_flatten(asdict(config)))
+    changed = [key for key in now if before.get(key) != now[key] and not _is_free(key)]
+    if "model.name" in changed:
+        changed = ["model.name"]  # the rest follows from it
+    if "augment.crop" in changed and before["data.generator.size"] == before["augment.crop"]:
+        changed = [key for key in changed if key != "data.generator.size"]
+    return [f"{key}={_typed(now[key])} (the run has {_typed(before.get(key))})" for key in changed]
+
+
+def refuse_changes(run: Path, changes: list[str]) -> None:
+    if changes:
+        raise FlowtrainError(
+            f"{run} cannot go on with {', '.join(changes)}. To start a new run from its weights, "
+            f"use checkpoint={run} in place of resume="
+        )
+
+
+def check_continuation(run: Path, checkpoint: Mapping[str, Any], config: RunConfig) -> None:
+    refuse_changes(run, breaking_changes(checkpoint["config"], config))
+    done, steps, planned = checkpoint["step"], config.train.steps, checkpoint["config"]["train"]["steps"]
+    require(steps >= done, "train.steps", f"at least the {done} that {run} has done", steps)
+    if steps != planned and config.schedule.name == "one_cycle":
+        log.warning(
+            "one_cycle now spans %d steps and not %d, so the learning rate jumps to the new curve",
+            steps,
+            planned,
+        )
+
+
+def _is_free(key: str) -> bool:
+    return key not in _FIXED and any(f"{key}.".startswith(f"{free}.") for free in _FREE)
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_typed, value))}]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,104 @@
+"""All that a run needs and that can be refused, made ready before its directory is."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from flowtrain.data.batch import RawBatch
+from flowtrain.data.loading import BatchSource, choose_workers
+from flowtrain.data.mixture import open_training_pairs
+from flowtrain.errors import require
+from flowtrain.models.base import FlowNetwork
+from flowtrain.models.loading import build_model, load_model
+from flowtrain.ops.backends import prepare_backend
+from flowtrain.profiling.clock import PhaseClock
+from flowtrain.profiling.hooks import Hook
+from flowtrain.profiling.provenance import describe_machine
+from flowtrain.profiling.timelines import timeline_for
+from flowtrain.profiling.usage import UsageMeter
+from flowtrain.profiling.user_hooks import find_hook
+from flowtrain.training.checkpoints import restore
+from flowtrain.training.config import RunConfig
+from flowtrain.training.ranks import Ranks
+from flowtrain.training.resuming import EarlierRun
+from flowtrain.training.step import TrainingStep
+from flowtrain.training.validation import Validation
+from flowtrain.training.watch import unreadable_limit
+
+_MOST_SUBSTITUTES = 10  # if so many fail in a row, the storage is gone
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    source: BatchSource
+    example: RawBatch
+    workers: int
+    validation: Validation | None
+    trainer: TrainingStep
+    window: range  # of the profilers
+    user_hooks: list[type[Hook]]
+    clock: PhaseClock
+    usage: UsageMeter
+    facts: dict[str, Any]  # for run.json
+
+
+def prepare(config: RunConfig, ranks: Ranks, device: torch.device, earlier: EarlierRun | None) -> Prepared:
+    positions = ranks.share(config.train.batch_size)
+    window = config.profile.window(config.train.steps, earlier.position.step if earlier else 0)
+    user_hooks = [find_hook(name) for name in config.hooks] if ranks.is_first else []
+    pairs, datasets = open_training_pairs(config.data)
+    for dataset in datasets:
+        log.info("data: %s", dataset.describe())
+    if earlier:
+        earlier.check_pairs(len(pairs))
+    substitutes = min(unreadable_limit(config.train, len(pairs)), _MOST_SUBSTITUTES)
+    source = BatchSource(pairs, config.augment, config.train.batch_size, config.seed, positions, substitutes)
+    example = source.batch(earlier.position.step if earlier else 0)
+    validation = Validation(config, datasets[0]) if config.validation.every else None
+    trainer = _build_trainer(config, device, earlier)
+    workers = config.train.workers
+    if workers is None:
+        workers = choose_workers(device, sum(tensor.nbytes for tensor in example), ranks.on_this_node)
+
+    clock, usage = PhaseClock(timeline_for(device)), UsageMeter(device)
+    with clock.phase("compilation"):
+        backend = prepare_backend(config.backend, device)
+    facts = describe_machine(device, backend)
+    facts |= {"workers": workers, "training_pairs": len(pairs), "ranks": ranks.count}
+    log.info("device: %s, correlation backend: %s (kernel %s)", device, backend, facts["kernel_hash"])
+    return Prepared(source, example, workers, validation, trainer, window, user_hooks, clock, usage, facts)
+
+
+def _build_trainer(config: RunConfig, device: torch.device, earlier: EarlierRun | None) -> TrainingStep:
+    # Initialised on the CPU, so that a seed gives the same weights on every device.
+    torch.manual_seed(config.seed)
+    checkpoint = earlier.checkpoint if earlier else None
+    model = build_model(config.model, config.backend) if checkpoint else _first_model(config)
+    levels = model.levels(*config.augment.crop)
+    expected = f"above 0 for one of this model's levels, {levels}"
+    require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
+    log.info("model: %s, %s parameters", config.model.name, f"{sum(w.numel() for w in model.parameters()):,}")
+    trainer = TrainingStep(model, config, device)
+    if checkpoint:
+        restore(trainer, checkpoint)
+    return trainer
+
+
+def _first_model(config: RunConfig) -> FlowNetwork:
+    if config.checkpoint is None:
+        if config.follows:
+            log.warning(
+                "this recipe is meant to go on from experiment=%s, and starts from random weights; "
+                "set checkpoint=FILE",
+                config.follows,
+            )
+        return build_model(config.model, config.backend)
+    model = load_model(config.checkpoint, backend=config.backend)
+    for key, stored in vars(model.config).items():
+        chosen = getattr(config.model, key, None)
+        require(chosen == stored, f"model.{key}", f"{stored!r}, as in {config.checkpoint}", chosen)
+    log.info("starting from the weights in %s", config.checkpoint)
+    return model
