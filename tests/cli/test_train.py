@@ -30,7 +30,7 @@ def test_each_epoch_is_recorded_with_phases_that_add_up(run):
         phases = record["phase_seconds"]
         assert sum(phases.values()) == pytest.approx(record["wall_seconds"])
         idle = {name for name in PHASES if not phases[name]}
-        assert idle == (set() if record["epoch"] == 1 else {"warmup", "compilation"})
+        assert idle - {"rank_wait"} == (set() if record["epoch"] == 1 else {"warmup", "compilation"})
         assert record["step_seconds"]["p50"] <= record["step_seconds"]["p99"] <= record["step_seconds"]["max"]
         assert record["peak_memory_bytes"] > 2**26
 
@@ -116,7 +116,8 @@ def test_a_damaged_file_met_later_is_named_with_no_traceback(cli, tmp_path, work
     damaged = root / pair_paths("middlebury", 2)[2]
     os.truncate(damaged, 100)
     data = ["data=middlebury", f"data.root={root}", "train.batch_size=1", "train.steps_per_epoch=6"]
-    code, output, error = cli("train", *TINY, *data, f"train.workers={workers}", "run_dir=a")
+    strict = ["train.max_unreadable_pairs=0", f"train.workers={workers}"]
+    code, output, error = cli("train", *TINY, *data, *strict, "run_dir=a")
     assert f"Step {last_checkpoint('a')['step']} is saved" in error
     assert (code, "run directory" in output) == (2, True)
     assert f"{damaged}: truncated" in error
@@ -126,7 +127,8 @@ def test_a_damaged_file_met_later_is_named_with_no_traceback(cli, tmp_path, work
 def test_a_damaged_validation_file_does_not_cost_the_epoch(cli, tmp_path):
     root = write_dataset(tmp_path / "set", "middlebury")
     os.truncate(root / pair_paths("middlebury", 3)[0], 100)
-    code, _, _ = cli("train", *TINY, "validation.data=middlebury", f"validation.root={root}", "run_dir=a")
+    data = ["validation.data=middlebury", f"validation.root={root}", "train.max_unreadable_pairs=0"]
+    code, _, _ = cli("train", *TINY, *data, "run_dir=a")
     assert code == 2
     assert last_checkpoint("a")["step"] == 3
 

@@ -141,7 +141,7 @@ def test_numerics(inspect, edit, expected):
 
 
 def test_a_gradient_that_is_not_finite_is_a_difference_though_it_cannot_be_timed(inspect):
-    edit = plant.STEP, "loss.backward()", "(loss * float('nan')).backward()"
+    edit = plant.STEP, "scaled.backward()", "(scaled * float('nan')).backward()"
     result = inspect(edit, then=time_and_conclude)
     assert (result.exit_code, result.numerics.verdict) == (3, "different")
     assert "Time: not measured. B, the working tree, failed: training diverged" in as_text(

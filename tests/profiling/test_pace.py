@@ -16,7 +16,7 @@ def warnings_for(caplog, monkeypatch):
     def run(epochs, profiled=range(0)):
         hook = slow_epochs.SlowEpochHook(profiled)
         for epoch in epochs:
-            hook.after_epoch(SimpleNamespace(**epoch))
+            hook.after_epoch(SimpleNamespace(**{"interrupted": False} | epoch))
         return caplog.messages
 
     return run

@@ -27,7 +27,7 @@ def saved_epochs(folder):
 def test_best_keeps_the_lowest_validation_epe(save, tmp_path):
     for epoch, epe in enumerate([3.0, 1.0, 2.0, None], 1):
         save(epoch, epe)
-    assert saved_epochs(tmp_path) == {"best.pt": 2, "last.pt": 4}
+    assert saved_epochs(tmp_path) == {"best.pt": 2, "last.pt": 4, "step_3.pt": 3, "step_2.pt": 2}
 
 
 def test_a_full_disk_leaves_the_previous_checkpoint_whole(save, tmp_path, monkeypatch):
