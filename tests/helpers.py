@@ -31,6 +31,7 @@ TINY = [
     "train.steps=6",
     "train.steps_per_epoch=3",
 ]
+NINE_STEPS = [*TINY, "train.steps=9", "train.log_every=2", "augment=full"]
 
 
 def run_config(*overrides):

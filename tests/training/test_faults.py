@@ -1,0 +1,137 @@
+import math
+import multiprocessing
+import os
+import resource
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from training_jobs import checkpoint_of, differences
+
+from flowtrain.data.loading import BatchSource
+from flowtrain.training import step as training_step
+from flowtrain.training.scaler import LossScaler
+from tests.helpers import NINE_STEPS, TINY, pair_paths, read_records, write_dataset
+
+RUN = Path("a")
+START = [*NINE_STEPS, "run_dir=a"]
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """spoil(steps, how) changes the loss of these steps, which count from 1."""
+
+    def patch(steps, how):
+        real, calls = training_step.multiscale_loss, iter(range(1, 100))
+        monkeypatch.setattr(
+            training_step,
+            "multiscale_loss",
+            lambda *all: how(real(*all)) if next(calls) in steps else real(*all),
+        )
+
+    return patch
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize(
+    "how",
+    [lambda loss: loss + math.inf, lambda loss: (loss * 0).sqrt(), lambda loss: loss * 1e30],
+    ids=["loss", "gradient", "square"],
+)
+def test_what_is_not_finite_reaches_neither_weights_nor_optimizer(cli, stop_at, spoil, how, fused):
+    spoil([2], how)
+    stop_at(1, *START, f"speed.fused_optimizer={fused}")
+    before = checkpoint_of(RUN)
+    stop_at(2, "resume=a")
+    after = checkpoint_of(RUN)
+    torch.testing.assert_close(after["model"], before["model"], rtol=0, atol=0)
+    torch.testing.assert_close(after["optimizer"]["state"], before["optimizer"]["state"], rtol=0, atol=0)
+    assert "skipped 1 of 3 steps" in cli("train", "resume=a", "train.steps=3")[1]
+    (record,) = read_records(RUN)
+    assert (record["skipped_steps"], all(map(math.isfinite, record["train"].values()))) == (1, True)
+
+
+def test_a_streak_stops_the_run_and_names_its_pairs(cli, spoil):
+    write_dataset(Path("set"), "middlebury", numbers=[7])
+    spoil([2, 5, 6, 7], lambda loss: loss * math.nan)
+    code, _, error = cli("train", *START, "data=middlebury", "data.root=set", "train.max_skipped_steps=3")
+    assert code == 2
+    assert "not finite in 3 steps in a row, from step 5" in error
+    assert "step 5: S7, S7" in error
+
+
+def test_the_loss_scale_halves_on_overflow_and_grows_back(monkeypatch):
+    monkeypatch.setattr("flowtrain.training.scaler._GROWTH_STEPS", 2)
+    scaler, scales = LossScaler(torch.device("cpu")), []
+    for is_finite in (True, False, True, True, True):
+        scaler.update(torch.tensor(is_finite))
+        scales.append(math.log2(scaler.scale))
+    assert scales == [16, 15, 15, 16, 16]
+
+
+def test_unreadable_pairs_are_named_and_skipped_up_to_a_limit(cli):
+    root = write_dataset(Path("set"), "middlebury", numbers=range(1, 7))
+    damaged = [root / pair_paths("middlebury", 2)[2], root / pair_paths("middlebury", 4)[0]]
+    for path in damaged:
+        os.truncate(path, 100)
+    data = [*TINY, "data=middlebury", "data.root=set"]
+    for workers in (0, 1):
+        code, _, error = cli("train", *data, f"train.workers={workers}", f"run_dir={workers}")
+        assert code == 0
+        assert [error.count(f"skipped an unreadable pair: {path}") for path in damaged] == [1, 1]
+    assert [len(record["skipped_pairs"]) for record in read_records("0")] == [2, 2]
+    assert differences(Path("0"), Path("1")) == []
+    code, _, error = cli("train", *data, "train.max_unreadable_pairs=1")
+    assert (code, "That makes 2 unreadable pair(s)" in error) == (2, True)
+
+
+def test_a_full_disk_keeps_the_previous_checkpoint_and_says_so(cli, after_step, whole_run):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # Files stop growing at this size, which the event file stays under and a checkpoint does not.
+    after_step(4, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1])))
+    try:
+        code, _, error = cli("train", *START)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert code == 2
+    assert "last.pt: cannot be written: File too large\nThe previous checkpoint, of step 3, is kept" in error
+    assert sorted(path.name for path in (RUN / "checkpoints").iterdir()) == ["best.pt", "last.pt"]
+    assert cli("train", "resume=a")[0] == 0
+    assert differences(RUN, whole_run) == []
+
+
+@pytest.mark.parametrize(
+    ("mishap", "words"),
+    [
+        (
+            lambda: os.kill(os.getpid(), signal.SIGKILL),
+            "killed, most likely for lack of memory; lower train.workers",
+        ),
+        (lambda: os._exit(3), "a loader worker died (exit code 3)"),
+        (lambda: bytearray(2**60), "the machine ran out of memory; lower train.workers"),
+        (lambda: time.sleep(600), "no batch was read within train.timeout_minutes=0.03"),
+    ],
+    ids=["killed", "crashed", "memory", "stuck"],
+)
+def test_a_lost_worker_is_explained_and_costs_no_step(cli, monkeypatch, mishap, words):
+    read = BatchSource.read
+    monkeypatch.setattr(
+        BatchSource, "read", lambda source, step: mishap() if step == 4 else read(source, step)
+    )
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.1)
+    code, _, error = cli("train", *START, "train.workers=1", "train.timeout_minutes=0.03")
+    assert (code, words in error, "Traceback" in error) == (2, True, False), error
+    assert f"{checkpoint_of(RUN)['step']}" in error.partition("To go on: flowtrain train resume=a")[0]
+    assert checkpoint_of(RUN)["step"] >= 2
+    assert not multiprocessing.active_children()
+
+
+def test_running_out_of_memory_in_a_step_saves_and_says_what_to_change(cli, spoil, whole_run):
+    spoil([5], lambda _: torch.empty(2**58))
+    error = cli("train", *START)[2]
+    assert "ran out of memory; set train.micro_batch_size" in error
+    assert "Step 4 is saved" in error
+    cli("train", "resume=a")
+    assert differences(RUN, whole_run) == []
