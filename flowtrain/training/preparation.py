@@ -54,7 +54,7 @@ def prepare(config: RunConfig, ranks: Ranks, device: torch.device, earlier: Earl
         log.info("data: %s", dataset.describe())
     if earlier:
         earlier.check_pairs(len(pairs))
-    substitutes = min(unreadable_limit(config.train, len(pairs)), _MOST_SUBSTITUTES)
+    substitutes = _MOST_SUBSTITUTES if unreadable_limit(config.train, len(pairs)) else 0
     source = BatchSource(pairs, config.augment, config.train.batch_size, config.seed, positions, substitutes)
     example = source.batch(earlier.position.step if earlier else 0)
     validation = Validation(config, datasets[0]) if config.validation.every else None

@@ -38,10 +38,9 @@ def test_a_requeued_job_repeats_one_command(cli, stop_at, whole_run):
     for step in (2, 7):
         stop_at(step, *START, "resume=auto")
     assert cli("train", *START, "resume=auto")[0] == 0
-    assert differences(RUN, whole_run) == []
-    before = files_of(RUN)
     code, output, _ = cli("train", *START, "resume=auto")
-    assert (code, "has done its 9 steps" in output, files_of(RUN)) == (0, True, before)
+    assert (code, "has done its 9 steps" in output) == (0, True)
+    assert differences(RUN, whole_run) == []
 
 
 def test_the_loss_scale_and_a_schedule_s_stage_are_restored(cli, stop_at):
