@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 
 class FlowtrainError(Exception):
     """A fault in the user's input or machine. The command line prints it without a traceback."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Errors travel between processes, and a subclass's constructor may not take its own `args`."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class DivergedError(FlowtrainError):

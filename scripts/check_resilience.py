@@ -33,9 +33,9 @@ ROUNDING = 1e-4  # a gradient that is weighed wrongly is off by a tenth or more
 
 
 def kills(folder: Path, count: int = 30) -> Result:
-    """Every third run is killed again while it resumes. The number of loader workers changes each time."""
+    """Every other kill waits for a save, and every third run is also killed as it starts, or starts again."""
     with Job([*RECIPE, SAVING_ALWAYS, f"run_dir={folder / 'whole'}"]) as job:
-        job.wait_until((folder / "whole" / ".lock").exists)
+        job.wait_until((folder / "whole" / "checkpoints").exists)
         started = time.monotonic()
         job.wait_until(lambda: len(records_of(folder / "whole")) == 4)
         seconds = time.monotonic() - started
@@ -44,9 +44,12 @@ def kills(folder: Path, count: int = 30) -> Result:
     for number in range(count):
         run = folder / str(number)
         command = [*RECIPE, SAVING_ALWAYS, f"run_dir={run}", "resume=auto"]
-        for share in [1.0, 0.3][: 1 + (number % 3 == 2)]:
-            workers = f"train.workers={chance.randrange(3)}"
-            moments[_kill([*command, workers], run, chance.uniform(0, share * seconds))] += 1
+        for is_early in {2: (False, True), 5: (True, False)}.get(number % 6, (False,)):
+            workers, delay = f"train.workers={chance.randrange(3)}", chance.uniform(0, 0.8 * seconds)
+            if is_early:
+                moments[_kill([*command, workers], run, ".lock", delay / 8, in_a_save=False)] += 1
+            else:
+                moments[_kill([*command, workers], run, "checkpoints", delay, in_a_save=number % 2 == 0)] += 1
         run_to_the_end([*command, f"train.workers={chance.randrange(3)}"])
         faults += [f"run {number}: {name}" for name in differences(run, folder / "whole")]
         faults += [f"run {number}: {path.name} is left" for path in _half_written(run)]
@@ -54,14 +57,18 @@ def kills(folder: Path, count: int = 30) -> Result:
     return not faults, f"{count} runs; kills: {where}; differences: {'; '.join(faults) or 'none'}"
 
 
-def _kill(command: list[str], run: Path, seconds: float) -> str:
-    """So long after it has taken the run's lock. Returns where the kill fell."""
+def _kill(command: list[str], run: Path, sign: str, seconds: float, in_a_save: bool) -> str:
+    """So long after it has taken the run's lock and `sign` exists. Returns where the kill fell."""
     with Job(command) as job:
         job.wait_until(
             lambda: (run / ".lock").exists() and f" {job.process.pid} " in (run / ".lock").read_text()
         )
+        job.wait_until((run / sign).exists)
         time.sleep(seconds)
-        job.process.send_signal(signal.SIGKILL)
+        while in_a_save and not any((run / "checkpoints").glob(".*")) and job.process.poll() is None:
+            pass
+        with suppress(psutil.NoSuchProcess):
+            job.process.send_signal(signal.SIGKILL)
         job.process.wait()
     if _half_written(run):
         return "with a file half written"
@@ -137,7 +144,7 @@ def rank_of(jobs: Sequence[Job], rank: int) -> psutil.Process:
 
 
 def leaks(folder: Path) -> Result:
-    """Of the trainer and its two workers together, at the last epoch's start."""
+    """Of the trainer and its two workers together, at their most in the last epoch."""
     used = []
     for epochs in (10, 100):
         run = folder / str(epochs)
@@ -145,7 +152,7 @@ def leaks(folder: Path) -> Result:
         with Job([*RECIPE, *steps, "train.workers=2", f"run_dir={run}"]) as job:
             for done in range(1, epochs):
                 job.wait_until(lambda done=done, run=run: len(records_of(run)) >= done)  # type: ignore[misc]
-            used.append(np.median([_in_use(job.process) for _ in range(5)], axis=0))
+            used.append(np.max([_in_use(job.process) for _ in range(100)], axis=0))
             job.finish()
     (memory, files), (later_memory, later_files) = used
     text = f"200 steps: {memory:.0f} MB, {files:.0f} open files; "

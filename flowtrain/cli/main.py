@@ -71,8 +71,9 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         stream = sys.stderr if is_warning else sys.stdout
-        tqdm.write(("warning: " if is_warning else "") + record.getMessage(), file=stream)
-        stream.flush()
+        with suppress(OSError):  # nobody may be reading any more
+            tqdm.write(("warning: " if is_warning else "") + record.getMessage(), file=stream)
+            stream.flush()
 
 
 @contextmanager

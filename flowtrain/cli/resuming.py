@@ -8,6 +8,7 @@ import yaml
 
 from flowtrain.cli.configuration import compose_config
 from flowtrain.errors import FlowtrainError
+from flowtrain.paths import user_path
 from flowtrain.training.config import RunConfig
 from flowtrain.training.continuation import breaking_changes, refuse_changes
 from flowtrain.training.resuming import run_named_by
@@ -17,6 +18,8 @@ def compose_run(
     name: str, schema: type[RunConfig], typed: Sequence[str], config_dir: str | None
 ) -> RunConfig:
     values = {key.lstrip("+"): value for key, _, value in (one.partition("=") for one in typed)}
+    if values.get("resume") == "auto" and "run_dir" in values:
+        return _compose_requeued(name, schema, typed, config_dir, user_path(values["run_dir"].strip("'\"")))
     if values.get("resume", "") in ("", "auto", "null"):
         return compose_config(name, schema, typed, config_dir)
     run = run_named_by(values["resume"].strip("'\""))
@@ -38,6 +41,20 @@ def compose_run(
     if of_fresh := breaking_changes(stored, fresh):
         refuse_changes(run, changes or of_fresh)
     return fresh if changes else config
+
+
+def _compose_requeued(
+    name: str, schema: type[RunConfig], typed: Sequence[str], config_dir: str | None, run: Path
+) -> RunConfig:
+    try:
+        return compose_config(name, schema, typed, config_dir)
+    except FlowtrainError:
+        if not ((run / "checkpoints" / "last.pt").exists() and _stored(run).get("checkpoint")):
+            raise
+    # The weights that the run started from may be gone. Its own are of the same network.
+    config = compose_config(name, schema, [*typed, f"checkpoint={run}"], config_dir)
+    config.checkpoint = _stored(run)["checkpoint"]
+    return config
 
 
 def _stored(run: Path) -> dict[str, Any]:

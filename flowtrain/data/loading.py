@@ -90,11 +90,13 @@ def load_batches(
     device: torch.device,
     on_unreadable: Callable[[list[str]], None] = lambda _: None,
     timeout_minutes: float = 0,
+    while_waiting: Callable[[], None] = lambda: None,
 ) -> Generator[RawBatch, None, None]:
     """The batches of `steps`, in order. Closing the generator stops the workers."""
     cv2.setNumThreads(0)  # before the fork, which OpenCV's thread pool does not survive
     if workers:
-        deliveries = read_in_workers(source.read, steps, workers, device.type == "cuda", timeout_minutes)
+        pinned = device.type == "cuda"
+        deliveries = read_in_workers(source.read, steps, workers, pinned, timeout_minutes, while_waiting)
     else:
         deliveries = (source.read(step) for step in steps)
     with closing(deliveries):

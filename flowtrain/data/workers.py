@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 import threading
+import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
@@ -17,6 +18,7 @@ from flowtrain.errors import FlowtrainError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 Delivery = tuple[RawBatch, list[str]]  # and what was wrong with each pair that had to be replaced
+_POLL_SECONDS = 1
 _SHARED_MEMORY_IS_FULL = (
     "a loader worker ran out of shared memory; lower train.workers, or enlarge /dev/shm (Docker: --shm-size)"
 )
@@ -40,7 +42,12 @@ class _Deliveries(Dataset[Delivery | BaseException]):
 
 
 def read_in_workers(
-    read: Callable[[int], Delivery], steps: range, workers: int, pinned: bool, timeout_minutes: float
+    read: Callable[[int], Delivery],
+    steps: range,
+    workers: int,
+    pinned: bool,
+    timeout_minutes: float,
+    while_waiting: Callable[[], None],
 ) -> Generator[Delivery, None, None]:
     """Closing the generator stops the workers."""
     loader = DataLoader(
@@ -49,7 +56,7 @@ def read_in_workers(
         sampler=steps,
         num_workers=workers,
         pin_memory=pinned,
-        timeout=60 * timeout_minutes,
+        timeout=_POLL_SECONDS,  # only then does torch look for a dead worker
         worker_init_fn=_prepare_worker,
         generator=torch.Generator(),  # leaves torch's global random state alone
     )
@@ -62,9 +69,9 @@ def read_in_workers(
     try:
         for _ in steps:
             try:
-                delivery = next(deliveries)
+                delivery = _wait_for(deliveries, timeout_minutes, while_waiting)
             except (RuntimeError, OSError, EOFError) as error:
-                if (cause := _explain(error, processes, timeout_minutes)) is None:
+                if (cause := _explain(error, processes)) is None:
                     raise
                 _kill(processes)
                 raise FlowtrainError(cause) from None
@@ -76,12 +83,22 @@ def read_in_workers(
         _kill(processes)  # they ignore the SIGTERM that torch ends a stuck one with
 
 
-def _explain(error: Exception, processes: list[BaseProcess], timeout_minutes: float) -> str | None:
-    if str(error).startswith("DataLoader timed out"):
-        return (
-            f"no batch was read within train.timeout_minutes={timeout_minutes:g}; "
-            "check that the data's storage answers, or raise the limit"
-        )
+def _wait_for(deliveries: Any, timeout_minutes: float, while_waiting: Callable[[], None]) -> Any:
+    started = time.monotonic()
+    while not timeout_minutes or time.monotonic() < started + 60 * timeout_minutes:
+        try:
+            return next(deliveries)
+        except RuntimeError as error:
+            if not str(error).startswith("DataLoader timed out"):
+                raise
+        while_waiting()
+    raise FlowtrainError(
+        f"no batch was read within train.timeout_minutes={timeout_minutes:g}; "
+        "check that the data's storage answers, or raise the limit"
+    )
+
+
+def _explain(error: Exception, processes: list[BaseProcess]) -> str | None:
     if not isinstance(error, RuntimeError):  # a connection can break a moment before its process ends
         for process in processes:
             process.join(0.2)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tqdm import tqdm
 
@@ -31,18 +32,21 @@ class ConsoleHook(Hook):
         steps_per_second = state["rate"] or (step - self._steps_done) / max(state["elapsed"], 1e-9)
         self._speed = f"{steps_per_second * self._batch_size:.1f} pairs/s"
         self._bar.set_postfix_str(self._figures + self._speed, refresh=False)
-        self._bar.update()
+        with suppress(OSError):  # Ctrl-C also ends a `tee` that reads the output, and the run has yet to save
+            self._bar.update()
 
     def on_progress(self, progress: Progress) -> None:
         self._figures = f"loss {progress.loss:.3f}, EPE {progress.epe:.2f}, "
         self._bar.set_postfix_str(self._figures + self._speed, refresh=False)
 
     def after_epoch(self, record: EpochRecord) -> None:
-        tqdm.write(summarize(record, self._epochs))
-        sys.stdout.flush()
+        with suppress(OSError):
+            tqdm.write(summarize(record, self._epochs))
+            sys.stdout.flush()
 
     def close(self) -> None:
-        self._bar.close()
+        with suppress(OSError):
+            self._bar.close()
 
 
 def summarize(record: EpochRecord, epochs: int) -> str:

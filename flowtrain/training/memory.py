@@ -27,6 +27,8 @@ def explaining_memory_errors(remedy: str) -> Iterator[None]:
         raise OutOfMemoryError(f"the GPU ran out of memory; {remedy}") from error
     except (MemoryError, RuntimeError) as error:
         signs = ("can't allocate memory", "bad_alloc", "not enough memory")  # of torch's CPU allocators
+        if any(sign in str(error) for sign in ("CUDA error: out of memory", "_ALLOC_FAILED")):
+            raise OutOfMemoryError(f"the GPU ran out of memory; {remedy}") from error
         if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
             raise
         raise OutOfMemoryError(f"the machine ran out of memory; {remedy}") from error

@@ -115,7 +115,8 @@ def join_ranks(device_name: str, timeout_minutes: float) -> Iterator[tuple[Ranks
     log = logging.getLogger("flowtrain")
     level = log.level
     try:
-        group = _connect(device, timedelta(minutes=timeout_minutes))
+        # Longer than the loader's limit, so that a rank whose storage is stuck can still say so.
+        group = _connect(device, timedelta(minutes=timeout_minutes + 1))
         ranks = Ranks(own_rank(), _count(), on_this_node, group)
         if not ranks.is_first:
             log.setLevel(logging.ERROR)
@@ -159,9 +160,24 @@ def _connect(device: torch.device, timeout: timedelta) -> Any:
     store.set_timeout(timeout)
     name = _agree_on_a_new_name(store, rank, count, timeout)
     store = dist.PrefixStore(name, store)  # type: ignore[attr-defined]
+    _check_devices_alike(store, rank, count, device)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=timeout)
-    return dist.new_group(backend="gloo", timeout=timeout)
+    try:
+        dist.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=timeout)
+        return dist.new_group(backend="gloo", timeout=timeout)
+    except RuntimeError as error:
+        raise FlowtrainError(
+            f"the ranks could not connect: {error}\nSet GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to the "
+            "network interface that joins the nodes"
+        ) from error
+
+
+def _check_devices_alike(store: Any, rank: int, count: int, device: torch.device) -> None:
+    """With device=auto, a node whose GPU has failed would wait in gloo for ranks that are in NCCL."""
+    store.set(f"device/{rank}", f"{device.type} on {platform.node()}")
+    found = sorted({store.get(f"device/{other}").decode() for other in range(count)})
+    if len({one.split()[0] for one in found}) > 1:
+        raise FlowtrainError(f"the ranks need one kind of device, and have {', '.join(found)}")
 
 
 def _agree_on_a_new_name(store: Any, rank: int, count: int, timeout: timedelta) -> str:
@@ -185,5 +201,7 @@ def _agree_on_a_new_name(store: Any, rank: int, count: int, timeout: timedelta) 
 def _explain_lost_rank(message: str, timeout_minutes: float) -> str:
     if "timed out" in message.lower() or "timeout" in message.lower():
         return f"another rank did not answer within train.timeout_minutes={timeout_minutes:g}"
+    if "NCCL" in message:  # its cause comes last
+        return message.strip()
     cause = message.partition("\n")[0].rpartition("] ")[2].partition(". ")[0].strip(": ")
     return f"lost touch with another rank ({cause}); its own output says why, unless it was killed"

@@ -40,7 +40,14 @@ def find_checkpoint(run: Path) -> Found:
     if best := _read(folder / "best.pt", damaged):
         whole.append((folder / "best.pt", best))
     if whole:
-        return Found(*max(whole, key=lambda one: (one[1]["step"], one[1]["epoch"])), damaged, records)
+        path, checkpoint = max(whole, key=lambda one: (one[1]["step"], one[1]["epoch"]))
+        was_deleted = not damaged and not (folder / "last.damaged").exists()
+        if was_deleted and records and records[-1][1]["epoch"] > checkpoint["epoch"]:
+            raise FlowtrainError(
+                f"{folder / 'last.pt'}: is missing. To go back to step {checkpoint['step']}, and drop the "
+                f"records after it, copy {path.name} to last.pt"
+            )
+        return Found(path, checkpoint, damaged, records)
     if damaged or records:
         causes = "".join(f"\n  {cause}" for cause in damaged.values())
         raise FlowtrainError(f"{folder}: holds no whole checkpoint to go on from{causes}")

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
 from flowtrain.training.checkpoints import Checkpoint
 from flowtrain.training.config import RunConfig
-from flowtrain.training.continuation import check_continuation
+from flowtrain.training.continuation import breaking_changes, check_continuation
 from flowtrain.training.lock import locked
 from flowtrain.training.position import Position
 from flowtrain.training.recovery import find_checkpoint, rewind
 from flowtrain.training.run_directory import RUNS, holds_a_run, read_facts
 
+_opened: set[Path] = set()  # by this process
 log = logging.getLogger(__name__)
 
 
@@ -81,11 +84,19 @@ def _choose(config: RunConfig, launchers: list[str]) -> Path | None:
             )
         return folder
     # After a lost rank, torchrun repeats the command as it was.
-    for folder in () if not launchers else [given] if given else sorted(RUNS.glob("*"), reverse=True):
-        with suppress(FlowtrainError):
-            if set(launchers) & set(_latest(read_facts(folder)).get("launchers", ())):
-                return folder
+    for folder in () if not launchers else [given] if given else sorted(RUNS.glob("*")):
+        with suppress(FlowtrainError, OSError, yaml.YAMLError):
+            is_ours = set(launchers) & set(_latest(read_facts(folder)).get("launchers", ()))
+            # A script may train several runs under one torchrun.
+            if is_ours and folder.resolve() not in _opened:
+                stored = yaml.safe_load((folder / "config.yaml").read_bytes()) or {}
+                if not breaking_changes(stored, config):
+                    return folder
     return None
+
+
+def note_opened(folder: Path) -> None:
+    _opened.add(folder.resolve())
 
 
 def _latest(facts: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from flowtrain.training.plateau import PlateauHook
 from flowtrain.training.position import Position
 from flowtrain.training.preparation import Prepared, prepare
 from flowtrain.training.ranks import Ranks, join_ranks, launcher
-from flowtrain.training.resuming import EarlierRun, reopen_run
+from flowtrain.training.resuming import EarlierRun, note_opened, reopen_run
 from flowtrain.training.run_directory import create_run_directory, note_resume, release_if_unused
 from flowtrain.training.watch import Watch, unreadable_limit
 
@@ -48,6 +48,7 @@ def train(config: RunConfig) -> Path:
                 earlier.folder,
                 config.train.steps,
             )
+            note_opened(earlier.folder)
             return earlier.folder
         # So that the stored config, given to a new run, does not resume this one.
         config = replace(config, resume=None, run_dir=str(earlier.folder) if earlier else config.run_dir)
@@ -86,8 +87,11 @@ def _assemble(
     for hook in hooks:
         stack.callback(hook.close)
     folder = ranks.of_first(folder)
+    note_opened(folder)
     steps, minutes = range(start.step, settings.steps), settings.timeout_minutes
-    batches = load_batches(source, steps, prepared.workers, device, watch.note_unreadable, minutes)
+    batches = load_batches(
+        source, steps, prepared.workers, device, watch.note_unreadable, minutes, watch.give_up_if_asked
+    )
     loop = Loop(
         config,
         prepared.trainer,

@@ -43,7 +43,12 @@ class Watch:
 
     def stop_if_asked(self) -> None:
         """A lone process need not wait for its next batch first."""
-        if self.ranks.count == 1 and self.stop.number is not None:
+        if self.ranks.count == 1:
+            self.give_up_if_asked()
+
+    def give_up_if_asked(self) -> None:
+        """For a long wait inside `sharing`, which tells the other ranks."""
+        if self.stop.number is not None:
             raise _stopped(self.stop.number)
 
     @contextmanager

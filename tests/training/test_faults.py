@@ -1,6 +1,7 @@
 import math
 import multiprocessing
 import os
+import pickle
 import resource
 import signal
 import time
@@ -10,8 +11,12 @@ import pytest
 import torch
 from training_jobs import checkpoint_of, differences
 
+from flowtrain.data.chairs_split import SplitFileError
 from flowtrain.data.loading import BatchSource
+from flowtrain.errors import FlowtrainError
 from flowtrain.training import step as training_step
+from flowtrain.training.memory import explaining_memory_errors
+from flowtrain.training.ranks import shared
 from flowtrain.training.scaler import LossScaler
 from tests.helpers import NINE_STEPS, TINY, pair_paths, read_records, write_dataset
 
@@ -120,8 +125,8 @@ def test_a_lost_worker_is_explained_and_costs_no_step(cli, monkeypatch, mishap, 
     monkeypatch.setattr(
         BatchSource, "read", lambda source, step: mishap() if step == 4 else read(source, step)
     )
-    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.1)
-    code, _, error = cli("train", *START, "train.workers=1", "train.timeout_minutes=0.03")
+    limit = ["train.timeout_minutes=0.03"] if "timeout" in words else []  # a death must not wait for it
+    code, _, error = cli("train", *START, "train.workers=1", *limit)
     assert (code, words in error, "Traceback" in error) == (2, True, False), error
     assert f"{checkpoint_of(RUN)['step']}" in error.partition("To go on: flowtrain train resume=a")[0]
     assert checkpoint_of(RUN)["step"] >= 2
@@ -135,3 +140,38 @@ def test_running_out_of_memory_in_a_step_saves_and_says_what_to_change(cli, spoi
     assert "Step 4 is saved" in error
     cli("train", "resume=a")
     assert differences(RUN, whole_run) == []
+
+
+def test_a_signal_is_heard_while_the_storage_is_stuck(cli, monkeypatch):
+    def stall():
+        time.sleep(1)
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(600)
+
+    read = BatchSource.read
+    monkeypatch.setattr(
+        BatchSource, "read", lambda source, step: stall() if step == 2 else read(source, step)
+    )
+    code, _, error = cli("train", *START, "train.workers=1")
+    assert (code, "is saved" in error) == (143, True)
+
+
+def test_a_closed_pipe_does_not_come_before_the_save(cli, monkeypatch):
+    def close_the_pipe(*_):
+        signal.raise_signal(signal.SIGINT)
+        raise BrokenPipeError
+
+    monkeypatch.setattr("tqdm.tqdm.update", close_the_pipe)
+    assert (cli("train", *START)[0], checkpoint_of(RUN)["step"]) == (130, 1)
+
+
+@pytest.mark.parametrize("text", ["CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when"])
+def test_the_gpu_libraries_own_memory_errors_are_explained(text):
+    with pytest.raises(FlowtrainError, match="the GPU ran out of memory"), explaining_memory_errors(""):
+        raise RuntimeError(text)
+
+
+def test_an_error_of_any_kind_can_travel_between_processes():
+    error = shared(SplitFileError(Path("split.txt"), "is missing"))
+    arrived = pickle.loads(pickle.dumps(error))
+    assert (type(arrived), str(arrived), vars(arrived)) == (SplitFileError, str(error), vars(error))

@@ -159,3 +159,29 @@ def test_a_stored_run_goes_on(cli, name):
     records = read_records(RUN)
     assert (records[: len(stored)], [record["step"] for record in records]) == (stored, [20, 40, 42])
     assert {float(state["step"]) for state in checkpoint_of(RUN)["optimizer"]["state"].values()} == {42}
+
+
+def test_a_run_whose_last_checkpoint_was_deleted_keeps_its_records(cli, whole_run):
+    shutil.copytree(whole_run, RUN)
+    for name in ("last.pt", "best.pt", "step_9.pt"):
+        (RUN / "checkpoints" / name).unlink(missing_ok=True)
+    before = files_of(RUN)
+    assert "copy step_6.pt to last.pt" in cli("train", *START, "resume=auto")[2]
+    assert files_of(RUN) == before
+
+
+def test_a_requeued_job_does_not_need_the_weights_that_it_began_with(cli, stop_at):
+    shutil.copy(FIXTURES / "run_format_1/checkpoints/last.pt", "first.pt")
+    command = [*TINY, "checkpoint=first.pt", "run_dir=a", "resume=auto"]
+    stop_at(2, *command)
+    Path("first.pt").unlink()
+    assert (cli("train", *command)[0], checkpoint_of(RUN)["step"]) == (0, 6)
+
+
+def test_a_restart_by_torchrun_finds_each_run_of_a_script_again(cli, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
+    script = [[*TINY, "train.steps=1", f"seed={seed}"] for seed in (0, 1, 0)]
+    for is_restart in (False, True):
+        monkeypatch.setattr("flowtrain.training.resuming._opened", set())  # as in a new process
+        assert ["has done its" in cli("train", *call)[1] for call in script] == [is_restart] * 3
+    assert len(list(Path("runs").iterdir())) == 3
