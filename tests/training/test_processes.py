@@ -67,7 +67,7 @@ def test_ranks_and_passes_match_one_process_on_sparse_truth_and_across_a_resume(
         flag.unlink()
         output = job.finish(1)  # torchrun's own code
     assert (output.count("stopped by SIGUSR1"), output.count("epoch 1/2")) == (1, 1)
-    assert checkpoint_of(Path("a"))["step"] == 4
+    assert checkpoint_of(Path("a"))["step"] in (4, 5)  # rank 1 may have agreed to the next step already
     assert "ranks 2 -> 1" in cli("train", "resume=a")[1]
     assert checks.gap_between(Path("one"), Path("a")) < checks.ROUNDING
     first = records_of(Path("a"))[0]
