@@ -12,6 +12,7 @@ from flowtrain.cli.configuration import parse_config
 from flowtrain.data.footage import open_footage
 from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
+from flowtrain.models.sequence import SequencePredictor
 from flowtrain.paths import user_path
 
 _ABOUT = """Write the flow of two images, a folder of frames or a video, with colour pictures of it.
@@ -42,7 +43,7 @@ def main(arguments: Sequence[str]) -> int:
     model, _ = open_model(config, "predict")
     prediction = Prediction(footage, config)
     with tqdm(total=max(footage.count - 1, 0) or None, unit="pair", leave=False, disable=None) as bar:
-        count = prediction.run(model.predict, bar.update)
+        count = prediction.run(SequencePredictor(model), bar.update)
     first = " and ".join(str(path) for path in prediction.paths(0) if path)
     print(f"wrote {first}" if count == 1 else f"wrote {count} pairs, starting with {first}")
     if prediction.full_colour_pixels:

@@ -1,15 +1,21 @@
 """What both networks share: frames of any size in, flow in the frames' pixels out."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
+from torch.utils.checkpoint import checkpoint
 
 from flowtrain.errors import FlowtrainError
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -44,11 +50,18 @@ class FlowNetwork(nn.Module, ABC):
                 f"expected two (B, 3, H, W) batches, got {tuple(first.shape)} and {tuple(second.shape)}"
             )
         height, width = first.shape[2:]
-        levels = self.levels(height, width)
-        step = 2 ** levels[0]
-        size = -(-height // step) * step, -(-width // step) * step
         # Resized rather than padded, as the released network is run.
-        flows = self.estimate(resize(first, size), resize(second, size), levels)
+        size = self.working_size(height, width)
+        flows = self.estimate(resize(first, size), resize(second, size), self.levels(height, width))
+        return self.for_frames(flows, height, width)
+
+    def working_size(self, height: int, width: int) -> tuple[int, int]:
+        step = 2 ** self.levels(height, width)[0]
+        return -(-height // step) * step, -(-width // step) * step
+
+    def for_frames(self, flows: list[Tensor], height: int, width: int) -> Tensor | list[Tensor]:
+        """What `forward` returns, from the flows at the working size."""
+        size = self.working_size(height, width)
         if not self.training:
             flows = [resize(flows[-1], (height, width))]
         if size != (height, width):
@@ -60,19 +73,62 @@ class FlowNetwork(nn.Module, ABC):
     @torch.no_grad()
     def predict(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Flow, (H, W, 2) float32 pixels, between two uint8 RGB (H, W, 3) frames of any size."""
-        frames = [np.asarray(frame) for frame in (first, second)]
-        shape = frames[0].shape
-        if any(f.dtype != np.uint8 or f.shape != shape or shape[2:] != (3,) or not f.size for f in frames):
-            found = " and ".join(f"{frame.dtype} {frame.shape}" for frame in frames)
-            raise FlowtrainError(f"predict expects two uint8 RGB frames of one shape (H, W, 3), got {found}")
-        weight = next(self.parameters())
-        pair = torch.from_numpy(np.stack(frames)).to(weight.device).permute(0, 3, 1, 2)
-        was_training = self.training
-        try:
-            flow = self.eval()(*(pair.contiguous().to(weight.dtype) / 255).split(1))
-        finally:
-            self.train(was_training)
-        return flow[0].permute(1, 2, 0).float().contiguous().cpu().numpy()
+        check_frames(first, second)
+        with evaluating(self):
+            return as_array(self(as_batch(first, self), as_batch(second, self)))
+
+
+class PyramidNetwork(FlowNetwork):
+    """Encodes each frame with no regard to the other, so a video's frames need encoding only once."""
+
+    recomputes_activations = False  # backward then runs each level again, and only their inputs are kept
+
+    @abstractmethod
+    def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
+        """Features, coarse to fine."""
+
+    @abstractmethod
+    def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
+        """`estimate`, from the features of the first and of the second frames."""
+
+    def estimate(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
+        if not self.training:  # one at a time takes less memory
+            return self.decode(self.encode(first, levels), self.encode(second, levels), levels)
+        halves = [both.chunk(2) for both in self.encode(torch.cat([first, second]), levels)]
+        return self.decode([half[0] for half in halves], [half[1] for half in halves], levels)
+
+    def stage(self, function: Callable[..., Result], *arguments: object) -> Result:
+        if self.recomputes_activations and torch.is_grad_enabled():
+            return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
+        return function(*arguments)
+
+
+def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> None:
+    frames = [np.asarray(frame) for frame in (first, second)]
+    shape = frames[0].shape
+    if any(f.dtype != np.uint8 or f.shape != shape or shape[2:] != (3,) or not f.size for f in frames):
+        found = " and ".join(f"{frame.dtype} {frame.shape}" for frame in frames)
+        raise FlowtrainError(f"predict expects two uint8 RGB frames of one shape (H, W, 3), got {found}")
+
+
+def as_batch(frame: NDArray[np.uint8], network: nn.Module) -> Tensor:
+    weight = next(network.parameters())
+    pixels = torch.from_numpy(np.array(frame)).to(weight.device)  # a copy, which has no negative stride
+    return pixels[None].permute(0, 3, 1, 2).contiguous().to(weight.dtype).div_(255)
+
+
+def as_array(flow: Tensor) -> NDArray[np.float32]:
+    return flow[0].permute(1, 2, 0).float().contiguous().cpu().numpy()
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    was_training = network.training
+    try:
+        network.eval()
+        yield
+    finally:
+        network.train(was_training)
 
 
 def resize(images: Tensor, size: tuple[int, int]) -> Tensor:

@@ -1,20 +1,35 @@
 """The layers that both networks are made of."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from flowtrain.ops.convolution import convolve, is_traced
+from flowtrain.ops.dense import dense_block
+
 SLOPE = 0.1
 
 
+class Conv(nn.Conv2d):
+    """3x3, and padded so that only its stride changes the size."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> None:
+        super().__init__(inputs, outputs, 3, stride, padding=dilation, dilation=dilation)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.stride == (1, 1) and self.padding_mode == "zeros":
+            return convolve(input, self.weight, self.bias, self.dilation[0])
+        return super().forward(input)
+
+
 def conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
-    layer = nn.Conv2d(inputs, outputs, 3, stride, padding=dilation, dilation=dilation)
-    return nn.Sequential(layer, nn.LeakyReLU(SLOPE, inplace=True))
+    return nn.Sequential(Conv(inputs, outputs, stride, dilation), nn.LeakyReLU(SLOPE, inplace=True))
 
 
 def flow_head(inputs: int) -> nn.Conv2d:
-    return nn.Conv2d(inputs, 2, 3, padding=1)
+    return Conv(inputs, 2)
 
 
 def pyramid_level(inputs: int, outputs: int, depth: int = 3) -> nn.Sequential:
@@ -35,10 +50,43 @@ class DenseBlock(nn.Module):
         self.layers = nn.ModuleList(conv(inputs + sum(widths[:n]), width) for n, width in enumerate(widths))
         self.outputs = inputs + sum(widths)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, *more: Tensor) -> Tensor:
+        """The input may come in parts, which saves joining them first."""
+        if self._can_share_a_buffer():
+            convs = [layer for layer in self.modules() if isinstance(layer, Conv)]
+            biases = [layer.bias for layer in convs if layer.bias is not None]
+            return dense_block([features, *more], [layer.weight for layer in convs], biases, SLOPE)
+        features = torch.cat([features, *more], dim=1)
         for layer in self.layers:
             features = torch.cat([layer(features), features], dim=1)
         return features
+
+    def _can_share_a_buffer(self) -> bool:
+        """That never calls the layers, so it would pass over a hook, or a layer that someone has changed."""
+        return not is_traced() and all(_is_as_made(layer) for layer in self.layers)
+
+
+def _is_as_made(layer: nn.Module) -> bool:
+    kinds = [type(part) for part in layer.modules()]
+    if kinds != [nn.Sequential, Conv, nn.LeakyReLU]:
+        return False
+    for part in layer.modules():
+        if part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or part._backward_pre_hooks:
+            return False
+    parts: Any = layer
+    convolution, activation = parts
+    settings = (
+        convolution.bias is None,
+        convolution.dilation,
+        convolution.padding_mode,
+        activation.negative_slope,
+    )
+    return settings == (False, (1, 1), "zeros", SLOPE)
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    """Narrow convolutions are faster this way, and Winograd's need it."""
+    return tensor.contiguous(memory_format=torch.channels_last)
 
 
 def normalize_features(features: Tensor) -> Tensor:

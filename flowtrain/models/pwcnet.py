@@ -4,18 +4,21 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu
+from torch.nn.functional import conv2d, leaky_relu_
 
 from flowtrain.errors import require
 from flowtrain.models import parts
-from flowtrain.models.base import FlowNetwork, ModelConfig
+from flowtrain.models.bands import band_count, in_bands
+from flowtrain.models.base import ModelConfig, PyramidNetwork
 from flowtrain.ops.correlation import correlation
+from flowtrain.ops.precision import is_autocast, widened, without_autocast
 from flowtrain.ops.warp import EDGE_TOLERANCE, warp
 
 CHANNELS = (3, 16, 32, 64, 96, 128, 196)  # of the frame, and of levels 1 to 6
 LEVELS = (6, 5, 4, 3, 2)
 RADIUS = 4
 FLOW_UNIT = 20.0  # at every level, the layers see flow in units of this many full-size pixels
+_REACH = 6  # rows: of the five dense layers, and then the head or the context's first layer
 _QUIET = 0.02  # shrinks the flow heads' first weights, so that training starts near zero flow
 
 
@@ -47,11 +50,23 @@ class Decoder(nn.Module):
             self.up_features = nn.ConvTranspose2d(self.dense.outputs, 2, 4, stride=2, padding=1)
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        features = self.dense(torch.cat(inputs, dim=1))
-        return self.head(features), features
+        features = self.dense(*inputs)
+        if len(inputs) > 1 and is_autocast(features):
+            return self._mixed_head(features, inputs[-2]), features
+        return widened(self.head(features)), features
 
     def upsample(self, flow: Tensor, features: Tensor) -> list[Tensor]:
-        return [self.up_flow(flow), self.up_features(features)]
+        with without_autocast(flow):
+            finer = self.up_flow(flow)
+        return [finer, self.up_features(features)]
+
+    def _mixed_head(self, features: Tensor, upsampled_flow: Tensor) -> Tensor:
+        """The head, with the flow that it passes on kept out of the narrow type."""
+        of_features, of_flow, of_rest = self.head.weight.split([self.dense.outputs - 4, 2, 2], 1)
+        others = torch.cat([of_features, torch.zeros_like(of_flow), of_rest], 1)
+        change = conv2d(features, others, self.head.bias, padding=1)
+        with without_autocast(features):
+            return conv2d(upsampled_flow, of_flow, padding=1) + change
 
     @torch.no_grad()
     def start_by_passing_flow_on(self, level: int) -> None:
@@ -64,7 +79,7 @@ class Decoder(nn.Module):
             self.up_flow.weight.copy_(torch.eye(2)[:, :, None, None] * bilinear.outer(bilinear))
 
 
-class PWCNet(FlowNetwork):
+class PWCNet(PyramidNetwork):
     """`normalize_features` centres the frames and the features that are correlated; it adds no weights."""
 
     config: PWCNetConfig
@@ -95,31 +110,53 @@ class PWCNet(FlowNetwork):
     def levels(self, height: int, width: int) -> list[int]:
         return list(LEVELS)
 
-    def estimate(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
-        pyramid = self._pyramid(first, second)
+    def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
+        features, pyramid = parts.channels_last(frames - 0.5 if self.config.normalize_features else frames), []
+        for level, layers in enumerate(self.pyramid, 1):
+            features = self.stage(layers, features)
+            if level in levels:
+                pyramid.append(features)
+        return pyramid[::-1]
+
+    def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
         flows: list[Tensor] = []
         from_above: list[Tensor] = []  # upsampled flow and features
-        for level, decoder in zip(levels, self.decoders, strict=True):
-            assert isinstance(decoder, Decoder)
-            both = pyramid[level]
-            here, there = (parts.normalize_features(both) if self.config.normalize_features else both).chunk(
-                2
-            )
-            if from_above:
-                there = warp(there, from_above[0] * (FLOW_UNIT / 2**level), self.config.warp_tolerance)
-            cost = leaky_relu(correlation(here, there, RADIUS, backend=self.backend), parts.SLOPE)
-            flow, features = decoder([cost, both.chunk(2)[0], *from_above] if from_above else [cost])
-            if level != levels[-1]:
-                from_above = decoder.upsample(flow, features)
-            elif self.context is not None:
-                flow = flow + self.context(features)
-            flows.append(flow * FLOW_UNIT)
+        for level, first, second in zip(levels, firsts, seconds, strict=True):
+            flow, *from_above = self.stage(self._refine, level, first, second, *from_above)
+            flows.append(flow.contiguous() * FLOW_UNIT)
         return flows
 
-    def _pyramid(self, first: Tensor, second: Tensor) -> list[Tensor]:
-        """Indexed by level; each holds the first frames, then the second."""
-        frames = torch.cat([first, second])
-        pyramid = [frames - 0.5 if self.config.normalize_features else frames]
-        for level in self.pyramid:
-            pyramid.append(level(pyramid[-1]))
-        return pyramid
+    def _refine(self, level: int, first: Tensor, second: Tensor, *from_above: Tensor) -> list[Tensor]:
+        """This level's flow, and what it passes to the next."""
+        decoder = self.decoders[LEVELS.index(level)]
+        assert isinstance(decoder, Decoder)
+        guides = [first, *from_above] if from_above else []
+        inputs = [self._cost_volume(level, first, second, *from_above[:1]), *guides]
+        if level == LEVELS[-1] and (bands := band_count(first, decoder.dense.outputs, _REACH)) > 1:
+            return [self._finish_in_bands(decoder, inputs, bands)]
+        flow, features = decoder(inputs)
+        if level != LEVELS[-1]:
+            return [flow, *decoder.upsample(flow, features)]
+        return [flow if self.context is None else flow + self.context(features)]
+
+    def _finish_in_bands(self, decoder: Decoder, inputs: list[Tensor], bands: int) -> Tensor:
+        """The same as the last lines of `_refine`, without ever holding the widest features whole."""
+        layers = [] if self.context is None else [*self.context[0].children(), self.context[1]]
+
+        def until_narrow(band: list[Tensor]) -> list[Tensor]:
+            flow, features = decoder(band)
+            return [flow, *(layer(features) for layer in layers[:1])]
+
+        flow, *context = in_bands(until_narrow, inputs, _REACH, bands)
+        inputs.clear()
+        for layer in layers[1:]:
+            context.append(layer(context.pop()))
+        return sum(context, flow)
+
+    def _cost_volume(self, level: int, first: Tensor, second: Tensor, flow: Tensor | None = None) -> Tensor:
+        if self.config.normalize_features:
+            first, second = parts.normalize_features(first), parts.normalize_features(second)
+        if flow is not None:
+            second = warp(second, flow * (FLOW_UNIT / 2**level), self.config.warp_tolerance)
+        cost = correlation(first, second, RADIUS, backend=self.backend, channels_last=first.stride(1) == 1)
+        return leaky_relu_(cost, parts.SLOPE)

@@ -13,8 +13,9 @@ from torch.nn.functional import avg_pool2d, conv2d, interpolate, leaky_relu
 
 from flowtrain.errors import require
 from flowtrain.models import mixing, parts
-from flowtrain.models.base import FlowNetwork, ModelConfig
+from flowtrain.models.base import ModelConfig, PyramidNetwork
 from flowtrain.ops.correlation import correlation
+from flowtrain.ops.precision import widened, without_autocast
 from flowtrain.ops.warp import pixel_grid, warp
 
 FINEST_LEVEL = 2  # the encoder shrinks a frame by 2**2
@@ -71,17 +72,18 @@ class SharedDecoder(nn.Module):
 
     def forward(self, cost: Tensor, features: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         # The expected shift is useful before anything is learned, so there is no plateau to leave.
-        match = conv2d((cost * _MATCH_SHARPNESS).softmax(1), self.shifts)
+        with without_autocast(cost):
+            match = conv2d((cost.to(flow.dtype) * _MATCH_SHARPNESS).softmax(1), self.shifts)
         inputs = torch.cat([leaky_relu(cost, parts.SLOPE), match, flow - _local_mean(flow, 7), features], 1)
-        hidden = self.body(_channels_last(inputs))
-        correction, trust, *logits = self.head(hidden).contiguous().split(self._outputs, dim=1)
+        hidden = self.body(parts.channels_last(inputs))
+        correction, trust, *logits = widened(self.head(hidden)).contiguous().split(self._outputs, dim=1)
         flow = flow + correction + trust.sigmoid() * match
         for weights, distance in zip(logits, _PROPAGATION_DISTANCES, strict=True):
             flow = mixing.propagate(flow, weights, distance)
         return flow, hidden
 
 
-class PWCNetSmall(FlowNetwork):
+class PWCNetSmall(PyramidNetwork):
     config: SmallConfig
 
     def __init__(self, config: SmallConfig | None = None, backend: str = "auto") -> None:
@@ -104,31 +106,37 @@ class PWCNetSmall(FlowNetwork):
             coarsest += 1
         return [*range(coarsest, FINEST_LEVEL - 1, -1), 0]
 
-    def estimate(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
-        pyramid = {FINEST_LEVEL: torch.cat([first, second])}
-        for level in range(FINEST_LEVEL, levels[0]):
-            pyramid[level + 1] = avg_pool2d(pyramid[level], 2)
+    def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
+        pyramid = [frames]
+        for _ in range(FINEST_LEVEL, levels[0]):
+            pyramid.append(avg_pool2d(pyramid[-1], 2))
+        return [self.stage(self._features, images) for images in reversed(pyramid)]
 
+    def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
         flows: list[Tensor] = []
-        for level in levels[:-1]:
-            features, here, there = self._encode(pyramid[level])
-            if flows:
-                # Detached: each level learns to mend whatever it is given.
-                flow = interpolate(flows[-1].detach(), scale_factor=2, mode="bilinear") / 2**level
-                there = warp(there, flow)
-            else:
-                flow = torch.zeros_like(here[:, :2])
-            cost = correlation(here, there, self.config.radius, backend=self.backend)
-            flow, hidden = self.decoder(cost, features, flow)
+        for level, first, second in zip(levels[:-1], firsts, seconds, strict=True):
+            # Detached: each level learns to mend whatever it is given.
+            given = (
+                interpolate(flows[-1].detach(), scale_factor=2, mode="bilinear") / 2**level if flows else None
+            )
+            flow, hidden = self.stage(self._refine, first, second, given)
             flows.append(flow * 2**level)
-        return [*flows, mixing.upsample(flows[-1], self.upsampler(torch.cat([hidden, features], 1)), _STRIDE)]
+        logits = widened(self.upsampler(torch.cat([hidden, first], 1)))
+        return [*flows, mixing.upsample(flows[-1], logits, _STRIDE)]
 
-    def _encode(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The first frames' features, then what to correlate for the first and the second frames."""
+    def _features(self, frames: Tensor) -> Tensor:
+        return self.encoder(
+            parts.channels_last(_local_contrast(frames) if self.config.normalize_features else frames)
+        )
+
+    def _refine(self, first: Tensor, second: Tensor, flow: Tensor | None) -> tuple[Tensor, Tensor]:
         normalize = self.config.normalize_features
-        features = self.encoder(_channels_last(_local_contrast(frames) if normalize else frames))
-        here, there = (parts.unit_spread(features) if normalize else features).contiguous().chunk(2)
-        return features.chunk(2)[0], here, there
+        here, there = ((parts.unit_spread(one) if normalize else one).contiguous() for one in (first, second))
+        if flow is None:
+            flow = widened(torch.zeros_like(here[:, :2]))
+        else:
+            there = warp(there, flow)
+        return self.decoder(correlation(here, there, self.config.radius, backend=self.backend), first, flow)
 
 
 def _local_contrast(frames: Tensor) -> Tensor:
@@ -144,8 +152,3 @@ def _local_contrast(frames: Tensor) -> Tensor:
 
 def _local_mean(image: Tensor, size: int) -> Tensor:
     return avg_pool2d(image, size, stride=1, padding=size // 2, count_include_pad=False)
-
-
-def _channels_last(tensor: Tensor) -> Tensor:
-    """Narrow convolutions are faster this way on a CPU."""
-    return tensor.contiguous(memory_format=torch.channels_last)

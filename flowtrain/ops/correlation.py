@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 
 from flowtrain.ops import passes
 from flowtrain.ops.passes import only
+from flowtrain.ops.precision import convolution_input, is_autocast
 
 
 def correlation(
@@ -30,16 +31,9 @@ def correlation(
     `backend` is "cuda", "cpu", "reference", or "auto" for the tensors' own device.
     The inputs may have any strides. The result is contiguous unless `channels_last` is set.
     """
-    kind = first.device.type
-    if kind != "meta" and torch.is_autocast_enabled(kind):
-        first, second = _autocast(first, kind), _autocast(second, kind)
+    if is_autocast(first):
+        first, second = convolution_input(first), convolution_input(second)
     return _correlate(first, second, radius, dilation, backend, channels_last)
-
-
-def _autocast(tensor: Tensor, kind: str) -> Tensor:
-    """The rule of a convolution. torch's `register_autocast` would fix one type for all regions."""
-    is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(torch.get_autocast_dtype(kind)) if is_eligible else tensor
 
 
 def _in_torch_func() -> bool:

@@ -17,8 +17,12 @@ def pixel_grid(height: int, width: int, like: Tensor) -> Tensor:
 
 def sample(image: Tensor, positions: Tensor, padding: str = "zeros") -> Tensor:
     """Read (B, C, H, W) bilinearly at (B, 2, h, w) positions, given as x and y in pixels."""
-    height, width = image.shape[2:]
     x, y = positions.unbind(1)
+    return _sample(image, x, y, padding)
+
+
+def _sample(image: Tensor, x: Tensor, y: Tensor, padding: str) -> Tensor:
+    height, width = image.shape[2:]
     # align_corners=True would divide by zero on a map one pixel wide.
     grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
     return grid_sample(image, grid, padding_mode=padding, align_corners=False)
@@ -27,7 +31,10 @@ def sample(image: Tensor, positions: Tensor, padding: str = "zeros") -> Tensor:
 def warp(image: Tensor, flow: Tensor, tolerance: float = EDGE_TOLERANCE) -> Tensor:
     """image[y + v, x + u] for a (B, 2, H, W) flow in pixels; zero where any weight falls outside."""
     height, width = image.shape[2:]
-    positions = pixel_grid(height, width, flow) + flow
-    x, y = positions.detach().split(1, dim=1)
+    u, v = flow.unbind(1)
+    # A row and a column stand for the whole grid, and the mask needs no second sampling.
+    x = torch.arange(width, dtype=flow.dtype, device=flow.device) + u
+    y = torch.arange(height, dtype=flow.dtype, device=flow.device)[:, None] + v
+    warped, x, y = _sample(image, x, y, "zeros"), x.detach(), y.detach()
     overshoot = torch.maximum(torch.maximum(-x, x - (width - 1)), torch.maximum(-y, y - (height - 1)))
-    return sample(image, positions) * (overshoot <= tolerance)
+    return warped * (overshoot <= tolerance)[:, None]

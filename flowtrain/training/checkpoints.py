@@ -86,4 +86,4 @@ def _on_cpu(value: Any) -> Any:
     """So that a plain torch.load opens the file on a machine with no GPU."""
     if isinstance(value, dict):
         return {key: _on_cpu(item) for key, item in value.items()}
-    return value.cpu() if isinstance(value, torch.Tensor) else value
+    return value.cpu().contiguous() if isinstance(value, torch.Tensor) else value

@@ -1,5 +1,7 @@
 """Adam and AdamW."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -44,6 +46,21 @@ def build_optimizer(model: nn.Module, config: OptimizerConfig, fused: bool = Fal
             "exp_avg_sq": torch.zeros_like(weight),
         }
     return optimizer
+
+
+@contextmanager
+def at_rate(optimizer: torch.optim.Optimizer, rate: float, on_device: Tensor | None) -> Iterator[None]:
+    """For a CUDA graph, the step reads the rate from `on_device`. Checkpoints get the number."""
+    if on_device is not None:
+        vars(optimizer)["_warned_capturable_if_run_uncaptured"] = True  # the first step is meant to be
+    during = {"lr": rate} if on_device is None else {"lr": on_device.fill_(rate), "capturable": True}
+    for group in optimizer.param_groups:
+        group.update(during)
+    try:
+        yield
+    finally:
+        for group in optimizer.param_groups:
+            group.update(lr=rate, capturable=False)
 
 
 def step_if(optimizer: torch.optim.Optimizer, condition: Tensor) -> None:

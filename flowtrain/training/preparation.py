@@ -47,6 +47,7 @@ class Prepared:
 
 def prepare(config: RunConfig, ranks: Ranks, device: torch.device, earlier: EarlierRun | None) -> Prepared:
     positions = ranks.share(config.train.batch_size)
+    config.speed.check_against(device, ranks.count)
     window = config.profile.window(config.train.steps, earlier.position.step if earlier else 0)
     user_hooks = [find_hook(name) for name in config.hooks] if ranks.is_first else []
     pairs, datasets = open_training_pairs(config.data)

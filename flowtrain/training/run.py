@@ -38,6 +38,7 @@ def train(config: RunConfig) -> Path:
     keep_freed_memory()
     with join_ranks(config.device, config.train.timeout_minutes) as (ranks, device), ExitStack() as stack:
         stack.enter_context(explaining_memory_errors(IN_READING))
+        stack.enter_context(config.speed.applied())
         launchers = sorted(set(ranks.gather_rare(launcher())))
         with ranks.together():
             earlier = reopen_run(config, launchers, stack) if ranks.is_first else None

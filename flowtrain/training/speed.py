@@ -1,14 +1,76 @@
 """Switches that change a step's time and memory, and its results only by rounding."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from flowtrain.errors import require_choice
+import torch
+from torch._dynamo.exc import TorchDynamoException
+
+from flowtrain.data.batch import RawBatch
+from flowtrain.errors import FlowtrainError, require, require_choice
+from flowtrain.ops.convolution import allowing_winograd
 
 
 @dataclass
 class SpeedConfig:
     precision: str = "float32"  # of the convolutions and the correlation
     fused_optimizer: bool = True
+    recompute_activations: bool = False
+    compile: bool = False
+    winograd: bool = True  # on a CPU; the rest are for a GPU
+    tf32: bool = True
+    autotune: bool = True
+    channels_last: bool | None = None  # None: on a GPU
+    overlap_copies: bool = True
+    cuda_graph: bool = False
 
     def __post_init__(self) -> None:
         require_choice("speed.precision", self.precision, ("float32", "bfloat16", "float16"))
+        if self.cuda_graph:
+            require(self.fused_optimizer, "speed.fused_optimizer", "true with speed.cuda_graph", False)
+
+    def check_against(self, device: torch.device, ranks: int) -> None:
+        if self.cuda_graph and (device.type != "cuda" or ranks > 1):
+            where = f"{ranks} ranks" if ranks > 1 else f"device={device}"
+            raise FlowtrainError(f"speed.cuda_graph=true needs one process on a GPU, not {where}")
+        if self.precision == "bfloat16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
+            raise FlowtrainError("speed.precision=bfloat16: this GPU lacks that type; use float16")
+
+    def layout(self, device: torch.device) -> torch.memory_format:
+        """Of the weights, which the convolutions' results follow."""
+        is_last = device.type == "cuda" if self.channels_last is None else self.channels_last
+        return torch.channels_last if is_last else torch.contiguous_format
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """The switches that hold for the whole process, validation included."""
+        cudnn = torch.backends.cudnn
+        before = cudnn.allow_tf32, cudnn.benchmark
+        try:
+            cudnn.allow_tf32, cudnn.benchmark = self.tf32, self.autotune
+            with allowing_winograd(self.winograd):
+                yield
+        except TorchDynamoException as error:
+            raise FlowtrainError(f"speed.compile=true failed: {str(error).strip().splitlines()[0]}") from error
+        finally:
+            cudnn.allow_tf32, cudnn.benchmark = before
+
+
+class Uploader:
+    """The host runs ahead of a GPU, so on a stream of its own a batch is copied during the step before."""
+
+    def __init__(self, device: torch.device, overlaps: bool) -> None:
+        self._device = device
+        self._stream = torch.cuda.Stream(device) if overlaps and device.type == "cuda" else None
+
+    def __call__(self, raw: RawBatch) -> RawBatch:
+        if self._stream is None or raw.first.is_cuda:
+            return raw.to(self._device)
+        with torch.cuda.stream(self._stream):
+            raw = raw.to(self._device)
+        main = torch.cuda.current_stream(self._device)
+        main.wait_stream(self._stream)
+        for tensor in raw:
+            tensor.record_stream(main)  # or the next copy could reuse its memory while the step reads it
+        return raw

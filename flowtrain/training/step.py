@@ -1,21 +1,24 @@
 """The one training step. It never waits for the device: no value is read on the host."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from flowtrain.data.augmentation import Augmentation
 from flowtrain.data.batch import Batch, RawBatch
-from flowtrain.models.base import FlowNetwork, resize
+from flowtrain.models.base import FlowNetwork, PyramidNetwork, resize
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.training.config import RunConfig
+from flowtrain.training.graphs import Graphs, Result
 from flowtrain.training.losses import multiscale_loss
-from flowtrain.training.optimizers import build_optimizer, forget_state, step_if
+from flowtrain.training.optimizers import at_rate, build_optimizer, forget_state, step_if
 from flowtrain.training.replicas import Replicas
 from flowtrain.training.scaler import LossScaler
 from flowtrain.training.schedules import rate_factor
+from flowtrain.training.speed import Uploader
 
 
 class StepFigures(NamedTuple):
@@ -29,19 +32,31 @@ class StepFigures(NamedTuple):
 
 class TrainingStep:
     def __init__(self, model: FlowNetwork, config: RunConfig, device: torch.device) -> None:
-        self.model = model.to(device).train()
-        self.optimizer = build_optimizer(model, config.optimizer, config.speed.fused_optimizer)
-        self.scaler = LossScaler(device) if config.speed.precision == "float16" else None
+        speed = config.speed
+        self.model = model.to(device, memory_format=speed.layout(device)).train()  # type: ignore[call-overload]
+        if isinstance(model, PyramidNetwork):
+            model.recomputes_activations = speed.recompute_activations
+        self.optimizer = build_optimizer(model, config.optimizer, speed.fused_optimizer)
+        self.scaler = LossScaler(device) if speed.precision == "float16" else None
         self._config = config
         self._device = device
-        self._augmentation = Augmentation(config.augment, device)
+        self._upload = Uploader(device, speed.overlap_copies)
+        self._augmentation: Callable[[RawBatch], Batch] = Augmentation(config.augment, device)
+        self._network: Any = model
+        self._score = multiscale_loss
+        if speed.compile:  # `self.model` stays as it is, for validation on frames of every size
+            self._augmentation = torch.compile(self._augmentation, fullgraph=True)
+            self._network = torch.compile(model, fullgraph=True, dynamic=False)
+            self._score = torch.compile(multiscale_loss, fullgraph=True, dynamic=False)
+        self._graphs = Graphs(device) if speed.cuda_graph else None
+        self._rate = torch.zeros((), device=device)  # a graph would fix a number
         self._levels = model.levels(*config.augment.crop)
         self._replicas: Replicas | None = None
 
     def replicate(self, example: RawBatch) -> None:
         """From now on each rank is given its share of a batch. All must call this together."""
         batch = self._augmentation(example.split(1)[0].to(self._device))
-        self._replicas = Replicas(self.model, lambda network: self._loss(network, batch)[0])
+        self._replicas = Replicas(self._network, lambda network: self._loss(network, batch)[0])
 
     def learning_rate(self, step: int) -> float:
         config = self._config
@@ -49,7 +64,7 @@ class TrainingStep:
 
     def __call__(self, raw: RawBatch, step: int, clock: PhaseClock) -> StepFigures:
         with clock.phase("data_wait"):
-            raw = raw.to(self._device)
+            raw = self._upload(raw)
         pairs = self._config.train.batch_size if self._replicas else len(raw.first)
         parts, sums = raw.split(self._config.train.micro_batch_size), []
         for part in parts:
@@ -67,25 +82,43 @@ class TrainingStep:
     def _pass(self, raw: RawBatch, share: float, clock: PhaseClock) -> Tensor:
         """Adds the gradient of a `share` of the global batch. Returns its part of the figures' sums."""
         replicas = self._replicas
+
+        def forward(*tensors: Tensor) -> tuple[Tensor, Tensor]:
+            loss, flow = self._loss(replicas.network if replicas else self._network, Batch(*tensors))
+            return loss * share, flow
+
+        def backward() -> None:
+            scaled = loss * self.scaler.scale if self.scaler else loss
+            scaled.backward()
+
         with clock.phase("augmentation"):
             batch = self._augmentation(raw)
         with clock.phase("forward"):
-            loss, flow = self._loss(replicas.network if replicas else self.model, batch)
-            loss = loss * share
-        with clock.phase("backward"):
-            scaled = loss * self.scaler.scale if self.scaler else loss
+            loss, flow = self._part("forward", len(batch.first), forward, *batch)
+        with clock.phase("backward"):  # noqa: SIM117
             with replicas.timing_the_wait(clock) if replicas else nullcontext():
-                scaled.backward()
+                self._part("backward", len(batch.first), backward)
         return torch.stack([loss.detach(), *_error_sums(flow.detach(), batch)])
+
+    def _part(self, name: str, pairs: int, function: Callable[..., Result], *inputs: Tensor) -> Result:
+        return self._graphs.run(name, pairs, function, *inputs) if self._graphs else function(*inputs)
 
     def _loss(self, network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
         """And the finest flow."""
         precision = getattr(torch, self._config.speed.precision)
         with nullcontext() if precision == torch.float32 else torch.autocast(self._device.type, precision):
             flows = network(batch.first, batch.second)
-        return multiscale_loss(flows, self._levels, batch.flow, batch.valid, self._config.loss), flows[-1]
+        return self._score(flows, self._levels, batch.flow, batch.valid, self._config.loss), flows[-1]
 
     def _update(self, step: int, loss: Tensor) -> Tensor:
+        rate = self.learning_rate(step)
+        if self._config.schedule.starts_again(step):
+            forget_state(self.optimizer)
+        with at_rate(self.optimizer, rate, self._rate if self._graphs else None):
+            return self._part("update", 0, self._change_weights, loss).clone()
+
+    def _change_weights(self, loss: Tensor) -> Tensor:
+        """Returns the gradient's norm."""
         weights = list(self.model.parameters())
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         if self.scaler:
@@ -94,12 +127,8 @@ class TrainingStep:
         is_finite = (norm * norm + loss).isfinite()  # Adam keeps the squares
         if self._config.optimizer.clip_norm is not None:
             torch.nn.utils.clip_grads_with_norm_(weights, self._config.optimizer.clip_norm, norm)
-        if self._config.schedule.starts_again(step):
-            forget_state(self.optimizer)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate(step)
         step_if(self.optimizer, is_finite)
-        self.optimizer.zero_grad()
+        self.optimizer.zero_grad(set_to_none=not self._graphs)  # a graph adds to the same tensors
         if self.scaler:
             self.scaler.update(is_finite)
         return norm.where(is_finite, torch.nan)

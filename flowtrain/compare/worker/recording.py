@@ -40,9 +40,11 @@ class Recording:
                 note = lambda _, name=name: self._gradient_order.append(name)  # noqa: E731
                 self._handles.append(weight.register_post_accumulate_grad_hook(note))
         loop.batches = self._batches(loop.batches)
-        loop.hooks.append(_LossObserver(self))  # type: ignore[arg-type]
         self._config = loop.config
-        self._log_every, loop.config.train.log_every = loop.config.train.log_every, 1
+        # Not through a hook, which is told nothing of a step that was skipped.
+        self._trainer_class: Any = type(loop.trainer)
+        self._take_step = self._trainer_class.__call__
+        self._trainer_class.__call__ = lambda *arguments: self._after_step(self._take_step(*arguments))
 
     def hashes(self) -> dict[str, Any]:
         """Of this revision's own first weights and batches."""
@@ -53,13 +55,14 @@ class Recording:
         np.savez(path, **dict(self._probe(correlations)), **self._tensors)
         return self._misfit
 
-    def after_step(self, loss: float) -> None:
-        self._keep("loss", {"": torch.tensor(loss)})
+    def _after_step(self, figures: Any) -> Any:
+        self._keep("loss", {"": figures.loss.float()})
         self._keep("updated", self._weights)
         if self._step == self._steps:
             for handle in self._handles:
                 handle.remove()
-            self._config.train.log_every = self._log_every
+            self._trainer_class.__call__ = self._take_step
+        return figures
 
     def before_update(self) -> None:
         names = dict.fromkeys([*self._gradient_order, *self._weights])
@@ -90,6 +93,8 @@ class Recording:
             weight.mul_(1 + _NUDGE * torch.randn(weight.shape, generator=generator).to(weight.device))
 
     def _after_forward(self, _model: Any, frames: tuple[Tensor, ...], flows: list[Tensor]) -> None:
+        if torch.compiler.is_compiling() or (flows[0].is_cuda and torch.cuda.is_current_stream_capturing()):
+            return  # no value can be read here; the loss and the gradients are still compared
         self._keep("frames", dict(zip(("first", "second"), frames, strict=False)))
         levels = self._model.levels(*self._config.augment.crop)
         self._keep("flow", {f"level {level}": flow for level, flow in zip(levels, flows, strict=False)})
@@ -131,16 +136,6 @@ class Recording:
             yield f"0/correlation/forward at {place}", _array(volume)
             for name, gradient in zip(("first", "second"), gradients, strict=True):
                 yield f"0/correlation/backward at {place}, {name} input", _array(gradient)
-
-
-class _LossObserver:
-    """A training hook of any release: it has every method, and all but one do nothing."""
-
-    def __init__(self, recording: Recording) -> None:
-        self.on_progress = lambda progress: recording.after_step(progress.loss)
-
-    def __getattr__(self, name: str) -> Any:
-        return lambda *_, **__: None
 
 
 def _array(tensor: Tensor) -> Any:

@@ -1,8 +1,9 @@
 """Runs a revision's own `train`, and stops it before each step until it is told to go on.
 
 Protocol 1 is what this folder uses of a revision: `compose_config`, `train`, `Loop` with its fields,
-`PhaseClock`, a batch that is a named tuple, and the run directory's files. A release that changes
-these must raise COMPARE_PROTOCOL in flowtrain/version.py, and keep driving the earlier ones from here.
+`PhaseClock`, a batch that is a named tuple, a step's `loss`, and the run directory's files. A release
+that changes these must raise COMPARE_PROTOCOL in flowtrain/version.py, and keep driving the earlier ones
+from here.
 """
 
 import gc
