@@ -1,6 +1,6 @@
-"""Everything about the correlation that takes a GPU, in 8 minutes at most.
+"""Everything that takes a GPU, in 8 minutes at most.
 
-It needs torch, NumPy and CuPy, and runs from a checkout with nothing installed.
+It runs from a checkout, with torch, NumPy and CuPy; the steps that train also need OpenCV.
 Each step is a process of its own, since a CUDA fault spoils all later work in a process.
 Usage: python scripts/check_gpu.py [STEP ...]
 """
@@ -25,6 +25,9 @@ STEPS = {
     "huge": ("gpu_checks", "past_32_bits", 40),
     "memcheck": ("gpu_checks", "first_use", 60),
     "racecheck": ("gpu_checks", "first_use", 60),
+    "switches": ("gpu_training", "switches", 60),
+    "memory": ("gpu_training", "memory", 30),
+    "step": ("gpu_training", "step_times", 240),
     "roofline": ("gpu_timings", "roofline", 60),
     "eager": ("gpu_timings", "beside_eager", 60),
     "tiles": ("gpu_timings", "sweep_tiles", 90),
@@ -50,7 +53,7 @@ def run_step(name: str, seconds_left: float) -> str:
     if name in SANITIZER_TOOLS and "Device not supported" in output:
         return "skipped: compute-sanitizer does not support this device or sandbox"
     if code is None:
-        return "cut short" if module == "gpu_timings" else "FAILED: out of time"
+        return "cut short" if module == "gpu_timings" or name == "step" else "FAILED: out of time"
     return "FAILED" if code else "passed"
 
 

@@ -10,9 +10,11 @@ import pytest
 from tests.helpers import ROOT
 
 
-def test_every_step_exists_and_needs_neither_hydra_nor_opencv():
-    code = "import sys; sys.modules.update(dict.fromkeys(['hydra', 'omegaconf', 'cv2', 'tqdm']))\n"
-    code += "\n".join(f"from {module} import {function}" for module, function, _ in check_gpu.STEPS.values())
+def test_every_step_exists_without_hydra_and_only_training_needs_opencv():
+    code = "import sys; sys.modules.update(dict.fromkeys(['hydra', 'omegaconf', 'cv2', 'tensorboard']))\n"
+    for module, function, _ in sorted(check_gpu.STEPS.values()):
+        code += "sys.modules.get('cv2') or sys.modules.pop('cv2')\n" * (module == "gpu_training")
+        code += f"from {module} import {function}\n"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT / "scripts").returncode == 0
 
 

@@ -59,6 +59,8 @@ def collate(samples: Sequence[Sample], params: Sequence[AugmentParams], crop: Se
 
 def _stack_padded(arrays: Sequence[NDArray[Any]], height: int, width: int) -> Tensor:
     """KITTI's frames differ in size. Augmentation never reads the padding."""
+    if all(array.shape[:2] == (height, width) for array in arrays):
+        return torch.from_numpy(np.stack(arrays))
     stacked = np.zeros((len(arrays), height, width, *arrays[0].shape[2:]), arrays[0].dtype)
     for target, array in zip(stacked, arrays, strict=True):
         target[: array.shape[0], : array.shape[1]] = array

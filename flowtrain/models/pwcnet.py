@@ -111,7 +111,10 @@ class PWCNet(PyramidNetwork):
         return list(LEVELS)
 
     def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
-        features, pyramid = parts.channels_last(frames - 0.5 if self.config.normalize_features else frames), []
+        features, pyramid = (
+            parts.channels_last(frames - 0.5 if self.config.normalize_features else frames),
+            [],
+        )
         for level, layers in enumerate(self.pyramid, 1):
             features = self.stage(layers, features)
             if level in levels:

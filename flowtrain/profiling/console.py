@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from tqdm import tqdm
 
+from flowtrain.profiling.data_wait import advise_on_data_wait
 from flowtrain.profiling.hooks import Hook, Progress
 from flowtrain.profiling.phases import SET_APART, spoken
 from flowtrain.profiling.records import EpochRecord
@@ -13,7 +14,10 @@ from flowtrain.units import duration
 
 
 class ConsoleHook(Hook):
-    def __init__(self, steps: int, epochs: int, batch_size: int, steps_done: int = 0) -> None:
+    def __init__(
+        self, steps: int, epochs: int, batch_size: int, steps_done: int = 0, workers: int = 0
+    ) -> None:
+        self._workers = workers
         self._steps_done = steps_done
         self._epochs = epochs
         self._batch_size = batch_size
@@ -42,6 +46,8 @@ class ConsoleHook(Hook):
     def after_epoch(self, record: EpochRecord) -> None:
         with suppress(OSError):
             tqdm.write(summarize(record, self._epochs))
+            if advice := advise_on_data_wait(record, self._workers):
+                tqdm.write(f"  {advice}")
             sys.stdout.flush()
 
     def close(self) -> None:

@@ -84,7 +84,8 @@ def _assemble(
         if ranks.is_first:
             folder = _open_directory(config, prepared, earlier, stack)
             optional = _optional_hooks(config, prepared, folder, device, start.step)
-            hooks = [*standard_hooks(config, folder, start.epoch + len(epochs), start.step), *optional]
+            hooks = standard_hooks(config, folder, start.epoch + len(epochs), start.step, prepared.workers)
+            hooks += optional
     for hook in hooks:
         stack.callback(hook.close)
     folder = ranks.of_first(folder)
@@ -124,11 +125,13 @@ def _open_directory(
     return earlier.folder
 
 
-def standard_hooks(config: RunConfig, folder: Path, epochs: int, steps_done: int = 0) -> list[Hook]:
+def standard_hooks(
+    config: RunConfig, folder: Path, epochs: int, steps_done: int = 0, workers: int = 0
+) -> list[Hook]:
     """Those that every run has."""
     return [
         TensorBoardHook(folder),
-        ConsoleHook(config.train.steps, epochs, config.train.batch_size, steps_done),
+        ConsoleHook(config.train.steps, epochs, config.train.batch_size, steps_done, workers),
         PlateauHook(config, steps_done),
         SlowEpochHook(config.profile.window(config.train.steps, steps_done)),
     ]

@@ -52,7 +52,9 @@ class SpeedConfig:
             with allowing_winograd(self.winograd):
                 yield
         except TorchDynamoException as error:
-            raise FlowtrainError(f"speed.compile=true failed: {str(error).strip().splitlines()[0]}") from error
+            raise FlowtrainError(
+                f"speed.compile=true failed: {str(error).strip().splitlines()[0]}"
+            ) from error
         finally:
             cudnn.allow_tf32, cudnn.benchmark = before
 

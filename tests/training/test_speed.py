@@ -1,0 +1,106 @@
+"""The switches under `speed.`, as far as a CPU can show them."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from flowtrain.data.loading import BatchSource
+from flowtrain.data.synthetic import GeneratedPairs
+from flowtrain.models.loading import build_model
+from flowtrain.ops.convolution import allowing_winograd
+from flowtrain.profiling import data_wait
+from flowtrain.profiling.clock import PhaseClock
+from flowtrain.profiling.timelines import HostTimeline
+from flowtrain.training.step import TrainingStep
+from tests.helpers import TINY, read_records, run_config
+from tests.training import fake_graphs
+
+
+def figures_of(*overrides, steps=2, device="cpu"):
+    config = run_config("augment=full", *overrides)
+    torch.manual_seed(0)
+    trainer = TrainingStep(build_model(config.model), config, torch.device(device))
+    source = BatchSource(GeneratedPairs((64, 64), 8, 20), config.augment, config.train.batch_size, 0)
+    taken = [trainer(source.batch(step), step, PhaseClock(HostTimeline())) for step in range(steps)]
+    return torch.stack([torch.stack(tuple(figures)) for figures in taken])
+
+
+@pytest.mark.parametrize(
+    "switch", ["channels_last=true", "recompute_activations=true", "fused_optimizer=false"]
+)
+@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_small"])
+def test_a_switch_changes_only_the_rounding(model, switch):
+    expected = figures_of(f"model={model}")
+    torch.testing.assert_close(figures_of(f"model={model}", f"speed.{switch}"), expected, rtol=2e-3, atol=0)
+
+
+def test_the_gpu_s_defaults_read_no_value():
+    switches = ["speed.channels_last=true", "speed.recompute_activations=true", "train.micro_batch_size=1"]
+    assert figures_of("model=pwcnet", *switches, steps=1, device="meta").is_meta
+
+
+@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_small"])
+def test_the_step_compiles_with_no_graph_break_and_matches_eager(model, monkeypatch):
+    real = torch.compile  # the step asks for fullgraph, under which a break raises
+    monkeypatch.setattr(torch, "compile", lambda *one, **options: real(*one, **options, backend="aot_eager"))
+    compiled = figures_of(f"model={model}", "speed.compile=true")
+    torch.testing.assert_close(compiled, figures_of(f"model={model}"), rtol=2e-3, atol=0)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["model=pwcnet"],
+        ["train.batch_size=5", "train.micro_batch_size=2"],
+        [
+            "speed.precision=float16",
+            "schedule=stages",
+            "schedule.stage_steps=3",
+            "schedule.stage_factors=[1,0.5]",
+        ],
+    ],
+    ids=["full", "passes", "scaled"],
+)
+def test_replaying_graphs_gives_what_running_the_step_gives(overrides, monkeypatch):
+    fake_graphs.install(monkeypatch)
+    with allowing_winograd(False):  # its kernel is no operator of torch's, and a GPU never uses it
+        replayed, expected = (
+            figures_of(*overrides, f"speed.cuda_graph={on}", steps=5) for on in (True, False)
+        )
+    torch.testing.assert_close(replayed, expected, rtol=2e-3, atol=0, equal_nan=True)
+
+
+def test_graphs_are_refused_where_they_cannot_run(cli):
+    assert "needs one process on a GPU, not device=cpu" in cli("train", *TINY, "speed.cuda_graph=true")[2]
+
+
+def test_bfloat16_learns(cli):
+    steps = [
+        "train.steps=100",
+        "train.steps_per_epoch=100",
+        "train.batch_size=4",
+        "data.generator.val_pairs=8",
+    ]
+    cli("train", *TINY, *steps, "data.generator.max_motion=8", "speed.precision=bfloat16", "run_dir=a")
+    scores = read_records("a")[-1]["validation"]
+    assert scores["epe"] < 0.7 * scores["zero_flow_epe"]
+
+
+@pytest.mark.parametrize(
+    ("waited", "workers", "busy", "words"),
+    [
+        (1, 0, 0, None),
+        (2, 0, 0, "train.workers=2"),
+        (5, 2, 3, "local disk"),
+        (5, 2, 28, "busy; raise"),
+        (5, 7, 99, "more cores"),
+    ],
+)
+def test_a_long_data_wait_gets_advice(monkeypatch, waited, workers, busy, words):
+    monkeypatch.setattr(data_wait, "usable_cores", lambda: 8)
+    phases = {"data_wait": waited, "forward": 10, "warmup": 100}
+    advice = data_wait.advise_on_data_wait(
+        SimpleNamespace(phase_seconds=phases, worker_cpu_seconds=busy), workers
+    )
+    assert advice is None if words is None else words in advice
