@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from plain_pwcnet import PlainPWCNet
 from step_measures import (
+    Job,
     both_passes,
     give_back_freed_memory,
     loss_of,
@@ -107,7 +108,11 @@ def speed() -> Iterator[Row]:
         there_and_back.reverse()
         along(*there_and_back[0])
 
-    whole = {"ours": partial(ours.predict, *video), "video": next_pair, "plain": partial(plain.eval(), *pair)}
+    whole: dict[str, Job] = {
+        "ours": partial(ours.predict, *video),
+        "video": next_pair,
+        "plain": partial(plain.eval(), *pair),
+    }
     with torch.no_grad():
         seconds = median_seconds(whole, 3, CPU)
     yield beside("inference at 1080p", seconds["ours"], seconds["plain"], "s")

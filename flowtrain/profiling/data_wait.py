@@ -16,7 +16,7 @@ def advise_on_data_wait(record: EpochRecord, workers: int) -> str | None:
     if not workers:
         advice = "train.workers=2 reads ahead during the steps, if cores are free for it"
     elif record.worker_cpu_seconds < _BUSY_SHARE * min(workers, usable_cores()) * seconds:
-        advice = f"the workers mostly waited too; copy the data to a local disk, or raise train.workers from {workers}"
+        advice = "the workers mostly waited too; copy the data to a local disk, or raise train.workers"
     elif workers + 1 < usable_cores():
         advice = f"the workers were busy; raise train.workers from {workers}"
     else:

@@ -89,15 +89,15 @@ class TrainingStep:
 
         def backward() -> None:
             scaled = loss * self.scaler.scale if self.scaler else loss
-            scaled.backward()
+            with replicas.timing_the_wait(clock) if replicas else nullcontext():
+                scaled.backward()
 
         with clock.phase("augmentation"):
             batch = self._augmentation(raw)
         with clock.phase("forward"):
             loss, flow = self._part("forward", len(batch.first), forward, *batch)
-        with clock.phase("backward"):  # noqa: SIM117
-            with replicas.timing_the_wait(clock) if replicas else nullcontext():
-                self._part("backward", len(batch.first), backward)
+        with clock.phase("backward"):
+            self._part("backward", len(batch.first), backward)
         return torch.stack([loss.detach(), *_error_sums(flow.detach(), batch)])
 
     def _part(self, name: str, pairs: int, function: Callable[..., Result], *inputs: Tensor) -> Result:

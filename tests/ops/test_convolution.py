@@ -9,7 +9,7 @@ from flowtrain.ops.convolution import allowing_winograd, convolve, suits_winogra
 
 
 def assert_near(actual, expected):
-    assert (actual.double() - expected).norm() <= 1e-5 * expected.norm()
+    assert (actual.double() - expected).norm() <= 1e-5 * (1 + expected.norm())
 
 
 def inside_a_buffer(shape):

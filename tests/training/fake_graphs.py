@@ -32,7 +32,7 @@ class Graph(TorchDispatchMode):
         return result
 
     def replay(self):
-        with torch.no_grad():
+        with torch._C._AutoDispatchBelowADInplaceOrView():  # autograd does not see a replay
             for operator, arguments, keywords, result in self.calls:
                 fresh = operator(*arguments, **keywords)
                 for held, new in zip(tree_leaves(result), tree_leaves(fresh), strict=True):

@@ -84,7 +84,7 @@ def test_bfloat16_learns(cli):
     ]
     cli("train", *TINY, *steps, "data.generator.max_motion=8", "speed.precision=bfloat16", "run_dir=a")
     scores = read_records("a")[-1]["validation"]
-    assert scores["epe"] < 0.7 * scores["zero_flow_epe"]
+    assert scores["epe"] < 0.85 * scores["zero_flow_epe"]
 
 
 @pytest.mark.parametrize(

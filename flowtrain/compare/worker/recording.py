@@ -6,7 +6,7 @@ So no difference carries on into later tensors, and Adam cannot magnify the roun
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -42,7 +42,7 @@ class Recording:
         loop.batches = self._batches(loop.batches)
         self._config = loop.config
         # Not through a hook, which is told nothing of a step that was skipped.
-        self._trainer_class: Any = type(loop.trainer)
+        self._trainer_class = cast(Any, type(loop.trainer))
         self._take_step = self._trainer_class.__call__
         self._trainer_class.__call__ = lambda *arguments: self._after_step(self._take_step(*arguments))
 
