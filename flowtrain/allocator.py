@@ -5,8 +5,7 @@ import os
 import platform
 from functools import cache
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-_LARGEST_HEAP_BLOCK = 32 * 2**20  # glibc's limit, which its own threshold also climbs to
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
@@ -15,7 +14,7 @@ def keep_freed_memory() -> None:
         name in os.environ for name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_")
     )
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
-        _library().mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+        _library().mallopt(_M_MMAP_MAX, 0)  # or a block over 32 MB is mapped afresh each time
         _library().mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 

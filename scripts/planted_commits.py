@@ -77,8 +77,8 @@ WRONG_GRADIENT: Edit = (
 )
 SLOWER_READER: Edit = (
     "flowtrain/data/loading.py",
-    "            samples.append(sample)\n",
-    "            samples.append(sample)\n"
+    "        for position in positions:\n",
+    "        for position in positions:\n"
     "            if position % 2:\n                self._sample(step, [])\n",
 )
 STALL = in_phase("optimizer", "if step % 10 == 9: __import__('time').sleep(0.08)")

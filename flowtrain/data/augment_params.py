@@ -13,6 +13,8 @@ Matrix = NDArray[np.float64]
 
 NOISE_OFFSETS = 2**20
 _LUMA = np.array([0.299, 0.587, 0.114])
+_SAME = np.eye(3)
+_CROSS = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
 
 
 @dataclass
@@ -110,10 +112,9 @@ def _draw_colour(config: AugmentConfig, share: float, random: np.random.Generato
     brightness, contrast, saturation, gamma = (np.exp(_spread(random, share * limit)) for limit in limits)
     angle = np.radians(_spread(random, share * config.hue_degrees))
     # Hue turns colours about the grey axis.
-    cross = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
-    hue = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
+    hue = _SAME + np.sin(angle) * _CROSS + (1 - np.cos(angle)) * _CROSS @ _CROSS
     colour = np.eye(4)
-    colour[:3, :3] = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA) @ hue
+    colour[:3, :3] = brightness * contrast * (saturation * _SAME + (1 - saturation) * _LUMA) @ hue
     colour[:3, 3] = brightness * (1 - contrast) / 2
     return colour, float(gamma)
 

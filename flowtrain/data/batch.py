@@ -44,24 +44,45 @@ class Batch(NamedTuple):
     valid: Tensor  # (B, 1, h, w): 1.0 or 0.0
 
 
+class Collator:
+    """Takes each pair as it is read, while it is in the cache and before the next needs memory."""
+
+    def __init__(self, count: int) -> None:
+        self.sizes: list[tuple[int, int]] = []  # of the pairs so far
+        self._count, self._stacks = count, list[NDArray[Any]]()
+
+    def add(self, sample: Sample) -> None:
+        arrays = sample.first, sample.second, sample.flow, sample.valid
+        height, width = sample.valid.shape
+        self._stacks = self._stacks or [np.empty((self._count, *one.shape), one.dtype) for one in arrays]
+        self._make_room(height, width)
+        for stack, array in zip(self._stacks, arrays, strict=True):
+            target = stack[len(self.sizes)]
+            target[:height, :width] = array
+            target[height:], target[:, width:] = 0, 0
+        self.sizes.append((height, width))
+
+    def batch(self, params: Sequence[AugmentParams], crop: Sequence[int] = ()) -> RawBatch:
+        if len(set(self.sizes)) > 1 and list(self._stacks[0].shape[1:3]) == list(crop):
+            self._make_room(crop[0] + 1, 0)  # or augmentation would take the smaller frames for cropped
+        numbers = [torch.from_numpy(np.stack(column)) for column in zip(*params, strict=True)]
+        return RawBatch(
+            *(torch.from_numpy(stack) for stack in self._stacks),
+            *(tensor.float() if tensor.is_floating_point() else tensor for tensor in numbers),
+        )
+
+    def _make_room(self, height: int, width: int) -> None:
+        """KITTI's frames differ in size. Augmentation never reads the padding."""
+        below, right = (
+            max(0, new - old) for new, old in zip((height, width), self._stacks[0].shape[1:], strict=False)
+        )
+        if below or right:
+            margins = [(0, 0), (0, below), (0, right), (0, 0)]
+            self._stacks = [np.pad(stack, margins[: stack.ndim]) for stack in self._stacks]
+
+
 def collate(samples: Sequence[Sample], params: Sequence[AugmentParams], crop: Sequence[int] = ()) -> RawBatch:
-    sizes = {sample.valid.shape for sample in samples}
-    height, width = map(max, zip(*sizes, strict=True))
-    if len(sizes) > 1 and [height, width] == list(crop):
-        height += 1  # or augmentation would take the smaller frames for cropped already
-    arrays = [(sample.first, sample.second, sample.flow, sample.valid) for sample in samples]
-    numbers = [torch.from_numpy(np.stack(column)) for column in zip(*params, strict=True)]
-    return RawBatch(
-        *(_stack_padded(column, height, width) for column in zip(*arrays, strict=True)),
-        *(tensor.float() if tensor.is_floating_point() else tensor for tensor in numbers),
-    )
-
-
-def _stack_padded(arrays: Sequence[NDArray[Any]], height: int, width: int) -> Tensor:
-    """KITTI's frames differ in size. Augmentation never reads the padding."""
-    if all(array.shape[:2] == (height, width) for array in arrays):
-        return torch.from_numpy(np.stack(arrays))
-    stacked = np.zeros((len(arrays), height, width, *arrays[0].shape[2:]), arrays[0].dtype)
-    for target, array in zip(stacked, arrays, strict=True):
-        target[: array.shape[0], : array.shape[1]] = array
-    return torch.from_numpy(stacked)
+    collator = Collator(len(samples))
+    for sample in samples:
+        collator.add(sample)
+    return collator.batch(params, crop)

@@ -48,5 +48,7 @@ def format_of(path: Path) -> FlowFormat:
 
 
 def is_known(flow: Flow) -> Mask:
+    if flow.min() >= -LARGEST_KNOWN and flow.max() <= LARGEST_KNOWN:  # the usual case, and quicker to see
+        return np.ones(flow.shape[:-1], bool)
     small = np.abs(flow) <= LARGEST_KNOWN  # false for NaN too
     return small[..., 0] & small[..., 1]

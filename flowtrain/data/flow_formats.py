@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowtrain.data.images import decode_image, encode_png
-from flowtrain.data.reading import check_pixels, read_bytes
+from flowtrain.data.reading import check_pixels, read_bytes, read_writable
 from flowtrain.data.sample import Flow, Mask
 from flowtrain.errors import FlowtrainError
 
@@ -29,15 +29,15 @@ _KITTI_ZERO = 2**15
 
 
 def _read_flo(path: Path) -> Flow:
-    content = read_bytes(path)
+    content = read_writable(path)
     if not content.startswith(_FLO_TAG):
         raise FlowtrainError(
-            f"{path}: not a .flo file: expected it to start with PIEH, found {content[:4]!r}"
+            f"{path}: not a .flo file: expected it to start with PIEH, found {bytes(content[:4])!r}"
         )
     if len(content) < _FLO_HEADER.size:
         raise FlowtrainError(f"{path}: truncated: expected a 12-byte header, found {len(content)} bytes")
     _, width, height = _FLO_HEADER.unpack_from(content)
-    return _values(path, content, _FLO_HEADER.size, "<f4", (height, width, 2)).astype(np.float32)
+    return _values(path, content, _FLO_HEADER.size, "<f4", (height, width, 2)).astype(np.float32, copy=False)
 
 
 def _flo_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
@@ -130,7 +130,9 @@ def _npy_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
     return buffer.getvalue()
 
 
-def _values(path: Path, content: bytes, start: int, kind: str, shape: tuple[int, int, int]) -> NDArray[Any]:
+def _values(
+    path: Path, content: bytes | bytearray, start: int, kind: str, shape: tuple[int, int, int]
+) -> NDArray[Any]:
     """The 4-byte numbers that fill the rest of a file."""
     height, width = shape[:2]
     if min(shape) > 0:
@@ -139,7 +141,7 @@ def _values(path: Path, content: bytes, start: int, kind: str, shape: tuple[int,
     return np.frombuffer(content, kind, offset=start).reshape(shape)
 
 
-def _check_length(path: Path, content: bytes, expected: int, what: str) -> None:
+def _check_length(path: Path, content: bytes | bytearray, expected: int, what: str) -> None:
     if len(content) != expected:
         fault = "truncated" if len(content) < expected else "damaged"
         raise FlowtrainError(f"{path}: {fault}: expected {expected} bytes for {what}, found {len(content)}")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from flowtrain.data.reading import MAX_PIXELS, check_pixels, read_bytes, too_large
+from flowtrain.data.reading import MAX_PIXELS, check_pixels, read_bytes, read_writable, too_large
 from flowtrain.data.sample import Frame, Mask
 from flowtrain.errors import FlowtrainError
 
@@ -36,7 +36,10 @@ def opencv_silenced() -> Iterator[None]:
 
 def decode_image(path: Path, flags: int = cv2.IMREAD_UNCHANGED) -> NDArray[Any]:
     """(H, W, channels) of the stored type, in OpenCV's channel order."""
-    content = read_bytes(path)
+    return _decode(path, read_bytes(path), flags)
+
+
+def _decode(path: Path, content: bytes, flags: int) -> NDArray[Any]:
     # Checked here because libpng would print a complaint of its own.
     if content.startswith(_PNG_START) and content.rfind(_PNG_END) < 0:
         raise FlowtrainError(
@@ -77,7 +80,10 @@ def _damaged(path: Path) -> FlowtrainError:
 
 def read_frame(path: Path) -> Frame:
     """uint8 RGB, from a grey, colour or RGBA picture of 8 or 16 bits."""
-    image = decode_image(path, _AS_SHOWN)
+    content = read_writable(path)
+    if (pixels := _raw_rgb(path, content)) is not None:
+        return pixels
+    image = _decode(path, bytes(content), _AS_SHOWN)
     if image.dtype == np.uint16:
         image = np.rint(image / 257).astype(np.uint8)
     if image.dtype != np.uint8:
@@ -85,6 +91,18 @@ def read_frame(path: Path) -> Frame:
     if image.shape[2] < 3:
         return np.repeat(image[..., :1], 3, axis=2)
     return np.asarray(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), dtype=np.uint8)
+
+
+def _raw_rgb(path: Path, content: bytearray) -> Frame | None:
+    """A whole 8-bit binary PPM, as FlyingChairs has, needs no decoder."""
+    ppm = _PPM_HEADER.match(content)
+    if not ppm or not content.startswith(b"P6") or ppm[3] != b"255":
+        return None
+    width, height, start = int(ppm[1]), int(ppm[2]), ppm.end() + 1
+    if len(content) != start + 3 * width * height:
+        return None
+    check_pixels(path, width, height)
+    return np.frombuffer(content, np.uint8, offset=start).reshape(height, width, 3)
 
 
 def read_mask(path: Path) -> Mask:

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from flowtrain.data.augment_params import AugmentConfig, draw_params
-from flowtrain.data.batch import RawBatch, collate
+from flowtrain.data.batch import Collator, RawBatch
 from flowtrain.data.mixture import Mixture
 from flowtrain.data.randomness import Stream, random_at
 from flowtrain.data.sample import FlowDataset, Sample
@@ -40,13 +40,16 @@ class BatchSource:
         return self.read(step)[0]
 
     def read(self, step: int) -> Delivery:
-        samples, params, unreadable = [], [], list[str]()
-        for position in self.positions or range(self.batch_size):
-            sample = self._sample(step * self.batch_size + position, unreadable)
-            random = random_at(Stream.AUGMENTATION, self.seed, step, position)
-            samples.append(sample)
-            params.append(draw_params(self.augment, (sample.flow.shape[0], sample.flow.shape[1]), random))
-        return collate(samples, params, self.augment.crop), unreadable
+        positions = self.positions or range(self.batch_size)
+        collator, unreadable = Collator(len(positions)), list[str]()
+        for position in positions:
+            collator.add(self._sample(step * self.batch_size + position, unreadable))
+        # After all reading, which would push this code out of the cache between pairs.
+        params = [
+            draw_params(self.augment, size, random_at(Stream.AUGMENTATION, self.seed, step, position))
+            for position, size in zip(positions, collator.sizes, strict=True)
+        ]
+        return collator.batch(params, self.augment.crop), unreadable
 
     def names(self, step: int) -> list[str]:
         """Of the pairs in the whole batch, which it reads again."""

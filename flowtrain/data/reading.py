@@ -1,11 +1,13 @@
 """What every reader checks before it parses or allocates."""
 
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 from flowtrain.errors import FlowtrainError, refuse_lfs_pointer
 
 MAX_PIXELS = 8192 * 8192
+_SMALL = 1024  # bytes; an empty file, a pipe or a Git LFS pointer has fewer
 _MAX_BYTES = 17 * MAX_PIXELS  # room for two float64 channels
 
 
@@ -30,6 +32,17 @@ def read_bytes(path: Path) -> bytes:
     if (size := status.st_size) > _MAX_BYTES:
         raise FlowtrainError(f"{path}: has {size:,} bytes, too many for one image or flow")
     return read_start(path, _MAX_BYTES if stat.S_ISFIFO(status.st_mode) else size)
+
+
+def read_writable(path: Path) -> bytearray:
+    """The same, for an array to use in place of a copy."""
+    with suppress(OSError):
+        if _SMALL < (size := path.stat().st_size) <= _MAX_BYTES:
+            content = bytearray(size)
+            with path.open("rb") as file:
+                del content[file.readinto(content) :]
+            return content
+    return bytearray(read_bytes(path))  # which has the messages
 
 
 def check_pixels(path: Path, width: int, height: int) -> None:

@@ -55,7 +55,10 @@ class _DenseBlock(torch.autograd.Function):
         of_weights, of_biases = [], []
         for number, weight in reversed(list(enumerate(weights))):
             width, needed = len(weight), [True, needs[number], needs[len(weights) + number]]
-            of_own = torch.ops.aten.leaky_relu_backward(grad[:, :width], features[:, :width], ctx.slope, True)
+            in_place = {"grad_input": grad[:, :width]} if fast else {}
+            of_own = torch.ops.aten.leaky_relu_backward(
+                grad[:, :width], features[:, :width], ctx.slope, True, **in_place
+            )
             features = features[:, width:]
             grad, of_weight, of_bias = gradients(of_own, features, weight, 1, needed, fast, grad[:, width:])
             of_weights.append(of_weight)
