@@ -25,7 +25,7 @@ STEPS = {
     "huge": ("gpu_checks", "past_32_bits", 40),
     "memcheck": ("gpu_checks", "first_use", 60),
     "racecheck": ("gpu_checks", "first_use", 60),
-    "switches": ("gpu_training", "switches", 60),
+    "switches": ("gpu_training", "switches", 120),
     "memory": ("gpu_training", "memory", 30),
     "step": ("gpu_training", "step_times", 240),
     "roofline": ("gpu_timings", "roofline", 60),

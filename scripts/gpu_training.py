@@ -32,7 +32,10 @@ def switches() -> None:
     }
 
     def losses(speed: SpeedConfig) -> torch.Tensor:
-        return torch.stack([figures.loss for figures in Steps(speed, GPU, 2, [128, 192])(6)]).cpu()
+        steps = Steps(speed, GPU, 2, [128, 192])
+        if steps.trainer.scaler:
+            steps.trainer.scaler.scale.fill_(256)  # at the first scale, steps would be skipped
+        return torch.stack([figures.loss for figures in steps(6)]).cpu()
 
     expected = losses(STRICT)
     for name, (speed, tolerance) in variants.items():
@@ -72,5 +75,6 @@ def step_times() -> None:
         jobs = {"ours": partial(Steps(speed, GPU, BATCH, CROP), 10), "plain": partial(plain, 10)}
         ours, theirs = median_seconds(jobs, 3, GPU).values()
         best = max(best, theirs / ours)
-        print(f"{name}: {100 * ours:.1f} ms a step, plain {100 * theirs:.1f} ms: {theirs / ours:.2f}x")
+        print(f"{name}: {100 * ours:.1f} ms a step, plain {100 * theirs:.1f} ms:", end=" ")
+        print(f"{theirs / ours:.2f}x (target {TARGET}x)")
     assert best >= TARGET, f"the target is {TARGET}x"

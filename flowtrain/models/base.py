@@ -14,6 +14,8 @@ from torch.nn.functional import interpolate
 from torch.utils.checkpoint import checkpoint
 
 from flowtrain.errors import FlowtrainError
+from flowtrain.models.edits import has_hooks
+from flowtrain.ops.convolution import allowing_winograd
 
 Result = TypeVar("Result")
 
@@ -92,8 +94,14 @@ class PyramidNetwork(FlowNetwork):
         """`estimate`, from the features of the first and of the second frames."""
 
     def estimate(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
-        if not self.training:  # one at a time takes less memory
-            return self.decode(self.encode(first, levels), self.encode(second, levels), levels)
+        if has_hooks(self.children()) and not torch.compiler.is_compiling():
+            with allowing_winograd(False):  # a hook may count on one call for both frames, and on NCHW
+                return self._estimate_together(first, second, levels)
+        if self.training:
+            return self._estimate_together(first, second, levels)
+        return self.decode(self.encode(first, levels), self.encode(second, levels), levels)  # less memory
+
+    def _estimate_together(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
         halves = [both.chunk(2) for both in self.encode(torch.cat([first, second]), levels)]
         return self.decode([half[0] for half in halves], [half[1] for half in halves], levels)
 

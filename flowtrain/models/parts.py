@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from flowtrain.models.edits import has_hooks
 from flowtrain.ops.convolution import convolve, is_traced
 from flowtrain.ops.dense import dense_block
 
@@ -63,25 +64,15 @@ class DenseBlock(nn.Module):
 
     def _can_share_a_buffer(self) -> bool:
         """That never calls the layers, so it would pass over a hook, or a layer that someone has changed."""
-        return not is_traced() and all(_is_as_made(layer) for layer in self.layers)
+        return not (is_traced() or has_hooks([self])) and all(_is_as_made(layer) for layer in self.layers)
 
 
-def _is_as_made(layer: nn.Module) -> bool:
-    kinds = [type(part) for part in layer.modules()]
-    if kinds != [nn.Sequential, Conv, nn.LeakyReLU]:
+def _is_as_made(layer: Any) -> bool:
+    if [type(part) for part in layer.modules()] != [nn.Sequential, Conv, nn.LeakyReLU]:
         return False
-    for part in layer.modules():
-        if part._forward_hooks or part._forward_pre_hooks or part._backward_hooks or part._backward_pre_hooks:
-            return False
-    parts: Any = layer
-    convolution, activation = parts
-    settings = (
-        convolution.bias is None,
-        convolution.dilation,
-        convolution.padding_mode,
-        activation.negative_slope,
-    )
-    return settings == (False, (1, 1), "zeros", SLOPE)
+    convolution, activation = layer
+    settings = convolution.bias is None, convolution.dilation, convolution.padding_mode
+    return settings == (False, (1, 1), "zeros") and bool(activation.negative_slope == SLOPE)
 
 
 def channels_last(tensor: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from flowtrain.errors import require
 from flowtrain.models import parts
 from flowtrain.models.bands import band_count, in_bands
 from flowtrain.models.base import ModelConfig, PyramidNetwork
+from flowtrain.models.edits import has_hooks, outline
 from flowtrain.ops.correlation import correlation
 from flowtrain.ops.precision import is_autocast, widened, without_autocast
 from flowtrain.ops.warp import EDGE_TOLERANCE, warp
@@ -19,6 +20,7 @@ LEVELS = (6, 5, 4, 3, 2)
 RADIUS = 4
 FLOW_UNIT = 20.0  # at every level, the layers see flow in units of this many full-size pixels
 _REACH = 6  # rows: of the five dense layers, and then the head or the context's first layer
+_WIDEST = 565  # channels, of the finest level's dense block
 _QUIET = 0.02  # shrinks the flow heads' first weights, so that training starts near zero flow
 
 
@@ -50,23 +52,29 @@ class Decoder(nn.Module):
             self.up_features = nn.ConvTranspose2d(self.dense.outputs, 2, 4, stride=2, padding=1)
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        features = self.dense(*inputs)
-        if len(inputs) > 1 and is_autocast(features):
+        takes_parts = type(self.dense) is parts.DenseBlock and not has_hooks([self.dense])
+        features = self.dense(*inputs) if takes_parts else self.dense(torch.cat(inputs, 1))
+        if (
+            len(inputs) > 1
+            and is_autocast(features)
+            and type(self.head) is parts.Conv
+            and not has_hooks([self.head])
+        ):
             return self._mixed_head(features, inputs[-2]), features
         return widened(self.head(features)), features
 
     def upsample(self, flow: Tensor, features: Tensor) -> list[Tensor]:
         with without_autocast(flow):
-            finer = self.up_flow(flow)
-        return [finer, self.up_features(features)]
+            finer = self.up_flow(flow.to(self.up_flow.weight.dtype))
+        return [widened(finer), self.up_features(features)]
 
     def _mixed_head(self, features: Tensor, upsampled_flow: Tensor) -> Tensor:
         """The head, with the flow that it passes on kept out of the narrow type."""
-        of_features, of_flow, of_rest = self.head.weight.split([self.dense.outputs - 4, 2, 2], 1)
+        of_features, of_flow, of_rest = self.head.weight.split([features.shape[1] - 4, 2, 2], 1)
         others = torch.cat([of_features, torch.zeros_like(of_flow), of_rest], 1)
         change = conv2d(features, others, self.head.bias, padding=1)
         with without_autocast(features):
-            return conv2d(upsampled_flow, of_flow, padding=1) + change
+            return conv2d(upsampled_flow, of_flow.to(upsampled_flow.dtype), padding=1) + change
 
     @torch.no_grad()
     def start_by_passing_flow_on(self, level: int) -> None:
@@ -106,15 +114,15 @@ class PWCNet(PyramidNetwork):
         for level, decoder in zip(LEVELS, decoders, strict=True):
             decoder.start_by_passing_flow_on(level)
         context_head.weight.detach().mul_(_QUIET)
+        self._as_made = outline(self)
 
     def levels(self, height: int, width: int) -> list[int]:
         return list(LEVELS)
 
     def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
-        features, pyramid = (
-            parts.channels_last(frames - 0.5 if self.config.normalize_features else frames),
-            [],
-        )
+        features, pyramid = frames - 0.5 if self.config.normalize_features else frames, []
+        if not has_hooks(self.children()):
+            features = parts.channels_last(features)
         for level, layers in enumerate(self.pyramid, 1):
             features = self.stage(layers, features)
             if level in levels:
@@ -135,12 +143,18 @@ class PWCNet(PyramidNetwork):
         assert isinstance(decoder, Decoder)
         guides = [first, *from_above] if from_above else []
         inputs = [self._cost_volume(level, first, second, *from_above[:1]), *guides]
-        if level == LEVELS[-1] and (bands := band_count(first, decoder.dense.outputs, _REACH)) > 1:
+        if level == LEVELS[-1] and (bands := self._bands(first)) > 1:
             return [self._finish_in_bands(decoder, inputs, bands)]
         flow, features = decoder(inputs)
         if level != LEVELS[-1]:
             return [flow, *decoder.upsample(flow, features)]
         return [flow if self.context is None else flow + self.context(features)]
+
+    def _bands(self, like: Tensor) -> int:
+        """A hook expects the whole map, and a changed layer may reach further than a band's margin."""
+        count = band_count(like, _WIDEST, _REACH)
+        is_as_made = count > 1 and getattr(self, "_as_made", None) == outline(self)
+        return count if is_as_made and not has_hooks(self.children()) else 1
 
     def _finish_in_bands(self, decoder: Decoder, inputs: list[Tensor], bands: int) -> Tensor:
         """The same as the last lines of `_refine`, without ever holding the widest features whole."""

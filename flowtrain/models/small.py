@@ -73,7 +73,7 @@ class SharedDecoder(nn.Module):
     def forward(self, cost: Tensor, features: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         # The expected shift is useful before anything is learned, so there is no plateau to leave.
         with without_autocast(cost):
-            match = conv2d((cost.to(flow.dtype) * _MATCH_SHARPNESS).softmax(1), self.shifts)
+            match = conv2d((cost.to(flow.dtype) * _MATCH_SHARPNESS).softmax(1), self.shifts.to(flow.dtype))
         inputs = torch.cat([leaky_relu(cost, parts.SLOPE), match, flow - _local_mean(flow, 7), features], 1)
         hidden = self.body(parts.channels_last(inputs))
         correction, trust, *logits = widened(self.head(hidden)).contiguous().split(self._outputs, dim=1)

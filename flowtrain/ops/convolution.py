@@ -33,7 +33,7 @@ def allowing_winograd(is_allowed: bool) -> Iterator[None]:
 def is_traced() -> bool:
     """By an exporter or by torch.func, or in forward mode. All these need torch's own operators."""
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting()
+        return torch.compiler._is_exporting_flag  # older releases' is_exporting() is true when compiling
     return (
         torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
@@ -41,11 +41,17 @@ def is_traced() -> bool:
     )
 
 
-def suits_winograd(like: Tensor, weight: Tensor, dilation: int = 1) -> bool:
+def suits_winograd(like: Tensor, weight: Tensor, bias: Tensor | None = None, dilation: int = 1) -> bool:
     """`like` has the input's batch, size, type and device."""
     if torch.compiler.is_compiling() or not (_allows_winograd and like.is_cpu and weight.is_cpu):
         return False
-    is_plain = type(like) is Tensor and like.dim() == 4 and like.dtype == weight.dtype == torch.float32
+    if bias is not None and (bias.shape, bias.dtype, bias.device) != (
+        weight.shape[:1],
+        weight.dtype,
+        weight.device,
+    ):
+        return False
+    is_plain = _is_plain(like) and like.dim() == 4 and like.dtype == weight.dtype == torch.float32
     if not is_plain or is_autocast(like) or is_traced() or weight.shape[1] < _FEWEST_INPUTS:
         return False
     pixels = like.shape[0] * like.shape[2] * like.shape[3]
@@ -64,7 +70,7 @@ def _can_compile() -> bool:
 
 
 def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, dilation: int = 1) -> Tensor:
-    if not suits_winograd(features, weight, dilation) or features.shape[1] != weight.shape[1]:
+    if not suits_winograd(features, weight, bias, dilation) or features.shape[1] != weight.shape[1]:
         return conv2d(features, weight, bias, padding=dilation, dilation=dilation)
     return _Winograd.apply(_side_by_side(features), weight, bias, dilation)
 
@@ -107,11 +113,13 @@ def gradients(
 
 def may_stay_fast(grad: Tensor) -> bool:
     """In backward. Not if it is itself differentiated, batched or compiled."""
-    return not (torch.is_grad_enabled() or torch.compiler.is_compiling() or is_traced() or _is_batched(grad))
+    return not (torch.is_grad_enabled() or torch.compiler.is_compiling() or is_traced()) and _is_plain(grad)
 
 
-def _is_batched(tensor: Tensor) -> bool:
-    return type(tensor) is not Tensor or torch._C._functorch.is_legacy_batchedtensor(tensor)
+def _is_plain(tensor: Tensor) -> bool:
+    """The kernel reads its memory directly, unseen by a subclass or by a mode such as a FLOP counter."""
+    is_batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
+    return type(tensor) is Tensor and not is_batched and not torch._C._len_torch_dispatch_stack()
 
 
 def empty_map(like: Tensor, channels: int, channels_last: bool = True) -> Tensor:

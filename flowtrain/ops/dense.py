@@ -30,7 +30,8 @@ class _DenseBlock(torch.autograd.Function):
     def forward(ctx: Any, count: int, slope: float, *tensors: Tensor) -> Tensor:
         middle = (count + len(tensors)) // 2
         inputs, weights, biases = tensors[:count], tensors[count:middle], tensors[middle:]
-        fast, channels = suits_winograd(inputs[0], weights[0]), [one.shape[1] for one in inputs]
+        fast = all(suits_winograd(inputs[0], *layer) for layer in zip(weights, biases, strict=True))
+        channels = [one.shape[1] for one in inputs]
         start = end = sum(len(weight) for weight in weights)
         buffer = empty_map(inputs[0], start + sum(channels), fast or weights[0].stride(1) == 1)
         for one in inputs:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch._dynamo.exc import TorchDynamoException
@@ -45,10 +46,14 @@ class SpeedConfig:
     @contextmanager
     def applied(self) -> Iterator[None]:
         """The switches that hold for the whole process, validation included."""
-        cudnn = torch.backends.cudnn
-        before = cudnn.allow_tf32, cudnn.benchmark
+        cudnn: Any = torch.backends.cudnn
+        before = cudnn.benchmark
+        # TF32 is torch's default, so a program that has set either of its two flags for it is left alone.
+        had_tf32 = not self.tf32 and cudnn.conv.fp32_precision == "tf32"
         try:
-            cudnn.allow_tf32, cudnn.benchmark = self.tf32, self.autotune
+            cudnn.benchmark = self.autotune
+            if had_tf32:
+                cudnn.allow_tf32 = False
             with allowing_winograd(self.winograd):
                 yield
         except TorchDynamoException as error:
@@ -56,7 +61,9 @@ class SpeedConfig:
                 f"speed.compile=true failed: {str(error).strip().splitlines()[0]}"
             ) from error
         finally:
-            cudnn.allow_tf32, cudnn.benchmark = before
+            cudnn.benchmark = before
+            if had_tf32:
+                cudnn.allow_tf32 = True
 
 
 class Uploader:

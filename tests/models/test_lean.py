@@ -74,7 +74,9 @@ def test_bands_give_the_flow_of_the_whole_map(monkeypatch, context):
     )
     expected, calls = network(*frames), []
     monkeypatch.setattr(bands, "BAND_BYTES", 1)
-    network.decoders[-1].register_forward_hook(lambda *_: calls.append(1))
+    monkeypatch.setattr(
+        network.decoders[-1], "forward", lambda x, run=network.decoders[-1].forward: calls.append(1) or run(x)
+    )
     with torch.no_grad():
         torch.testing.assert_close(network(*frames), expected, rtol=0, atol=1e-10)
     assert len(calls) == 3
@@ -106,3 +108,30 @@ def test_under_autocast_a_large_flow_is_passed_on_unrounded():
     with torch.autocast("cpu", torch.bfloat16):
         narrow = decoder(inputs)[0]
     assert 20 * (narrow - decoder(inputs)[0]).abs().max() < 0.02
+
+
+def test_hooks_see_whole_contiguous_maps_of_both_frames_and_steer_the_flow(monkeypatch):
+    monkeypatch.setattr(bands, "BAND_BYTES", 1)
+    network, frames, seen = PWCNet().eval(), torch.rand(2, 1, 3, 256, 64), []
+    network.pyramid[1].register_forward_hook(lambda *given: seen.append(given[2].view(2, -1).shape[1]))
+    network.decoders[-1].dense.register_forward_pre_hook(lambda _, given: seen.append(given[0].shape[1:3]))
+    network.context.register_forward_hook(lambda *given: given[2] + 1)
+    expected = network(*frames)
+    with torch.no_grad():
+        torch.testing.assert_close(network(*frames), expected)
+    assert seen == [32 * 64 * 16, (117, 64)] * 2
+
+
+def test_changed_layers_are_run_as_they_are(monkeypatch):
+    monkeypatch.setattr(bands, "BAND_BYTES", 1)
+    network, frames = PWCNet().eval(), torch.rand(2, 1, 3, 256, 64)
+    network.decoders[-1].dense = nn.Sequential(network.decoders[-1].dense, nn.InstanceNorm2d(565))
+    expected = network(*frames)
+    with torch.no_grad():
+        torch.testing.assert_close(network(*frames), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [PWCNet, PWCNetSmall])
+def test_narrow_weights_run_under_autocast(kind):
+    with torch.autocast("cpu", torch.bfloat16):
+        assert kind().bfloat16().eval()(*torch.rand(2, 1, 3, 64, 64).bfloat16()).isfinite().all()

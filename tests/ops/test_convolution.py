@@ -2,6 +2,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import conv2d, leaky_relu
 
 from flowtrain.ops import convolution, winograd
@@ -86,3 +87,12 @@ def test_with_no_compiler_torch_convolves(layer, monkeypatch):
     monkeypatch.setattr(winograd, "library", winograd.library.__wrapped__)
     monkeypatch.setattr(convolution, "_can_compile", convolution._can_compile.__wrapped__)
     assert torch.equal(convolve(*layer), conv2d(*layer, padding=1))
+
+
+def test_a_tracer_sees_the_convolution_and_a_wrong_bias_is_refused(layer):
+    torch.testing.assert_close(
+        make_fx(lambda *given: convolve(*given))(*layer)(*layer), conv2d(*layer, padding=1)
+    )
+    for bias in (layer[2].half(), layer[2][:2]):
+        with pytest.raises(RuntimeError, match="bias"):
+            convolve(*layer[:2], bias)

@@ -104,3 +104,13 @@ def test_a_long_data_wait_gets_advice(monkeypatch, waited, workers, busy, words)
         SimpleNamespace(phase_seconds=phases, worker_cpu_seconds=busy), workers
     )
     assert advice is None if words is None else words in advice
+
+
+@pytest.mark.parametrize("tf32", [True, False])
+@pytest.mark.parametrize("chosen", ["tf32", "ieee"])
+def test_tf32_is_set_for_the_run_and_a_program_s_own_choice_stands(monkeypatch, tf32, chosen):
+    convolutions = torch.backends.cudnn.conv
+    monkeypatch.setattr(convolutions, "fp32_precision", chosen)
+    with run_config(f"speed.tf32={tf32}").speed.applied():
+        assert (convolutions.fp32_precision == "tf32") == (tf32 and chosen == "tf32")
+    assert convolutions.fp32_precision == chosen

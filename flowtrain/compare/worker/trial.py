@@ -152,12 +152,19 @@ def _settle(loop: "Loop", batches: int) -> None:
 
 def _report_signs_of_life(loop: "Loop", channel: Channel) -> None:
     """On the network's calls, which go on through validation, so that a long epoch is not a hang."""
+    import torch
+
     last = 0.0
 
     def report(*_: Any) -> None:
         nonlocal last
-        if time.monotonic() > last + 0.5:
+        if not torch.compiler.is_compiling() and time.monotonic() > last + 0.5:
             last = time.monotonic()
             channel.send("alive")
 
+    def begin_step(**options: Any) -> Any:
+        report()  # a compiled or captured step calls no hook
+        return step(**options)
+
     loop.trainer.model.register_forward_pre_hook(report)
+    step, loop.clock.step = loop.clock.step, begin_step  # type: ignore[method-assign, assignment]
