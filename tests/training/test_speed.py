@@ -108,9 +108,10 @@ def test_a_long_data_wait_gets_advice(monkeypatch, waited, workers, busy, words)
 
 @pytest.mark.parametrize("tf32", [True, False])
 @pytest.mark.parametrize("chosen", ["tf32", "ieee"])
-def test_tf32_is_set_for_the_run_and_a_program_s_own_choice_stands(monkeypatch, tf32, chosen):
+def test_tf32_is_set_for_the_run_and_a_program_s_own_choice_stands(request, tf32, chosen):
     convolutions = torch.backends.cudnn.conv
-    monkeypatch.setattr(convolutions, "fp32_precision", chosen)
+    request.addfinalizer(lambda: setattr(torch.backends.cudnn, "allow_tf32", True))
+    convolutions.fp32_precision = chosen
     with run_config(f"speed.tf32={tf32}").speed.applied():
         assert (convolutions.fp32_precision == "tf32") == (tf32 and chosen == "tf32")
     assert convolutions.fp32_precision == chosen
