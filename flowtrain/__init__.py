@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from flowtrain.data.flow_files import read_flow, write_flow
     from flowtrain.models.loading import load_model
     from flowtrain.models.pwcnet import PWCNet
+    from flowtrain.models.recurrent import PWCNetRecurrent
     from flowtrain.models.small import PWCNetSmall
     from flowtrain.ops.correlation import correlation
     from flowtrain.profiling.hooks import Hook
@@ -18,6 +19,7 @@ __all__ = [
     "FlowtrainError",
     "Hook",
     "PWCNet",
+    "PWCNetRecurrent",
     "PWCNetSmall",
     "__version__",
     "correlation",
@@ -30,6 +32,7 @@ __all__ = [
 _MODULES = {
     "Hook": "profiling.hooks",
     "PWCNet": "models.pwcnet",
+    "PWCNetRecurrent": "models.recurrent",
     "PWCNetSmall": "models.small",
     "correlation": "ops.correlation",
     "load_model": "models.loading",

@@ -21,7 +21,7 @@ from flowtrain.paths import user_path
 _ABOUT = """Score a checkpoint, another tool's predictions or OpenCV's DIS, as each benchmark defines it.
 
 examples:
-  flowtrain evaluate checkpoint=last.pt data=sintel_final data.root=Sintel output=scores.json
+  flowtrain evaluate checkpoint=pwcnet-small data=sintel_final data.root=Sintel output=scores.json
   flowtrain evaluate checkpoint=last.pt data=sintel,kitti2015 data.root=datasets baseline=dis pictures=worst
   flowtrain evaluate predictions=DIR data=kitti2012 data.root=KITTI2012"""
 
@@ -52,7 +52,10 @@ class EvaluateConfig:
 def main(arguments: Sequence[str]) -> int:
     config = parse_config("evaluate", EvaluateConfig, arguments, _ABOUT)
     if config.checkpoint is None and config.predictions is None and config.baseline == "none":
-        raise FlowtrainError("evaluate needs checkpoint=FILE, predictions=DIR or baseline=dis")
+        raise FlowtrainError(
+            "evaluate needs checkpoint=FILE, predictions=DIR or baseline=dis; "
+            "checkpoint=pwcnet-small comes with flowtrain"
+        )
     if config.output is not None:
         report.check_replaceable(user_path(config.output))
     # Whatever can be refused is refused before the first pair is scored.

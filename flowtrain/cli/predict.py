@@ -12,19 +12,21 @@ from flowtrain.cli.configuration import parse_config
 from flowtrain.data.footage import open_footage
 from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
+from flowtrain.models.loading import SHIPPED
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.paths import user_path
 
 _ABOUT = """Write the flow of two images, a folder of frames or a video, with colour pictures of it.
 
 examples:
-  flowtrain predict first.png second.png checkpoint=last.pt output=motion.flo
+  flowtrain predict first.png second.png output=motion.flo
   flowtrain predict frames/ checkpoint=last.pt output=motion format=npy
-  flowtrain predict clip.mp4 checkpoint=last.pt format=none"""
+  flowtrain predict clip.mp4 format=none"""
 
 
 @dataclass
 class PredictConfig(OutputConfig, CheckpointConfig):
+    checkpoint: str | None = SHIPPED
     input: str | None = None  # a folder or a video, if none is among the arguments
 
     def __post_init__(self) -> None:

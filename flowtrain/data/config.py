@@ -30,8 +30,10 @@ class GeneratorConfig:
     # Larger than the training frames, so that a model that learned the crop is found out.
     val_size: list[int] = field(default_factory=lambda: [256, 320])
     val_pairs: int = 16
+    scenes: str = "plain"  # or varied
 
     def __post_init__(self) -> None:
+        require_choice("data.generator.scenes", self.scenes, ("plain", "varied"))
         if self.size is not None:
             require_size("data.generator.size", self.size)
         require_size("data.generator.val_size", self.val_size)

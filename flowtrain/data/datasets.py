@@ -10,6 +10,7 @@ from flowtrain.data.layouts import OwnFolder, Selection
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.data.roots import Lack, Search
 from flowtrain.data.synthetic import GeneratedPairs
+from flowtrain.data.varied import VariedPairs
 from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.paths import user_path
 
@@ -29,7 +30,7 @@ __all__ = [
 class Dataset:
     name: str
     split: str
-    pairs: StoredPairs | GeneratedPairs
+    pairs: StoredPairs | GeneratedPairs | VariedPairs
     official_pairs: int | None  # in a whole download
     root: Path | None = None
     lacks: Lack = PairFiles.missing
@@ -111,7 +112,8 @@ def _given_root(config: DataConfig, root_key: str, tree: str) -> tuple[Path, str
     raise FlowtrainError(f"{config.name} needs {root_key}=DIR, the folder that holds:\n{tree}")
 
 
-def _generate(config: GeneratorConfig, held_out: bool) -> GeneratedPairs:
+def _generate(config: GeneratorConfig, held_out: bool) -> GeneratedPairs | VariedPairs:
     height, width = config.val_size if held_out or config.size is None else config.size
     count = config.val_pairs if held_out else config.pairs
-    return GeneratedPairs((height, width), config.max_motion, count, held_out)
+    kind = VariedPairs if config.scenes == "varied" else GeneratedPairs
+    return kind((height, width), config.max_motion, count, held_out)

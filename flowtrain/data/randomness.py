@@ -14,6 +14,7 @@ class Stream(IntEnum):
     TEXTURE = 4
     SCENE = 5
     SUBSTITUTE = 6
+    VARIED_SCENE = 7
 
 
 def random_at(stream: Stream, *position: int) -> np.random.Generator:

@@ -15,7 +15,7 @@ SIZE = 256
 BANK_SIZE = 96
 
 
-@lru_cache(maxsize=2 * BANK_SIZE)
+@lru_cache(maxsize=3 * BANK_SIZE)
 def texture(number: int) -> Image:
     """(SIZE, SIZE, 3), with zero mean and unit spread."""
     random = random_at(Stream.TEXTURE, number)

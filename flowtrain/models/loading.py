@@ -12,15 +12,20 @@ from flowtrain.models.base import FlowNetwork, ModelConfig
 from flowtrain.models.checkpoint_files import check_fit, read_checkpoint
 from flowtrain.models.ports import import_port
 from flowtrain.models.pwcnet import PWCNet, PWCNetConfig
+from flowtrain.models.recurrent import PWCNetRecurrent, RecurrentConfig
 from flowtrain.models.small import PWCNetSmall, SmallConfig
-from flowtrain.paths import user_path
+from flowtrain.paths import PACKAGE_DIR, user_path
 from flowtrain.version import __version__
 
 CHECKPOINT_FORMAT_VERSION = 1
-MODEL_CONFIGS = (PWCNetConfig, SmallConfig)
+SHIPPED = "pwcnet-small"  # the weights that come with the package
+SHIPPED_PATH = PACKAGE_DIR / "weights" / f"{SHIPPED}.pt"
+MODEL_CONFIGS = (PWCNetConfig, SmallConfig, RecurrentConfig)
 
 
 def build_model(config: ModelConfig, backend: str = "auto") -> FlowNetwork:
+    if isinstance(config, RecurrentConfig):
+        return PWCNetRecurrent(config, backend)
     if isinstance(config, SmallConfig):
         return PWCNetSmall(config, backend)
     if isinstance(config, PWCNetConfig):
@@ -43,8 +48,10 @@ def model_entries(model: FlowNetwork) -> dict[str, Any]:
 def load_model(
     path_or_name: str | os.PathLike[str], device: str | torch.device = "cpu", backend: str = "auto"
 ) -> FlowNetwork:
-    """The network in our checkpoint, a run directory or a public port's file, in evaluation mode."""
+    """In evaluation mode, from our checkpoint, a run directory, a public port's file or "pwcnet-small"."""
     path = user_path(path_or_name)
+    if path_or_name == SHIPPED and not path.exists():
+        path = SHIPPED_PATH
     if path.is_dir():
         path = path / "last.pt" if (path / "last.pt").exists() else path / "checkpoints" / "last.pt"
     checkpoint = read_checkpoint(path)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
 
 from flowtrain.models.edits import has_hooks
 from flowtrain.ops.convolution import convolve, is_traced
@@ -78,6 +79,10 @@ def _is_as_made(layer: Any) -> bool:
 def channels_last(tensor: Tensor) -> Tensor:
     """Narrow convolutions are faster this way, and Winograd's need it."""
     return tensor.contiguous(memory_format=torch.channels_last)
+
+
+def local_mean(image: Tensor, size: int) -> Tensor:
+    return avg_pool2d(image, size, stride=1, padding=size // 2, count_include_pad=False)
 
 
 def normalize_features(features: Tensor) -> Tensor:

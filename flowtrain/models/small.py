@@ -36,7 +36,7 @@ class SmallConfig(ModelConfig):
     dilations: list[int] = field(default_factory=lambda: [2, 4, 1])
 
     def __post_init__(self) -> None:
-        require(self.name == SmallConfig.name, "model.name", "left alone (choose with model=)", self.name)
+        require(self.name == type(self).name, "model.name", "left alone (choose with model=)", self.name)
         require(self.features >= 2, "model.features", "2 or more", self.features)
         require(self.radius >= 1, "model.radius", "1 or more", self.radius)
         require(min(self.widths, default=0) >= 1, "model.widths", "a list of positive widths", self.widths)
@@ -74,7 +74,9 @@ class SharedDecoder(nn.Module):
         # The expected shift is useful before anything is learned, so there is no plateau to leave.
         with without_autocast(cost):
             match = conv2d((cost.to(flow.dtype) * _MATCH_SHARPNESS).softmax(1), self.shifts.to(flow.dtype))
-        inputs = torch.cat([leaky_relu(cost, parts.SLOPE), match, flow - _local_mean(flow, 7), features], 1)
+        inputs = torch.cat(
+            [leaky_relu(cost, parts.SLOPE), match, flow - parts.local_mean(flow, 7), features], 1
+        )
         hidden = self.body(parts.channels_last(inputs))
         correction, trust, *logits = widened(self.head(hidden)).contiguous().split(self._outputs, dim=1)
         flow = flow + correction + trust.sigmoid() * match
@@ -146,9 +148,5 @@ def _local_contrast(frames: Tensor) -> Tensor:
         return interpolate(image, scale_factor=_STRIDE, mode="bilinear")
 
     detail = frames - enlarge(avg_pool2d(frames, _STRIDE))
-    variance = _local_mean(avg_pool2d((detail * detail).mean(1, keepdim=True), _STRIDE), 3)
+    variance = parts.local_mean(avg_pool2d((detail * detail).mean(1, keepdim=True), _STRIDE), 3)
     return detail * torch.rsqrt(enlarge(variance) + 0.02**2)  # the floor keeps noise from being amplified
-
-
-def _local_mean(image: Tensor, size: int) -> Tensor:
-    return avg_pool2d(image, size, stride=1, padding=size // 2, count_include_pad=False)

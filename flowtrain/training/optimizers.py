@@ -1,4 +1,4 @@
-"""Adam and AdamW."""
+"""Adam, AdamW and SOAP."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,18 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from flowtrain.errors import require, require_choice
+from flowtrain.training.soap import Soap
 
 
 @dataclass
 class OptimizerConfig:
-    name: str = "adam"  # adam adds the decay to the gradient; adamw applies it to the weights
+    name: str = "adam"  # adam adds the decay to the gradient; the others apply it to the weights
     lr: float = 1e-4  # the schedule's highest rate
     betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
     weight_decay: float = 4e-4
     clip_norm: float | None = None  # of all gradients together
 
     def __post_init__(self) -> None:
-        require_choice("optimizer.name", self.name, ("adam", "adamw"))
+        require_choice("optimizer.name", self.name, ("adam", "adamw", "soap"))
         for key in ("lr", "weight_decay"):
             require(0 <= getattr(self, key) <= 1e6, f"optimizer.{key}", "from 0 to 1e6", getattr(self, key))
         in_range = len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas)
@@ -36,6 +37,8 @@ def build_optimizer(model: nn.Module, config: OptimizerConfig, fused: bool = Fal
         {"params": decayed, "weight_decay": config.weight_decay},
         {"params": exempt, "weight_decay": 0.0},
     ]
+    if config.name == "soap":
+        return Soap(groups, config.lr, (config.betas[0], config.betas[1]))
     kind = torch.optim.Adam if config.name == "adam" else torch.optim.AdamW
     optimizer = kind(groups, lr=config.lr, betas=(config.betas[0], config.betas[1]), fused=fused or None)
     # Made now and only ever changed in place, so that no step allocates or moves it.

@@ -1,0 +1,30 @@
+# @package _global_
+# The recipe of the weights that come with flowtrain, pwcnet-small.
+defaults:
+  - override /model: pwcnet_recurrent
+  - override /data: varied
+  - override /augment: colour
+  - override /loss: soft_epe
+  - override /optimizer: soap
+  - override /schedule: one_cycle
+
+model:
+  features: 32
+  widths: [64, 64, 64, 64, 64]
+  dilations: [1, 2, 4, 1]
+
+data:
+  generator:
+    max_motion: 28
+
+augment:
+  crop: [64, 96]
+
+schedule:
+  warmup_share: 0.02
+
+train:
+  steps: 9600
+  steps_per_epoch: 800
+  batch_size: 8
+  checkpoint_minutes: 5

@@ -1,0 +1,172 @@
+"""The small network, refined: one decoder passes over each level several times, and remembers the last pass.
+
+As in small.py, no layer knows the level, the frame's size or the flow's absolute value. It warps the second
+frame and not its features: a match is then centred and undistorted, which gives sub-pixel accuracy.
+"""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, conv2d, interpolate, leaky_relu_
+
+from flowtrain.errors import require
+from flowtrain.models import mixing, parts
+from flowtrain.models.base import PyramidNetwork, resize
+from flowtrain.models.small import SmallConfig
+from flowtrain.ops.correlation import correlation
+from flowtrain.ops.precision import widened, without_autocast
+from flowtrain.ops.warp import pixel_grid, sample
+
+FINEST_LEVEL = 1  # the encoder halves a frame
+_SMALLEST_MAP = 4
+_MATCH_SHARPNESS = 10.0
+_PROPAGATION_DISTANCES = (3, 1)
+_CONTRAST_FLOOR = 0.01  # keeps noise from being amplified
+
+
+@dataclass
+class RecurrentConfig(SmallConfig):
+    name: str = "pwcnet_recurrent"
+    widths: list[int] = field(default_factory=lambda: [48, 48, 48, 48])
+    dilations: list[int] = field(default_factory=lambda: [1, 2, 4])
+    passes: int = 2  # at each level but the finest, which has one
+    inference_passes: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("passes", "inference_passes"):
+            require(1 <= getattr(self, key) <= 64, f"model.{key}", "from 1 to 64", getattr(self, key))
+
+
+class RecurrentDecoder(nn.Module):
+    """Improves a flow, in pixels of its level, from the cost volume round it."""
+
+    shifts: Tensor
+
+    def __init__(self, config: RecurrentConfig) -> None:
+        super().__init__()
+        side, widths = 2 * config.radius + 1, config.widths
+        self.entry = nn.Conv2d(side * side + 2 + 2 + 1 + 3 + config.features, widths[0], 1)
+        self.recall = nn.Conv2d(widths[-1], widths[0], 1, bias=False)
+        self.body = nn.ModuleList(parts.conv_stack(widths[0], widths[1:], config.dilations))
+        # A correction, a trust in the best match, and logits for each round of propagation.
+        self._outputs = [2, 1, *[mixing.NEIGHBOURS for _ in _PROPAGATION_DISTANCES]]
+        self.head = nn.Conv2d(widths[-1], sum(self._outputs), 1)
+        shifts = pixel_grid(side, side, self.head.weight) - config.radius
+        self.register_buffer("shifts", shifts.view(2, side * side, 1, 1), persistent=False)
+
+        parts.initialize(self)
+        assert self.head.bias is not None
+        with torch.no_grad():
+            # Small enough that the memory does not grow from pass to pass.
+            for layers, factor in ((self.recall, 0.3), (self.body, 0.5), (self.head, 0.05)):
+                for weight in layers.parameters():
+                    weight.mul_(factor)
+            for logits in self.head.bias.split(self._outputs)[2:]:
+                logits[mixing.NEIGHBOURS // 2] = 3  # at first, a pixel mostly keeps its own flow
+
+    def forward(
+        self, cost: Tensor, guide: Tensor, flow: Tensor, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """`guide` holds the first frame's colour and features."""
+        with without_autocast(cost):
+            match = conv2d((cost.to(flow.dtype) * _MATCH_SHARPNESS).softmax(1), self.shifts.to(flow.dtype))
+        inputs = torch.cat([cost, match, flow - parts.local_mean(flow, 7), _lands_inside(flow)], 1)
+        hidden = self.entry(torch.cat([parts.channels_last(inputs), guide], 1))
+        hidden = leaky_relu_(hidden if memory is None else hidden + self.recall(memory), parts.SLOPE)
+        for layer in self.body:
+            change = layer(hidden)
+            hidden = hidden + change if change.shape == hidden.shape else change
+        correction, trust, *logits = widened(self.head(hidden)).contiguous().split(self._outputs, dim=1)
+        flow = flow + correction + trust.sigmoid() * match
+        for weights, distance in zip(logits, _PROPAGATION_DISTANCES, strict=True):
+            flow = mixing.propagate(flow, weights, distance)
+        return flow, hidden
+
+
+class PWCNetRecurrent(PyramidNetwork):
+    config: RecurrentConfig
+
+    def __init__(self, config: RecurrentConfig | None = None, backend: str = "auto") -> None:
+        super().__init__(config := config or RecurrentConfig(), backend)
+        features = config.features
+        self.encoder = nn.Sequential(
+            parts.conv(3, 16, stride=2),
+            parts.conv_stack(16, [features] * 2, [1, 1]),
+            parts.Conv(features, features),
+        )
+        parts.initialize(self.encoder)
+        self.decoder = RecurrentDecoder(config)
+        self.upsampler = nn.Conv2d(config.widths[-1] + 3 + features, mixing.NEIGHBOURS * 4, 1)
+        nn.init.zeros_(self.upsampler.weight)
+        self.upsampler.bias = nn.Parameter(mixing.smooth_upsampling_logits(2))
+
+    def levels(self, height: int, width: int) -> list[int]:
+        """A level comes once for each pass over it."""
+        coarsest = FINEST_LEVEL
+        while min(height, width) >= _SMALLEST_MAP * 2 ** (coarsest + 1):
+            coarsest += 1
+        passes = self.config.passes if self.training else self.config.inference_passes
+        return [
+            *(level for level in range(coarsest, FINEST_LEVEL, -1) for _ in range(passes)),
+            FINEST_LEVEL,
+            0,
+        ]
+
+    def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
+        """For each level, the frames ready for the encoder, then their colour."""
+        pyramid = []
+        for _ in range(FINEST_LEVEL, levels[0] + 1):
+            smaller = avg_pool2d(frames, 2)
+            colour = (8 * (smaller - parts.local_mean(smaller, 7))).tanh()
+            pyramid.append([_local_contrast(frames) if self.config.normalize_features else frames, colour])
+            frames = smaller
+        return [tensor for level in reversed(pyramid) for tensor in level]
+
+    def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
+        flows, memory = list[Tensor](), None
+        flow = torch.zeros_like(firsts[1][:, :2], memory_format=torch.contiguous_format)
+        for number, level in enumerate(range(levels[0], FINEST_LEVEL - 1, -1)):
+            first, colour, second = firsts[2 * number], firsts[2 * number + 1], seconds[2 * number]
+            features = self.stage(self.encoder, parts.channels_last(first))
+            here, guide = self._for_matching(features), torch.cat([parts.channels_last(colour), features], 1)
+            if memory is not None:
+                flow, memory = 2 * _doubled(flow.detach()), _doubled(memory)
+            for _ in range(levels.count(level)):
+                # Detached: each pass learns to mend whatever it is given.
+                flow, memory = self.stage(self._pass, here, guide, second, flow.detach(), memory)
+                flows.append(flow * 2**level)
+        assert memory is not None
+        return [*flows, mixing.upsample(flows[-1], widened(self.upsampler(torch.cat([memory, guide], 1))), 2)]
+
+    def _pass(
+        self, here: Tensor, guide: Tensor, second: Tensor, flow: Tensor, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        warped = sample(second, pixel_grid(second.shape[2], second.shape[3], flow) + 2 * _doubled(flow))
+        there = self._for_matching(self.encoder(parts.channels_last(warped)))
+        return self.decoder(
+            correlation(here, there, self.config.radius, backend=self.backend), guide, flow, memory
+        )
+
+    def _for_matching(self, features: Tensor) -> Tensor:
+        return parts.unit_spread(features) if self.config.normalize_features else features
+
+
+def _doubled(image: Tensor) -> Tensor:
+    return interpolate(image, scale_factor=2, mode="bilinear")
+
+
+def _lands_inside(flow: Tensor) -> Tensor:
+    """1 where the flow points into the frame, falling to 0 a pixel outside."""
+    height, width = flow.shape[2:]
+    x, y = (pixel_grid(height, width, flow) + flow).split(1, dim=1)
+    return (torch.minimum(torch.minimum(x, width - 1 - x), torch.minimum(y, height - 1 - y)) + 1).clamp(0, 1)
+
+
+def _local_contrast(frames: Tensor) -> Tensor:
+    """Remove local brightness and contrast. Statistics of the whole frame would depend on its size."""
+    size = frames.shape[2], frames.shape[3]
+    detail = frames - resize(avg_pool2d(frames, 4, ceil_mode=True), size)
+    variance = parts.local_mean(avg_pool2d((detail * detail).mean(1, keepdim=True), 4, ceil_mode=True), 3)
+    return detail * torch.rsqrt(resize(variance, size) + _CONTRAST_FLOOR**2)
