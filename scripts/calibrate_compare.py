@@ -1,4 +1,4 @@
-"""How often is `flowtrain compare` right? Runs it on planted commits, with the default recipe and options.
+"""How often is `flowtrain compare` right? Runs it on planted commits, with its default options.
 
 It takes about two hours on two cores, which must be otherwise idle. Results are kept in the folder,
 so a stopped calibration goes on where it was. Exits with 1 if a target is missed.
@@ -32,6 +32,7 @@ from flowtrain.training.config import RunConfig
 from flowtrain.training.step import TrainingStep
 
 Report = dict[str, Any]
+RECIPE = ["model=pwcnet_small", "data=synthetic", "loss=epe"]
 MORE_WORK = 30 / 29 - 1
 PHASES = ("forward", "backward", "optimizer", "augmentation", "data_wait")
 # One core's worth, in bursts, which is harder to cancel than a steady load.
@@ -54,7 +55,7 @@ class Case:
 def products_for(share: float) -> int:
     """How many products add this share to a step, found by timing them inside real steps."""
     keep_freed_memory()
-    config, device = compose_config("train", RunConfig, ["device=cpu"]), torch.device("cpu")
+    config, device = compose_config("train", RunConfig, ["device=cpu", *RECIPE]), torch.device("cpu")
     source = BatchSource(open_dataset(config.data, "train").pairs, config.augment, config.train.batch_size, 0)
     trainer, clock = TrainingStep(build_model(config.model), config, device), PhaseClock(HostTimeline())
     batches, count = load_batches(source, range(300), 0, device), 50
@@ -142,6 +143,7 @@ def run_case(repository: planted.PlantedRepository, name: str, run: int, stem: P
         "bisect" if name == "bisect" else "compare",
         repository.base,
         head,
+        *RECIPE,
     ]
     command += ["device=cpu", "--json", f"{stem}.json", "--html", f"{stem}.html"]
     with (

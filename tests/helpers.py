@@ -23,6 +23,7 @@ SAMPLE_FOLDERS = {
 }
 # A run of a second or so.
 TINY = [
+    f"config={FIXTURES / 'tiny.yaml'}",
     "device=cpu",
     "augment.crop=[48,48]",
     "data.generator.val_size=[48,64]",

@@ -1,11 +1,11 @@
 # @package _global_
-# The default: the small network on generated frames, in under 10 minutes on two cores.
-# The learning rate depends on the network, so it is in tuning/.
+# The default: a small network on generated frames, in under 10 minutes on two cores.
+# What depends on the network, such as the learning rate, is in tuning/.
 defaults:
-  - override /model: pwcnet_small
-  - override /data: synthetic
+  - override /model: pwcnet_recurrent
+  - override /data: varied
   - override /augment: colour
-  - override /loss: epe
+  - override /loss: soft_epe
   - override /optimizer: adamw
   - override /schedule: one_cycle
 

@@ -47,9 +47,16 @@ class Layers:
         elif key == "data" and key in self.groups and "," in value:
             self._add("data=mixture", layer, within)
             self._add(f"data.sets=[{value.strip('[]')}]", layer, within)
-        elif within and key == "model.name" and value in self.groups.get("model", ()):
+        elif (
+            key == "model.name"
+            and value in self.groups.get("model", ())
+            and (within or "model" not in self._chosen)
+        ):
             self._chosen["model"] = f"model={value}", layer
         else:
+            if within and (key, value) == ("data.name", "synthetic") and "data" in self.groups:
+                # A run's config that names no kind of scenes had the plain ones.
+                self._chosen.setdefault("data", ("data=synthetic", layer))
             if key in self.groups:
                 self._swap(key, layer)
             self._chosen[key] = prepare_override(argument, self.keys, self.groups), layer

@@ -107,7 +107,8 @@ def test_a_config_dir_wins_over_a_built_in_name(cli, capsys, tmp_path):
 def test_a_runs_config_repeats_the_run(cli, tmp_path):
     assert cli("train", *TINY, "train.steps=1", "run_dir=a")[0] == 0
     assert replace(compose("config=a/config.yaml"), run_dir=None) == run_config("train.steps=1")
-    assert compose(f"config={FIXTURES}/run_format_1/config.yaml").model.name == "pwcnet_small"
+    stored = compose(f"config={FIXTURES}/run_format_1/config.yaml")
+    assert (stored.model.name, stored.data.generator.scenes) == ("pwcnet_small", "plain")
 
 
 @pytest.mark.parametrize(

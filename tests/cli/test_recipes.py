@@ -9,7 +9,11 @@ from flowtrain.training.config import RunConfig
 from flowtrain.training.schedules import rate_factor
 from tests.helpers import CHECKPOINT, TINY, read_records, run_config, write_dataset
 
-RECIPES = {path.stem for path in resource_dir("configs").glob("experiment/*.yaml")} - {"none", "quickstart"}
+RECIPES = {path.stem for path in resource_dir("configs").glob("experiment/*.yaml")} - {
+    "none",
+    "quickstart",
+    "small",
+}
 
 
 def recipe(name):

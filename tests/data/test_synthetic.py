@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 
 from flowtrain.data.synthetic import GeneratedPairs
+from flowtrain.data.varied import VariedPairs
 from tests.helpers import warp_error
 
 PAIRS = GeneratedPairs((96, 128), max_motion=32, pairs=40)
 
 
-def test_the_ground_truth_is_exact_to_a_fraction_of_a_pixel():
-    pairs = list(PAIRS)
+@pytest.mark.parametrize("kind", [GeneratedPairs, VariedPairs])
+def test_the_ground_truth_is_exact_to_a_fraction_of_a_pixel(kind, monkeypatch):
+    monkeypatch.setattr("flowtrain.data.varied.add_atmosphere", lambda *_: None)
+    pairs = list(kind((96, 128), max_motion=32, pairs=40))
 
     def error(offset):
         return np.mean(
@@ -37,6 +40,18 @@ def test_a_pair_depends_on_its_index_alone_and_held_out_pairs_differ():
 
 @pytest.mark.parametrize(("size", "max_motion"), [((8, 8), 200), ((9, 301), 0.1)])
 def test_extreme_settings_work(size, max_motion):
-    for pair in GeneratedPairs(size, max_motion, 10):
+    for pair in (*GeneratedPairs(size, max_motion, 10), *VariedPairs(size, max_motion, 30)):
         assert pair.second.shape == (*size, 3)
         assert np.isfinite(pair.flow).all()
+
+
+def test_varied_scenes_have_still_cameras_and_zoom_and_depend_on_their_index_alone():
+    pairs = VariedPairs((48, 64), max_motion=24, pairs=90)
+    flows = np.stack([pair.flow for pair in pairs])
+    np.testing.assert_array_equal(pairs[0].flow, flows[0])
+    assert not np.array_equal(VariedPairs((48, 64), 24, 90, held_out=True)[0].flow, flows[0])
+    assert ((flows == 0).mean((1, 2, 3)) > 0.3).sum() >= 2
+    zoom = np.median(np.diff(flows[..., 0], axis=2), (1, 2)) + np.median(
+        np.diff(flows[..., 1], axis=1), (1, 2)
+    )
+    assert (zoom > 0.1).sum() >= 3

@@ -7,7 +7,7 @@ from plain_pwcnet import PlainPWCNet
 from step_measures import loss_of, saved_bytes
 from torch import nn
 
-from flowtrain import PWCNet, PWCNetSmall
+from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall
 from flowtrain.models import bands
 from flowtrain.models.parts import DenseBlock
 from flowtrain.models.sequence import SequencePredictor
@@ -82,7 +82,7 @@ def test_bands_give_the_flow_of_the_whole_map(monkeypatch, context):
     assert len(calls) == 3
 
 
-@pytest.mark.parametrize("kind", [PWCNet, PWCNetSmall])
+@pytest.mark.parametrize("kind", [PWCNet, PWCNetRecurrent, PWCNetSmall])
 def test_along_a_video_each_frame_is_encoded_once(kind, monkeypatch):
     network, frames, encoded = kind(), moving_frames(4, (50, 70)), []
     pairs = [(0, 1), (1, 2), (2, 3), (0, 2)]
@@ -94,7 +94,7 @@ def test_along_a_video_each_frame_is_encoded_once(kind, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("kind", [PWCNet, PWCNetSmall])
+@pytest.mark.parametrize("kind", [PWCNet, PWCNetRecurrent, PWCNetSmall])
 def test_under_autocast_flow_stays_float32(kind, dtype):
     network, frames = kind(), torch.rand(2, 1, 3, 64, 64)
     with torch.autocast("cpu", dtype):
@@ -131,7 +131,7 @@ def test_changed_layers_are_run_as_they_are(monkeypatch):
         torch.testing.assert_close(network(*frames), expected, rtol=0, atol=1e-3)
 
 
-@pytest.mark.parametrize("kind", [PWCNet, PWCNetSmall])
+@pytest.mark.parametrize("kind", [PWCNet, PWCNetRecurrent, PWCNetSmall])
 def test_narrow_weights_run_under_autocast(kind):
     with torch.autocast("cpu", torch.bfloat16):
         assert kind().bfloat16().eval()(*torch.rand(2, 1, 3, 64, 64).bfloat16()).isfinite().all()

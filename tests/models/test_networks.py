@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from flowtrain import FlowtrainError, PWCNet, PWCNetSmall
+from flowtrain import FlowtrainError, PWCNet, PWCNetRecurrent, PWCNetSmall
 from flowtrain.models import mixing
 from flowtrain.models.base import FlowNetwork, ModelConfig
 
 
-@pytest.fixture(scope="module", params=[PWCNet, PWCNetSmall])
+@pytest.fixture(scope="module", params=[PWCNet, PWCNetSmall, PWCNetRecurrent])
 def model(request):
     return request.param()
 
@@ -42,7 +42,7 @@ def test_predict_refuses_other_frames(model, second):
 
 def test_a_pair_does_not_depend_on_the_rest_of_its_batch():
     first, second = torch.rand(2, 2, 3, 64, 128)
-    for model in (PWCNet(normalize_features=True).eval(), PWCNetSmall().eval()):
+    for model in (PWCNet(normalize_features=True).eval(), PWCNetSmall().eval(), PWCNetRecurrent().eval()):
         torch.testing.assert_close(
             model(first, second)[:1], model(first[:1], second[:1]), atol=1e-2, rtol=1e-3
         )

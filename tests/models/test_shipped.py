@@ -1,0 +1,51 @@
+"""The weights that come with the package. scripts/check_weights.py has the longer forms."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+import torch
+from check_weights import FOLDERS, error, shifted_error
+
+from flowtrain import load_model, read_flow
+from flowtrain.cli.configuration import compose_config
+from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.evaluation.estimates import dis_flow
+from flowtrain.models.loading import SHIPPED_PATH
+from flowtrain.training.config import RunConfig
+from flowtrain.training.continuation import breaking_changes
+from tests.helpers import CHECKPOINT, moving_frames, write_frame
+
+
+@pytest.fixture(scope="module")
+def predict():
+    return load_model("pwcnet-small").predict
+
+
+def test_the_committed_recipe_is_the_one_that_made_them():
+    stored = torch.load(SHIPPED_PATH, weights_only=True)
+    recipe = compose_config("train", RunConfig, ["experiment=small"])
+    assert breaking_changes(stored["config"], recipe) == []
+    assert (stored["step"], stored["model_config"]) == (recipe.train.steps, asdict(recipe.model))
+
+
+@pytest.mark.parametrize(("shift", "most"), [((0, 0), 0.05), ((1, 0), 0.3), ((-19, 13), 0.3)])
+def test_they_find_a_known_shift(predict, shift, most):
+    assert shifted_error(predict, moving_frames(1, (128, 160))[0], *shift) < most
+
+
+def test_they_beat_dis_on_middlebury(predict, samples):
+    pairs = list(open_dataset(DataConfig("middlebury", str(samples / FOLDERS["middlebury"])), "val").pairs)
+    ours, theirs = (np.mean([error(one(p.first, p.second), p) for p in pairs]) for one in (predict, dis_flow))
+    assert ours < theirs
+
+
+def test_predict_uses_them_unless_told_otherwise(cli, tmp_path):
+    paths = [write_frame(tmp_path / f"{n}.png", frame) for n, frame in enumerate(moving_frames(2))]
+    assert cli("predict", *paths, "output=motion.flo")[0] == 0
+    assert np.abs(read_flow("motion.flo")[0] - (1, 0)).mean() < 0.1
+
+
+def test_a_file_of_that_name_comes_first(cli, tmp_path):
+    (tmp_path / "pwcnet-small").write_bytes(CHECKPOINT.read_bytes())
+    assert load_model("pwcnet-small").config.name == "pwcnet_small"
