@@ -1,4 +1,4 @@
-"""What both networks share: frames of any size in, flow in the frames' pixels out."""
+"""What the networks share: frames of any size in, flow in the frames' pixels out."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The layers that both networks are made of."""
+"""The layers that the networks are made of."""
 
 from collections.abc import Sequence
 from typing import Any
