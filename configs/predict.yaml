@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 input: null # a folder or a video, if none is among the arguments
-checkpoint: null # a file, or a run directory for its last checkpoint
+checkpoint: pwcnet-small # comes with flowtrain; or a file, or a run directory
 output: predicted # a folder; for two images, also a flow file
 format: flo # pfm, flo5, npy, png (KITTI's) or none
 pictures: auto # png, video or none; auto is a video for a video

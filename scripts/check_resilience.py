@@ -24,6 +24,7 @@ from flowtrain import write_flow
 
 Result = tuple[bool, str]
 RECIPE = [
+    *("model=pwcnet_small", "data=synthetic", "loss=epe"),
     *("device=cpu", "augment=full", "augment.crop=[48,48]", "train.batch_size=3", "train.log_every=4"),
     *("data.generator.val_size=[48,64]", "data.generator.val_pairs=3"),
     *("train.steps=24", "train.steps_per_epoch=6"),

@@ -11,6 +11,7 @@ from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
 
 _EXPERIMENT, _GROUP, _CONFIG, _TYPED = range(4)  # each overrides those before it
+_SCENES = "data.generator.scenes"
 _KEPT_ON_SWAP = ("augment.crop", "data.root", "data.split_file", "data.generator.")
 
 
@@ -54,9 +55,9 @@ class Layers:
         ):
             self._chosen["model"] = f"model={value}", layer
         else:
-            if within and (key, value) == ("data.name", "synthetic") and "data" in self.groups:
+            if within and key == "data.name":
                 # A run's config that names no kind of scenes had the plain ones.
-                self._chosen.setdefault("data", ("data=synthetic", layer))
+                self._chosen.setdefault(_SCENES, (f"{_SCENES}=plain", layer))
             if key in self.groups:
                 self._swap(key, layer)
             self._chosen[key] = prepare_override(argument, self.keys, self.groups), layer
@@ -81,7 +82,7 @@ class Layers:
     def _swap(self, group: str, layer: int) -> None:
         """Drops what would undo this choice. An experiment's keys stay, as a built-in one's do."""
         for key, (_, of_key) in list(self._chosen.items()):
-            is_choice = key in (f"{group}.name", f"{group}.sets", f"{group}.weights")
+            is_choice = key in (f"{group}.{end}" for end in ("name", "sets", "weights", "generator.scenes"))
             is_setting = (
                 of_key != _EXPERIMENT and key.startswith(f"{group}.") and not key.startswith(_KEPT_ON_SWAP)
             )

@@ -125,7 +125,8 @@ class PWCNetRecurrent(PyramidNetwork):
         return [tensor for level in reversed(pyramid) for tensor in level]
 
     def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
-        flows, memory = list[Tensor](), None
+        flows: list[Tensor] = []
+        memory = None
         flow = torch.zeros_like(firsts[1][:, :2], memory_format=torch.contiguous_format)
         for number, level in enumerate(range(levels[0], FINEST_LEVEL - 1, -1)):
             first, colour, second = firsts[2 * number], firsts[2 * number + 1], seconds[2 * number]
@@ -167,6 +168,11 @@ def _lands_inside(flow: Tensor) -> Tensor:
 def _local_contrast(frames: Tensor) -> Tensor:
     """Remove local brightness and contrast. Statistics of the whole frame would depend on its size."""
     size = frames.shape[2], frames.shape[3]
-    detail = frames - resize(avg_pool2d(frames, 4, ceil_mode=True), size)
-    variance = parts.local_mean(avg_pool2d((detail * detail).mean(1, keepdim=True), 4, ceil_mode=True), 3)
+
+    def shrunk(image: Tensor) -> Tensor:
+        # Older ONNX runtimes would count a window's overhang as padding.
+        return avg_pool2d(image, 4, ceil_mode=True, count_include_pad=False)
+
+    detail = frames - resize(shrunk(frames), size)
+    variance = parts.local_mean(shrunk((detail * detail).mean(1, keepdim=True)), 3)
     return detail * torch.rsqrt(resize(variance, size) + _CONTRAST_FLOOR**2)

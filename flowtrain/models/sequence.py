@@ -30,12 +30,12 @@ class SequencePredictor:
             return network.predict(first, second)
         check_frames(first, second)
         height, width = np.shape(first)[:2]
-        levels, size = network.levels(height, width), network.working_size(height, width)
 
         def encode(frame: NDArray[np.uint8]) -> list[Tensor]:
             return network.encode(resize(as_batch(frame, network), size), levels)
 
         with evaluating(network):
+            levels, size = network.levels(height, width), network.working_size(height, width)
             firsts = self._last[1] if self._last and np.array_equal(self._last[0], first) else encode(first)
             self._last = np.array(second), encode(second)  # a copy: a reader may reuse its buffer
             flow = network.for_frames(network.decode(firsts, self._last[1], levels), height, width)

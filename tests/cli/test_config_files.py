@@ -109,6 +109,7 @@ def test_a_runs_config_repeats_the_run(cli, tmp_path):
     assert replace(compose("config=a/config.yaml"), run_dir=None) == run_config("train.steps=1")
     stored = compose(f"config={FIXTURES}/run_format_1/config.yaml")
     assert (stored.model.name, stored.data.generator.scenes) == ("pwcnet_small", "plain")
+    assert compose("config=a/config.yaml", "data=varied").data.generator.scenes == "varied"
 
 
 @pytest.mark.parametrize(

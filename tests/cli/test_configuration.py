@@ -15,7 +15,7 @@ OPTIONS = sorted(
 
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_shipped_option_fits_the_schema(option):
-    assert isinstance(run_config(option), RunConfig)
+    assert isinstance(compose_config("train", RunConfig, [option]), RunConfig)
 
 
 def test_the_chairs_experiment_is_the_papers_recipe():

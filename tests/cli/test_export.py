@@ -10,9 +10,9 @@ from flowtrain.models.loading import model_entries
 from tests.helpers import CHECKPOINT, ROOT, moving_frames
 
 
-@pytest.mark.parametrize("network", ["small", "full"])
+@pytest.mark.parametrize("network", ["small", "full", "shipped"])
 def test_onnxruntime_gives_torchs_flow(cli, tmp_path, network):
-    checkpoint = CHECKPOINT
+    checkpoint = "pwcnet-small" if network == "shipped" else CHECKPOINT
     if network == "full":
         torch.save(model_entries(PWCNet(normalize_features=True)), checkpoint := tmp_path / "full.pt")
     assert cli("export", f"checkpoint={checkpoint}", "size=[70,100]", "output=é a.onnx")[0] == 0

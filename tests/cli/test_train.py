@@ -79,10 +79,10 @@ def test_runs_with_no_name_get_folders_of_their_own(cli, tmp_path):
     assert len(list(tmp_path.glob("runs/*/checkpoints/last.pt"))) == 3
 
 
-def test_a_short_run_learns_motion_that_holds_on_larger_frames(cli):
-    sizes = ["augment.crop=[64,64]", "data.generator.val_size=[128,160]", "data.generator.val_pairs=8"]
+def test_a_short_run_of_the_default_recipe_learns_motion_that_holds_on_larger_frames(cli):
+    sizes = ["augment.crop=[32,32]", "data.generator.val_size=[64,80]", "data.generator.val_pairs=8"]
     steps = ["train.steps=150", "train.steps_per_epoch=150", "train.batch_size=4"]
-    _, _, error = cli("train", *TINY, *sizes, *steps, "data.generator.max_motion=12", "run_dir=a")
+    _, _, error = cli("train", *TINY[1:], *sizes, *steps, "data.generator.max_motion=8", "run_dir=a")
     scores = read_records("a")[-1]["validation"]
     assert scores["epe"] < 0.6 * scores["zero_flow_epe"]
     assert "warning" not in error

@@ -97,7 +97,9 @@ class Recording:
             return  # no value can be read here; the loss and the gradients are still compared
         self._keep("frames", dict(zip(("first", "second"), frames, strict=False)))
         levels = self._model.levels(*self._config.augment.crop)
-        self._keep("flow", {f"level {level}": flow for level, flow in zip(levels, flows, strict=False)})
+        for number, (level, flow) in enumerate(zip(levels, flows, strict=False), 1):
+            which = f", pass {levels[:number].count(level)}" if level in levels[number:] else ""
+            self._keep("flow", {f"level {level}{which}": flow})
         self._keep("loss", {"": torch.zeros(())})  # holds its place in the order until it is read
 
     def _keep(self, kind: str, tensors: dict[str, Any]) -> None:
