@@ -7,6 +7,7 @@ Exits with 1 if a target is missed.
 import argparse
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -27,6 +28,7 @@ FOLDERS = {
 }
 SHIFTS = ((1, 0), (0, -2), (-3, 3), (8, 0), (-11, -11), (0, 32), (45, -45), (-64, 0))
 SIZES = ((720, 1280), (1080, 1920))
+SEAM = 64  # pixels
 Row = tuple[str, bool]
 
 
@@ -69,6 +71,8 @@ def enlarged(pair: Sample, size: tuple[int, int]) -> list[Frame]:
 
 
 def frame_sizes(predict: Predictor, pairs: list[Sample]) -> Iterator[Row]:
+    """Scored away from the mirrors, where invented motion runs into the pair's own and hides it."""
+    pairs = [replace(pair, valid=np.pad(pair.valid[:-SEAM, :-SEAM], (0, SEAM))) for pair in pairs]
     alone = np.mean([error(predict(pair.first, pair.second), pair) for pair in pairs])
     for size in SIZES:
         corners = (

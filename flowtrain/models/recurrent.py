@@ -22,6 +22,7 @@ FINEST_LEVEL = 1  # the encoder halves a frame
 _SMALLEST_MAP = 4
 _MATCH_SHARPNESS = 10.0
 _PROPAGATION_DISTANCES = (3, 1)
+_ENOUGH_TEXTURE = 0.25  # the mean square that one and a half grey levels of detail have after _local_contrast
 _CONTRAST_FLOOR = 0.01  # keeps noise from being amplified
 
 
@@ -139,6 +140,12 @@ class PWCNetRecurrent(PyramidNetwork):
                 flow, memory = self.stage(self._pass, here, guide, second, flow.detach(), memory)
                 flows.append(flow * 2**level)
         assert memory is not None
+        if not self.training and self.config.normalize_features:
+            # A clipped sky is wider than any training crop, and keeps the coarse levels' errors.
+            texture = avg_pool2d(first.to(flow.dtype).square().mean(1, keepdim=True), 2)
+            flows[-1] = mixing.fill_in(
+                flows[-1], (parts.local_mean(texture, 3) / _ENOUGH_TEXTURE).clamp(max=1)
+            )
         return [*flows, mixing.upsample(flows[-1], widened(self.upsampler(torch.cat([memory, guide], 1))), 2)]
 
     def _pass(

@@ -65,3 +65,10 @@ def test_mixing_keeps_a_uniform_flow():
     mixed = mixing.propagate(flow.expand(1, 2, 4, 5), torch.randn(1, 9, 4, 5), 3)
     enlarged = mixing.upsample(mixed, torch.randn(1, 9 * 16, 4, 5), 4)
     torch.testing.assert_close(enlarged, flow.expand(1, 2, 16, 20))
+
+
+def test_untrusted_flow_is_filled_in_from_afar_and_trusted_flow_stays():
+    flow, trust = torch.randn(1, 2, 37, 50), torch.zeros(1, 1, 37, 50)
+    flow[..., :4], trust[..., :4] = 7, 1
+    torch.testing.assert_close(mixing.fill_in(flow, trust), torch.full_like(flow, 7), rtol=0, atol=1e-3)
+    assert torch.equal(mixing.fill_in(flow, torch.ones_like(trust)), flow)

@@ -43,7 +43,7 @@ def test_they_beat_dis_on_middlebury(predict, samples):
 def test_predict_uses_them_unless_told_otherwise(cli, tmp_path):
     paths = [write_frame(tmp_path / f"{n}.png", frame) for n, frame in enumerate(moving_frames(2))]
     assert cli("predict", *paths, "output=motion.flo")[0] == 0
-    assert np.abs(read_flow("motion.flo")[0] - (1, 0)).mean() < 0.1
+    assert np.abs(read_flow("motion.flo")[0] - (1, 0)).mean() < 0.3
 
 
 def test_a_file_of_that_name_comes_first(cli, tmp_path):

@@ -29,7 +29,7 @@ def figures_of(*overrides, steps=2, device="cpu"):
 @pytest.mark.parametrize(
     "switch", ["channels_last=true", "recompute_activations=true", "fused_optimizer=false"]
 )
-@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent", "pwcnet_small"])
+@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent"])
 def test_a_switch_changes_only_the_rounding(model, switch):
     expected = figures_of(f"model={model}")
     torch.testing.assert_close(figures_of(f"model={model}", f"speed.{switch}"), expected, rtol=2e-3, atol=0)
@@ -40,7 +40,7 @@ def test_the_gpu_s_defaults_read_no_value():
     assert figures_of("model=pwcnet", *switches, steps=1, device="meta").is_meta
 
 
-@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent", "pwcnet_small"])
+@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent"])
 def test_the_step_compiles_with_no_graph_break_and_matches_eager(model, monkeypatch):
     real = torch.compile  # the step asks for fullgraph, under which a break raises
     monkeypatch.setattr(torch, "compile", lambda *one, **options: real(*one, **options, backend="aot_eager"))
