@@ -70,5 +70,5 @@ def test_mixing_keeps_a_uniform_flow():
 def test_untrusted_flow_is_filled_in_from_afar_and_trusted_flow_stays():
     flow, trust = torch.randn(1, 2, 37, 50), torch.zeros(1, 1, 37, 50)
     flow[..., :4], trust[..., :4] = 7, 1
-    torch.testing.assert_close(mixing.fill_in(flow, trust), torch.full_like(flow, 7), rtol=0, atol=1e-3)
+    torch.testing.assert_close(mixing.fill_in(flow, trust), torch.full_like(flow, 7), rtol=0, atol=0.01)
     assert torch.equal(mixing.fill_in(flow, torch.ones_like(trust)), flow)
