@@ -1,8 +1,10 @@
 """What else differs between two sides, and what a comparison could not see."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from flowtrain.training.continuation import flatten
 
 ABSENT = "(absent)"
 _CHOSEN_AMONG = ("kernels/", "configs/", "flowtrain/ops/", "flowtrain/models/", "flowtrain/data/")
@@ -18,17 +20,9 @@ class Difference:
 
 def differences(a: Mapping[str, Any], b: Mapping[str, Any], ignored: Sequence[str] = ()) -> list[Difference]:
     """By dotted key. `ignored` names keys of the top level."""
-    flat_a, flat_b = dict(_flatten(a)), dict(_flatten(b))
+    flat_a, flat_b = dict(flatten(a)), dict(flatten(b))
     pairs = (Difference(key, flat_a.get(key, ABSENT), flat_b.get(key, ABSENT)) for key in flat_a | flat_b)
     return [pair for pair in pairs if pair.a != pair.b and pair.key.partition(".")[0] not in ignored]
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def files_not_run(changed_files: Sequence[str], facts: Sequence[Mapping[str, Any]]) -> list[str]:

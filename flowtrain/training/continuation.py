@@ -24,7 +24,7 @@ def breaking_changes(stored: Mapping[str, Any], config: RunConfig) -> list[str]:
     defaults = RunConfig(
         next((kind() for kind in MODEL_CONFIGS if kind.name == config.model.name), config.model)
     )
-    before, now = dict(_flatten(asdict(defaults))) | dict(_flatten(stored)), dict(_flatten(asdict(config)))
+    before, now = dict(flatten(asdict(defaults))) | dict(flatten(stored)), dict(flatten(asdict(config)))
     changed = [key for key in now if before.get(key) != now[key] and not _is_free(key)]
     if "model.name" in changed:
         changed = ["model.name"]  # the rest follows from it
@@ -57,10 +57,10 @@ def _is_free(key: str) -> bool:
     return key not in _FIXED and any(f"{key}.".startswith(f"{free}.") for free in _FREE)
 
 
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in values.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
