@@ -38,6 +38,7 @@ class AugmentConfig:
     hue_degrees: float = 0.0
     relative_colour: float = 0.0  # the second frame's own change, as a share of the five above
     noise: float = 0.0  # the largest standard deviation, on a scale of 0 to 1
+    noise_share: float = 1.0  # of the pairs; the rest get none
 
     def __post_init__(self) -> None:
         require_size("augment.crop", self.crop)
@@ -75,9 +76,15 @@ def draw_params(config: AugmentConfig, size: tuple[int, int], random: np.random.
         np.linalg.inv(to_source[1])[:2],
         np.stack([colour, own_colour @ colour])[:, :3],
         np.array([gamma, gamma * own_gamma]),
-        np.array(random.uniform(0, config.noise)),
+        np.array(_draw_noise(random, config)),
         random.integers(NOISE_OFFSETS, size=2),
     )
+
+
+def _draw_noise(random: np.random.Generator, config: AugmentConfig) -> float:
+    """One draw decides both whether and how much, so the share moves no later draw."""
+    above = random.random() - (1 - config.noise_share)
+    return config.noise * above / config.noise_share if above > 0 else 0.0
 
 
 def _draw_geometry(config: AugmentConfig, size: tuple[int, int], random: np.random.Generator) -> Matrix:

@@ -31,9 +31,11 @@ class GeneratorConfig:
     val_size: list[int] = field(default_factory=lambda: [256, 320])
     val_pairs: int = 16
     scenes: str = "plain"  # or varied
+    flat_share: float = 0.0  # of the varied training scenes: those with areas of no texture at all
 
     def __post_init__(self) -> None:
         require_choice("data.generator.scenes", self.scenes, ("plain", "varied"))
+        require(0 <= self.flat_share <= 1, "data.generator.flat_share", "from 0 to 1", self.flat_share)
         if self.size is not None:
             require_size("data.generator.size", self.size)
         require_size("data.generator.val_size", self.val_size)

@@ -30,7 +30,7 @@ __all__ = [
 class Dataset:
     name: str
     split: str
-    pairs: StoredPairs | GeneratedPairs | VariedPairs
+    pairs: StoredPairs | GeneratedPairs
     official_pairs: int | None  # in a whole download
     root: Path | None = None
     lacks: Lack = PairFiles.missing
@@ -112,8 +112,11 @@ def _given_root(config: DataConfig, root_key: str, tree: str) -> tuple[Path, str
     raise FlowtrainError(f"{config.name} needs {root_key}=DIR, the folder that holds:\n{tree}")
 
 
-def _generate(config: GeneratorConfig, held_out: bool) -> GeneratedPairs | VariedPairs:
+def _generate(config: GeneratorConfig, held_out: bool) -> GeneratedPairs:
     height, width = config.val_size if held_out or config.size is None else config.size
     count = config.val_pairs if held_out else config.pairs
-    kind = VariedPairs if config.scenes == "varied" else GeneratedPairs
-    return kind((height, width), config.max_motion, count, held_out)
+    if config.scenes == "plain":
+        return GeneratedPairs((height, width), config.max_motion, count, held_out)
+    return VariedPairs(
+        (height, width), config.max_motion, count, held_out, 0 if held_out else config.flat_share
+    )

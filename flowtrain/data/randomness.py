@@ -15,6 +15,7 @@ class Stream(IntEnum):
     SCENE = 5
     SUBSTITUTE = 6
     VARIED_SCENE = 7
+    FLATNESS = 8
 
 
 def random_at(stream: Stream, *position: int) -> np.random.Generator:

@@ -33,6 +33,9 @@ class GeneratedPairs:
     def __getitem__(self, index: int) -> Sample:
         if not 0 <= index < self.pairs:
             raise IndexError(index)
+        return self._draw(index)
+
+    def _draw(self, index: int) -> Sample:
         random = random_at(Stream.SCENE, self.held_out, index)
         first, second = np.zeros((2, *self.size, 3), np.float32)
         flow = np.zeros(self.size, np.complex64)

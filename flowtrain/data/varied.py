@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from flowtrain.data import textures
 from flowtrain.data.camera import Camera, Plane, SeenMotion, draw_motion
+from flowtrain.data.flatness import Flatness
 from flowtrain.data.optics import add_atmosphere, blur_kernel, blurred
 from flowtrain.data.randomness import Stream, log_uniform, random_at
 from flowtrain.data.sample import Sample
@@ -24,29 +25,24 @@ _TEXTURES = 2 * textures.BANK_SIZE  # for training; the held-out ones follow the
 
 
 @dataclass(frozen=True)
-class VariedPairs:
-    """Pair `index` is a function of the index and these fields alone."""
+class VariedPairs(GeneratedPairs):
+    """`max_motion` bounds the camera's shift and an object's, which add up."""
 
-    size: tuple[int, int]  # height, width
-    max_motion: float  # the largest shift of the camera or of an object, in pixels; they add up
-    pairs: int
-    held_out: bool = False  # other scenes, from other textures
+    flat_share: float = 0.0
 
-    def __len__(self) -> int:
-        return self.pairs
-
-    def __getitem__(self, index: int) -> Sample:
-        if not 0 <= index < self.pairs:
-            raise IndexError(index)
+    def _draw(self, index: int) -> Sample:
         if index % 3 == 2:  # their large, bold objects teach small fast ones better than these scenes alone
-            return GeneratedPairs(self.size, self.max_motion, self.pairs, self.held_out)[index]
+            return super()._draw(index)
         random = random_at(Stream.VARIED_SCENE, self.held_out, index)
-        scene = _Scene(random, self)
+        flatness = Flatness.draw(random_at(Stream.FLATNESS, self.held_out, index), self.flat_share)
+        scene = _Scene(random, self, flatness)
         radii = scene.extent * 0.07 * 10 ** random.random(random.integers(1, _MOST_OBJECTS + 1))
         # Mostly the large behind the small, which they would otherwise hide.
         for radius in sorted(radii.tolist(), key=lambda radius: -radius * log_uniform(random, 0.4, 2.5)):
             scene.add_object(radius)
         add_atmosphere(random, scene.frames)
+        if flatness:
+            flatness.finish(scene.frames, scene.flow)
         first, second = np.rint(scene.frames.clip(0, 255)).astype(np.uint8)
         flow = scene.flow.view(np.float32).reshape(*self.size, 2)
         return Sample(f"{index:06d}", first, second, flow, np.ones(self.size, bool))
@@ -55,7 +51,8 @@ class VariedPairs:
 class _Scene:
     """Starts as its background. Its layers share a pace, a palette and a lens."""
 
-    def __init__(self, random: np.random.Generator, pairs: VariedPairs) -> None:
+    def __init__(self, random: np.random.Generator, pairs: VariedPairs, flatness: Flatness | None) -> None:
+        self._flatness = flatness
         self._random, self._pairs, self._pixels = random, pairs, pixel_points(*pairs.size)
         height, width = pairs.size
         self.extent = (height * width) ** 0.5
@@ -127,13 +124,14 @@ class _Scene:
         base = (self._tone + self._tone_spread * apart).clip(15, 245)
         numbers = (_TEXTURES, _TEXTURES + textures.BANK_SIZE) if self._pairs.held_out else (0, _TEXTURES)
         scale = direction(random) * log_uniform(random, 0.4, 1.4)
-        return Surface(
+        surface = Surface(
             textures.texture(int(random.integers(*numbers))),
             complex(*random.uniform(0, textures.SIZE, 2)),
             scale,
             np.hstack([mixing, base]).astype(np.float32),
             scale * direction(random) * 0.8 * random.random() ** 3,
         )
+        return self._flatness.paint(surface) if self._flatness else surface
 
     def _blur(self, shift: complex) -> Image | None:
         is_defocused = self._random.random() < self._defocused_share

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowtrain.data.augment_params import AugmentConfig
+from flowtrain.data.augment_params import AugmentConfig, draw_params
 from flowtrain.data.augmentation import Augmentation
 from flowtrain.data.datasets import DataConfig, open_dataset
 from flowtrain.data.loading import BatchSource
@@ -88,3 +88,11 @@ def test_each_colour_change_alters_the_frames_and_leaves_the_flow(key):
     assert 0 <= changed.first.min() <= changed.first.max() <= 1
     assert torch.equal(changed.flow, plain.flow)
     assert torch.equal(changed.first, changed.second) == (key != "noise")
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_noise_goes_to_its_share_of_the_pairs_and_spans_its_whole_range(share):
+    config = AugmentConfig(crop=[8, 8], noise=0.1, noise_share=share)
+    noise = np.array([draw_params(config, (8, 8), np.random.default_rng(n)).noise for n in range(200)])
+    assert (noise > 0).mean() == pytest.approx(share, abs=0.07)
+    assert noise.max() == pytest.approx(0.1 * bool(share), abs=0.005)

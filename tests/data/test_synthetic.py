@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from tests.helpers import warp_error
 PAIRS = GeneratedPairs((96, 128), max_motion=32, pairs=40)
 
 
-@pytest.mark.parametrize("kind", [GeneratedPairs, VariedPairs])
+@pytest.mark.parametrize("kind", [GeneratedPairs, VariedPairs, partial(VariedPairs, flat_share=1)])
 def test_the_ground_truth_is_exact_to_a_fraction_of_a_pixel(kind, monkeypatch):
     monkeypatch.setattr("flowtrain.data.varied.add_atmosphere", lambda *_: None)
     pairs = list(kind((96, 128), max_motion=32, pairs=40))
@@ -40,7 +42,7 @@ def test_a_pair_depends_on_its_index_alone_and_held_out_pairs_differ():
 
 @pytest.mark.parametrize(("size", "max_motion"), [((8, 8), 200), ((9, 301), 0.1)])
 def test_extreme_settings_work(size, max_motion):
-    for pair in (*GeneratedPairs(size, max_motion, 10), *VariedPairs(size, max_motion, 30)):
+    for pair in (*GeneratedPairs(size, max_motion, 10), *VariedPairs(size, max_motion, 60, flat_share=0.5)):
         assert pair.second.shape == (*size, 3)
         assert np.isfinite(pair.flow).all()
 
@@ -55,3 +57,14 @@ def test_varied_scenes_have_still_cameras_and_zoom_and_depend_on_their_index_alo
         np.diff(flows[..., 1], axis=1), (1, 2)
     )
     assert (zoom > 0.1).sum() >= 3
+
+
+def test_flat_share_brings_areas_of_one_colour_and_leaves_the_other_scenes_as_they_were():
+    usual, some = (list(VariedPairs((48, 64), 24, 60, flat_share=share)) for share in (0, 0.5))
+
+    def mostly_flat(pairs):
+        return sum((pair.first[1:] == pair.first[:-1]).all(2).mean() > 0.6 for pair in pairs)
+
+    assert mostly_flat(some) > mostly_flat(usual) + 4
+    same = [np.array_equal(a.first, b.first) for a, b in zip(usual, some, strict=True)]
+    assert 30 < sum(same) < 50
