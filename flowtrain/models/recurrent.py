@@ -8,20 +8,22 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, interpolate, leaky_relu_
+from torch.nn.functional import avg_pool2d, interpolate, leaky_relu_, pad
 
 from flowtrain.errors import require
 from flowtrain.models import mixing, parts
+from flowtrain.models.bands import band_count, in_bands
 from flowtrain.models.base import PyramidNetwork, resize
+from flowtrain.models.edits import has_hooks, outline
+from flowtrain.models.matching import PROPAGATION_DISTANCES, MatchingDecoder, coarsest_level
 from flowtrain.models.small import SmallConfig
 from flowtrain.ops.correlation import correlation
-from flowtrain.ops.precision import widened, without_autocast
+from flowtrain.ops.precision import widened
 from flowtrain.ops.warp import pixel_grid, sample
 
 FINEST_LEVEL = 1  # the encoder halves a frame
 _SMALLEST_MAP = 4
-_MATCH_SHARPNESS = 10.0
-_PROPAGATION_DISTANCES = (3, 1)
+_MEAN_SIZE = 7  # the decoder sees the flow less its mean over so many cells
 _ENOUGH_TEXTURE = 0.25  # the mean square that one and a half grey levels of detail have after _local_contrast
 _CONTRAST_FLOOR = 0.01  # keeps noise from being amplified
 
@@ -33,6 +35,7 @@ class RecurrentConfig(SmallConfig):
     dilations: list[int] = field(default_factory=lambda: [1, 2, 4])
     passes: int = 2  # at each level but the finest, which has one
     inference_passes: int = 3
+    smooth_pyramid: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,50 +43,47 @@ class RecurrentConfig(SmallConfig):
             require(1 <= getattr(self, key) <= 64, f"model.{key}", "from 1 to 64", getattr(self, key))
 
 
-class RecurrentDecoder(nn.Module):
-    """Improves a flow, in pixels of its level, from the cost volume round it."""
-
-    shifts: Tensor
-
+class RecurrentDecoder(MatchingDecoder):
     def __init__(self, config: RecurrentConfig) -> None:
         super().__init__()
         side, widths = 2 * config.radius + 1, config.widths
         self.entry = nn.Conv2d(side * side + 2 + 2 + 1 + 3 + config.features, widths[0], 1)
         self.recall = nn.Conv2d(widths[-1], widths[0], 1, bias=False)
         self.body = nn.ModuleList(parts.conv_stack(widths[0], widths[1:], config.dilations))
-        # A correction, a trust in the best match, and logits for each round of propagation.
-        self._outputs = [2, 1, *[mixing.NEIGHBOURS for _ in _PROPAGATION_DISTANCES]]
-        self.head = nn.Conv2d(widths[-1], sum(self._outputs), 1)
-        shifts = pixel_grid(side, side, self.head.weight) - config.radius
-        self.register_buffer("shifts", shifts.view(2, side * side, 1, 1), persistent=False)
-
+        self.add_head(widths[-1], config.radius)
         parts.initialize(self)
-        assert self.head.bias is not None
+        self.start_gently(0.05)
         with torch.no_grad():
             # Small enough that the memory does not grow from pass to pass.
-            for layers, factor in ((self.recall, 0.3), (self.body, 0.5), (self.head, 0.05)):
+            for layers, factor in ((self.recall, 0.3), (self.body, 0.5)):
                 for weight in layers.parameters():
                     weight.mul_(factor)
-            for logits in self.head.bias.split(self._outputs)[2:]:
-                logits[mixing.NEIGHBOURS // 2] = 3  # at first, a pixel mostly keeps its own flow
+        self._reach = _MEAN_SIZE // 2 + sum(config.dilations) + sum(PROPAGATION_DISTANCES)
+        self._widest = 3 * self.entry.in_channels + 3 * max(widths)  # about what is alive at once
+        self._as_made = outline(self)
 
     def forward(
         self, cost: Tensor, guide: Tensor, flow: Tensor, memory: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """`guide` holds the first frame's colour and features."""
-        with without_autocast(cost):
-            match = conv2d((cost.to(flow.dtype) * _MATCH_SHARPNESS).softmax(1), self.shifts.to(flow.dtype))
-        inputs = torch.cat([cost, match, flow - parts.local_mean(flow, 7), _lands_inside(flow)], 1)
-        hidden = self.entry(torch.cat([parts.channels_last(inputs), guide], 1))
-        hidden = leaky_relu_(hidden if memory is None else hidden + self.recall(memory), parts.SLOPE)
+        inputs = [cost, guide, flow, _lands_inside(flow), *([] if memory is None else [memory])]
+        count = band_count(flow, self._widest, self._reach)
+        # A hook expects the whole map, and a changed layer may reach further than a band's margin.
+        if count == 1 or has_hooks(self.children()) or outline(self) != self._as_made:
+            return self._improve(inputs)
+        flow, memory = in_bands(self._improve, inputs, self._reach, count)
+        return flow, memory
+
+    def _improve(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        cost, guide, flow, inside, *memory = inputs
+        match = self.best_match(cost, flow.dtype)
+        clues = torch.cat([cost, match, flow - parts.local_mean(flow, _MEAN_SIZE), inside], 1)
+        hidden = self.entry(torch.cat([parts.channels_last(clues), guide], 1))
+        hidden = leaky_relu_(hidden + self.recall(memory[0]) if memory else hidden, parts.SLOPE)
         for layer in self.body:
             change = layer(hidden)
             hidden = hidden + change if change.shape == hidden.shape else change
-        correction, trust, *logits = widened(self.head(hidden)).contiguous().split(self._outputs, dim=1)
-        flow = flow + correction + trust.sigmoid() * match
-        for weights, distance in zip(logits, _PROPAGATION_DISTANCES, strict=True):
-            flow = mixing.propagate(flow, weights, distance)
-        return flow, hidden
+        return self.improved(flow, match, hidden), hidden
 
 
 class PWCNetRecurrent(PyramidNetwork):
@@ -105,9 +105,7 @@ class PWCNetRecurrent(PyramidNetwork):
 
     def levels(self, height: int, width: int) -> list[int]:
         """A level comes once for each pass over it."""
-        coarsest = FINEST_LEVEL
-        while min(height, width) >= _SMALLEST_MAP * 2 ** (coarsest + 1):
-            coarsest += 1
+        coarsest = coarsest_level(height, width, FINEST_LEVEL, _SMALLEST_MAP)
         passes = self.config.passes if self.training else self.config.inference_passes
         return [
             *(level for level in range(coarsest, FINEST_LEVEL, -1) for _ in range(passes)),
@@ -122,7 +120,7 @@ class PWCNetRecurrent(PyramidNetwork):
             smaller = avg_pool2d(frames, 2)
             colour = (8 * (smaller - parts.local_mean(smaller, 7))).tanh()
             pyramid.append([_local_contrast(frames) if self.config.normalize_features else frames, colour])
-            frames = smaller
+            frames = _smoothly_halved(frames) if self.config.smooth_pyramid else smaller
         return [tensor for level in reversed(pyramid) for tensor in level]
 
     def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
@@ -163,6 +161,12 @@ class PWCNetRecurrent(PyramidNetwork):
 
 def _doubled(image: Tensor) -> Tensor:
     return interpolate(image, scale_factor=2, mode="bilinear")
+
+
+def _smoothly_halved(image: Tensor) -> Tensor:
+    """By weights of 1, 3, 3, 1. A plain mean turns fine patterns into coarse ones that move another way."""
+    image = pad(image, [1, 1, 1, 1], mode="replicate")
+    return avg_pool2d(avg_pool2d(avg_pool2d(image, 2, stride=1), 2, stride=1), 2)
 
 
 def _lands_inside(flow: Tensor) -> Tensor:

@@ -9,20 +9,19 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, interpolate, leaky_relu
+from torch.nn.functional import avg_pool2d, interpolate, leaky_relu
 
 from flowtrain.errors import require
 from flowtrain.models import mixing, parts
 from flowtrain.models.base import ModelConfig, PyramidNetwork
+from flowtrain.models.matching import MatchingDecoder, coarsest_level
 from flowtrain.ops.correlation import correlation
-from flowtrain.ops.precision import widened, without_autocast
-from flowtrain.ops.warp import pixel_grid, warp
+from flowtrain.ops.precision import widened
+from flowtrain.ops.warp import warp
 
 FINEST_LEVEL = 2  # the encoder shrinks a frame by 2**2
 _STRIDE = 2**FINEST_LEVEL
 _SMALLEST_MAP = 6  # on a smaller map, nearly every shift would see only padding
-_MATCH_SHARPNESS = 10.0
-_PROPAGATION_DISTANCES = (3, 1)
 
 
 @dataclass
@@ -44,11 +43,7 @@ class SmallConfig(ModelConfig):
         require(fits, "model.dilations", "positive, and one fewer than model.widths", self.dilations)
 
 
-class SharedDecoder(nn.Module):
-    """Improves a flow, in pixels of its level, from the cost volume round it."""
-
-    shifts: Tensor
-
+class SharedDecoder(MatchingDecoder):
     def __init__(self, config: SmallConfig) -> None:
         super().__init__()
         side = 2 * config.radius + 1
@@ -57,32 +52,17 @@ class SharedDecoder(nn.Module):
             nn.LeakyReLU(parts.SLOPE, inplace=True),
             parts.conv_stack(config.widths[0], config.widths[1:], config.dilations),
         )
-        # A correction, a trust in the best match, and logits for each round of propagation.
-        self._outputs = [2, 1, *[mixing.NEIGHBOURS for _ in _PROPAGATION_DISTANCES]]
-        self.head = nn.Conv2d(config.widths[-1], sum(self._outputs), 1)
-        shifts = pixel_grid(side, side, self.head.weight) - config.radius
-        self.register_buffer("shifts", shifts.view(2, side * side, 1, 1), persistent=False)
-
+        self.add_head(config.widths[-1], config.radius)
         parts.initialize(self)
-        assert self.head.bias is not None
-        with torch.no_grad():
-            self.head.weight *= 0.1
-            for logits in self.head.bias.split(self._outputs)[2:]:
-                logits[mixing.NEIGHBOURS // 2] = 3  # at first, a pixel mostly keeps its own flow
+        self.start_gently(0.1)
 
     def forward(self, cost: Tensor, features: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-        # The expected shift is useful before anything is learned, so there is no plateau to leave.
-        with without_autocast(cost):
-            match = conv2d((cost.to(flow.dtype) * _MATCH_SHARPNESS).softmax(1), self.shifts.to(flow.dtype))
+        match = self.best_match(cost, flow.dtype)
         inputs = torch.cat(
             [leaky_relu(cost, parts.SLOPE), match, flow - parts.local_mean(flow, 7), features], 1
         )
         hidden = self.body(parts.channels_last(inputs))
-        correction, trust, *logits = widened(self.head(hidden)).contiguous().split(self._outputs, dim=1)
-        flow = flow + correction + trust.sigmoid() * match
-        for weights, distance in zip(logits, _PROPAGATION_DISTANCES, strict=True):
-            flow = mixing.propagate(flow, weights, distance)
-        return flow, hidden
+        return self.improved(flow, match, hidden), hidden
 
 
 class PWCNetSmall(PyramidNetwork):
@@ -103,9 +83,7 @@ class PWCNetSmall(PyramidNetwork):
         self.upsampler.bias = nn.Parameter(mixing.smooth_upsampling_logits(_STRIDE))
 
     def levels(self, height: int, width: int) -> list[int]:
-        coarsest = FINEST_LEVEL
-        while min(height, width) >= _SMALLEST_MAP * 2 ** (coarsest + 1):
-            coarsest += 1
+        coarsest = coarsest_level(height, width, FINEST_LEVEL, _SMALLEST_MAP)
         return [*range(coarsest, FINEST_LEVEL - 1, -1), 0]
 
     def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:

@@ -82,6 +82,17 @@ def test_bands_give_the_flow_of_the_whole_map(monkeypatch, context):
     assert len(calls) == 3
 
 
+def test_the_recurrent_decoder_s_bands_give_the_flow_of_the_whole_map(monkeypatch):
+    network, frames = PWCNetRecurrent().eval().double(), torch.rand(2, 1, 3, 352, 16, dtype=torch.float64)
+    expected, rows = network(*frames), []
+    monkeypatch.setattr(bands, "BAND_BYTES", 1)
+    run = network.decoder._improve
+    monkeypatch.setattr(network.decoder, "_improve", lambda x: rows.append(x[0].shape[2]) or run(x))
+    with torch.no_grad():
+        torch.testing.assert_close(network(*frames), expected, rtol=0, atol=1e-12)
+    assert max(rows) < 352 / 2
+
+
 @pytest.mark.parametrize("kind", [PWCNet, PWCNetRecurrent, PWCNetSmall])
 def test_along_a_video_each_frame_is_encoded_once(kind, monkeypatch):
     network, frames, encoded = kind(), moving_frames(4, (50, 70)), []
