@@ -22,6 +22,10 @@ _POLL_SECONDS = 1
 _SHARED_MEMORY_IS_FULL = (
     "a loader worker ran out of shared memory; lower train.workers, or enlarge /dev/shm (Docker: --shm-size)"
 )
+_PINNING_DIED = (
+    "the thread that receives the workers' batches died with the error above; "
+    "raise `ulimit -n`, or lower train.workers"
+)
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,9 @@ def _wait_for(deliveries: Any, timeout_minutes: float, while_waiting: Callable[[
         except RuntimeError as error:
             if not str(error).startswith("DataLoader timed out"):
                 raise
+        # With a timeout torch never looks at this thread, which receives the batches for a GPU.
+        if (pinning := getattr(deliveries, "_pin_memory_thread", None)) and not pinning.is_alive():
+            raise RuntimeError(_PINNING_DIED)
         while_waiting()
     raise FlowtrainError(
         f"no batch was read within train.timeout_minutes={timeout_minutes:g}; "
@@ -99,7 +106,8 @@ def _wait_for(deliveries: Any, timeout_minutes: float, while_waiting: Callable[[
 
 
 def _explain(error: Exception, processes: list[BaseProcess]) -> str | None:
-    if not isinstance(error, RuntimeError):  # a connection can break a moment before its process ends
+    pinning_died = error.args == (_PINNING_DIED,)
+    if pinning_died or not isinstance(error, RuntimeError):  # a connection can break before its process ends
         for process in processes:
             process.join(0.2)
     for code in (process.exitcode for process in processes):
@@ -112,7 +120,7 @@ def _explain(error: Exception, processes: list[BaseProcess]) -> str | None:
             return f"a loader worker died ({how}); train.workers=0 reads in the main process, and shows why"
     if "Too many open files" in str(error):
         return "the loader workers ran out of open files; raise `ulimit -n`, or lower train.workers"
-    return None
+    return _PINNING_DIED if pinning_died else None
 
 
 def _kill(processes: list[BaseProcess]) -> None:

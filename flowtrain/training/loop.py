@@ -17,6 +17,7 @@ from flowtrain.training.config import RunConfig
 from flowtrain.training.memory import IN_A_STEP, explaining_memory_errors
 from flowtrain.training.position import Position
 from flowtrain.training.ranks import is_shared
+from flowtrain.training.speed import explaining_compile_errors
 from flowtrain.training.step import TrainingStep
 from flowtrain.training.validation import Validation
 from flowtrain.training.watch import Watch
@@ -61,7 +62,7 @@ class Loop:
         with self.clock.step(warmup=step < self._timed_from and not ends_epoch):
             with self.watch.sharing(self.clock), self.clock.phase("data_wait"):
                 batch = next(self.batches)
-            with explaining_memory_errors(IN_A_STEP):
+            with explaining_memory_errors(IN_A_STEP), explaining_compile_errors():
                 self.books.add_step(self.trainer(batch, step, self.clock))
             for hook in self.hooks:
                 hook.after_step(step + 1)

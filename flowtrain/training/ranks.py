@@ -164,6 +164,7 @@ def _connect(device: torch.device, timeout: timedelta) -> Any:
     backend = "nccl" if device.type == "cuda" else "gloo"
     try:
         dist.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=timeout)
+        dist.all_reduce(torch.zeros(1, device=device))  # NCCL connects only at its first use
         return dist.new_group(backend="gloo", timeout=timeout)
     except RuntimeError as error:
         raise FlowtrainError(
@@ -199,9 +200,9 @@ def _agree_on_a_new_name(store: Any, rank: int, count: int, timeout: timedelta) 
 
 
 def _explain_lost_rank(message: str, timeout_minutes: float) -> str:
+    if "NCCL" in message:  # its cause comes last, and may be a timeout of its own
+        return message.strip()
     if "timed out" in message.lower() or "timeout" in message.lower():
         return f"another rank did not answer within train.timeout_minutes={timeout_minutes:g}"
-    if "NCCL" in message:  # its cause comes last
-        return message.strip()
     cause = message.partition("\n")[0].rpartition("] ")[2].partition(". ")[0].strip(": ")
     return f"lost touch with another rank ({cause}); its own output says why, unless it was killed"

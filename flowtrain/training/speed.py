@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
 from flowtrain.data.batch import RawBatch
 from flowtrain.errors import FlowtrainError, require, require_choice
@@ -54,16 +54,22 @@ class SpeedConfig:
             cudnn.benchmark = self.autotune
             if had_tf32:
                 cudnn.allow_tf32 = False
-            with allowing_winograd(self.winograd):
+            with allowing_winograd(self.winograd), explaining_compile_errors():
                 yield
-        except TorchDynamoException as error:
-            raise FlowtrainError(
-                f"speed.compile=true failed: {str(error).strip().splitlines()[0]}"
-            ) from error
         finally:
             cudnn.benchmark = before
             if had_tf32:
                 cudnn.allow_tf32 = True
+
+
+@contextmanager
+def explaining_compile_errors() -> Iterator[None]:
+    """A new frame size compiles again, so these can come in any step."""
+    try:
+        yield
+    except (TorchDynamoException, FailOnRecompileLimitHit) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise FlowtrainError(f"speed.compile=true failed: {cause}") from error
 
 
 class Uploader:

@@ -1,4 +1,4 @@
-"""The one training step. It never waits for the device: no value is read on the host."""
+"""The one training step. With a fused optimizer it reads no value, so it never waits for the device."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -55,7 +55,9 @@ class TrainingStep:
 
     def replicate(self, example: RawBatch) -> None:
         """From now on each rank is given its share of a batch. All must call this together."""
-        batch = self._augmentation(example.split(1)[0].to(self._device))
+        # One pair is enough, but a shape that no step has would be compiled for nothing.
+        pairs = self._config.train.micro_batch_size if self._config.speed.compile else 1
+        batch = self._augmentation(example.split(pairs)[0].to(self._device))
         self._replicas = Replicas(self._network, lambda network: self._loss(network, batch)[0])
 
     def learning_rate(self, step: int) -> float:

@@ -4,15 +4,18 @@ import os
 import pickle
 import resource
 import signal
+import threading
 import time
 from pathlib import Path
 
 import pytest
 import torch
+from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 from training_jobs import checkpoint_of, differences
 
 from flowtrain.data.chairs_split import SplitFileError
 from flowtrain.data.loading import BatchSource
+from flowtrain.data.workers import read_in_workers
 from flowtrain.errors import FlowtrainError
 from flowtrain.training import step as training_step
 from flowtrain.training.memory import explaining_memory_errors
@@ -133,6 +136,24 @@ def test_a_lost_worker_is_explained_and_costs_no_step(cli, monkeypatch, mishap, 
     assert not multiprocessing.active_children()
 
 
+def test_a_dead_pinning_thread_is_explained_at_once(monkeypatch):
+    class Loader:
+        _pin_memory_thread = threading.Thread()
+
+        def __init__(self, *_, **__):
+            pass
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            raise RuntimeError("DataLoader timed out after 1 seconds")
+
+    monkeypatch.setattr("flowtrain.data.workers.DataLoader", Loader)
+    with pytest.raises(FlowtrainError, match="raise `ulimit -n`"):
+        next(read_in_workers(None, range(1), 1, True, 0.05, lambda: None))
+
+
 def test_running_out_of_memory_in_a_step_saves_and_says_what_to_change(cli, spoil, whole_run):
     spoil([5], lambda _: torch.empty(2**58))
     error = cli("train", *START)[2]
@@ -140,6 +161,15 @@ def test_running_out_of_memory_in_a_step_saves_and_says_what_to_change(cli, spoi
     assert "Step 4 is saved" in error
     cli("train", "resume=a")
     assert differences(RUN, whole_run) == []
+
+
+@pytest.mark.parametrize("kind", [TorchDynamoException, FailOnRecompileLimitHit])
+def test_a_failure_to_compile_in_mid_run_saves_the_run(cli, spoil, kind):
+    def fail(_):
+        raise kind("no more")
+
+    spoil([5], fail)
+    assert "speed.compile=true failed: no more\nStep 4 is saved" in cli("train", *START)[2]
 
 
 def test_a_signal_is_heard_while_the_storage_is_stuck(cli, monkeypatch):
