@@ -1,6 +1,7 @@
 """Everything that takes a GPU, in 8 minutes at most.
 
-It runs from a checkout, with torch, NumPy and CuPy; the steps that train also need OpenCV.
+It runs from a checkout, with torch, NumPy and CuPy; the steps that train need all of flowtrain's
+packages but Hydra.
 Each step is a process of its own, since a CUDA fault spoils all later work in a process.
 Usage: python scripts/check_gpu.py [STEP ...]
 """
@@ -26,6 +27,7 @@ STEPS = {
     "memcheck": ("gpu_checks", "first_use", 60),
     "racecheck": ("gpu_checks", "first_use", 60),
     "switches": ("gpu_training", "switches", 120),
+    "run": ("gpu_training", "whole_run", 60),
     "memory": ("gpu_training", "memory", 30),
     "step": ("gpu_training", "step_times", 240),
     "roofline": ("gpu_timings", "roofline", 60),

@@ -1,24 +1,33 @@
 """The steps of check_gpu.py that run the whole training step."""
 
+import json
+import math
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from plain_pwcnet import PlainPWCNet
 from step_measures import Steps, both_passes, median_seconds, peak_bytes
 
 from flowtrain import PWCNet
+from flowtrain.models.base import ModelConfig
+from flowtrain.models.pwcnet import PWCNetConfig
+from flowtrain.models.recurrent import RecurrentConfig
+from flowtrain.training.config import RunConfig
 from flowtrain.training.speed import SpeedConfig
 
 GPU = torch.device("cuda", 0)
 BATCH, CROP, TARGET = 8, [384, 448], 3
+_NORM_TOLERANCE = 0.25  # a broken update hardly shows in the first losses, but moves the norm by far more
 STRICT = SpeedConfig(
     tf32=False, autotune=False, channels_last=False, overlap_copies=False, fused_optimizer=False
 )
 
 
 def switches() -> None:
-    """Six steps with each switch alone, against none. The figures are read only after the last."""
+    """Six steps of two networks with each switch alone, against none. Nothing is read until the last."""
     fused = replace(STRICT, fused_optimizer=True)
     variants = {
         "fused_optimizer": (fused, 1e-3),
@@ -31,21 +40,47 @@ def switches() -> None:
         "float16 in a graph": (SpeedConfig(precision="float16", cuda_graph=True), 5e-2),
     }
 
-    def losses(speed: SpeedConfig) -> torch.Tensor:
-        steps = Steps(speed, GPU, 2, [128, 192])
-        if steps.trainer.scaler:
-            steps.trainer.scaler.scale.fill_(256)  # at the first scale, steps would be skipped
-        return torch.stack([figures.loss for figures in steps(6)]).cpu()
-
-    expected = losses(STRICT)
-    for name, (speed, tolerance) in variants.items():
-        torch.testing.assert_close(losses(speed), expected, rtol=tolerance, atol=0)
-        print(f"{name}: the losses match within {tolerance}")
+    faults = []
+    for model in (PWCNetConfig(normalize_features=True), RecurrentConfig(smooth_pyramid=True)):
+        expected = _figures(STRICT, model)
+        for name, (speed, tolerance) in variants.items():
+            loss, norm = (_figures(speed, model) / expected - 1).abs().amax(0).tolist()
+            print(f"{model.name}, {name}: losses off by {loss:.1e}, gradient norms by {norm:.1e}")
+            if not (loss <= tolerance and norm <= _NORM_TOLERANCE):
+                faults.append(f"{model.name}, {name}")
     steps = Steps(SpeedConfig(), GPU, 2, [128, 192])
     steps(2)
     torch.cuda.set_sync_debug_mode("error")
     steps(2)
     print("the default step never waits for the GPU")
+    assert not faults, f"these change the results: {'; '.join(faults)}"
+
+
+def _figures(speed: SpeedConfig, model: ModelConfig) -> torch.Tensor:
+    """Each step's loss and gradient norm."""
+    steps = Steps(speed, GPU, 2, [128, 192], model)
+    if steps.trainer.scaler:
+        steps.trainer.scaler.scale.fill_(256)  # at the first scale, steps would be skipped
+    return torch.stack([torch.stack([one.loss, one.gradient_norm]) for one in steps(6)]).cpu()
+
+
+def whole_run(device: str = "cuda") -> None:
+    """The real `train`, with loader workers, validation and the GPU's clock, then a resume."""
+    from flowtrain.training.run import train  # late: the other steps need no TensorBoard
+
+    config = RunConfig(RecurrentConfig(), device=device)
+    config.augment.crop = config.data.generator.size = [64, 64]
+    config.data.generator.val_size, config.data.generator.val_pairs = [64, 96], 2
+    config.train = replace(config.train, steps=3, steps_per_epoch=3, batch_size=2, workers=2)
+    with TemporaryDirectory() as folder:
+        train(replace(config, run_dir=folder))
+        train(replace(config, resume=folder, train=replace(config.train, steps=6)))
+        records = [json.loads(line) for line in (Path(folder) / "epochs.jsonl").read_text().splitlines()]
+    assert [(one["step"], one["skipped_steps"]) for one in records] == [(3, 0), (6, 0)], records
+    for one in records:
+        print(f"step {one['step']}: validation EPE {one['validation']['epe']:.2f}, {one['phase_seconds']}")
+        assert math.isclose(sum(one["phase_seconds"].values()), one["wall_seconds"], rel_tol=0.01)
+        assert math.isfinite(one["validation"]["epe"])
 
 
 def memory() -> None:
@@ -72,8 +107,11 @@ def step_times() -> None:
         "bfloat16, graph, compiled": replace(narrow, cuda_graph=True, compile=True),
     }
     for name, speed in variants.items():
-        jobs = {"ours": partial(Steps(speed, GPU, BATCH, CROP), 10), "plain": partial(plain, 10)}
-        ours, theirs = median_seconds(jobs, 3, GPU).values()
+        steps = Steps(speed, GPU, BATCH, CROP)
+        ours, theirs = median_seconds(
+            {"ours": partial(steps, 10), "plain": partial(plain, 10)}, 3, GPU
+        ).values()
+        assert steps()[0].gradient_norm.isfinite(), f"{name}: the step is skipped, so its time means nothing"
         best = max(best, theirs / ours)
         print(f"{name}: {100 * ours:.1f} ms a step, plain {100 * theirs:.1f} ms:", end=" ")
         print(f"{theirs / ours:.2f}x (target {TARGET}x)")

@@ -14,7 +14,9 @@ from torch.profiler import profile
 from flowtrain.data.batch import RawBatch
 from flowtrain.data.loading import BatchSource
 from flowtrain.data.synthetic import GeneratedPairs
-from flowtrain.models.pwcnet import LEVELS, PWCNet, PWCNetConfig
+from flowtrain.models.base import ModelConfig
+from flowtrain.models.loading import build_model
+from flowtrain.models.pwcnet import LEVELS, PWCNetConfig
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
 from flowtrain.training.config import RunConfig
@@ -101,14 +103,21 @@ def share_outside_convolutions(job: Job) -> float:
 
 
 class Steps:
-    """The real training step of a seeded PWC-Net on generated pairs, with no need of Hydra."""
+    """The real training step of a seeded network on generated pairs, with no need of Hydra."""
 
-    def __init__(self, speed: SpeedConfig, device: torch.device, batch: int, crop: list[int]) -> None:
-        config = RunConfig(PWCNetConfig(normalize_features=True), speed=speed)
+    def __init__(
+        self,
+        speed: SpeedConfig,
+        device: torch.device,
+        batch: int,
+        crop: list[int],
+        model: ModelConfig | None = None,
+    ) -> None:
+        config = RunConfig(model or PWCNetConfig(normalize_features=True), speed=speed)
         config.augment, config.train.batch_size = replace(config.augment, crop=crop), batch
         config.schedule = replace(config.schedule, name="one_cycle")  # so that the rate changes in each step
         torch.manual_seed(0)
-        self.trainer = TrainingStep(PWCNet(normalize_features=True), config, device)
+        self.trainer = TrainingStep(build_model(config.model), config, device)
         source = BatchSource(GeneratedPairs((crop[0], crop[1]), 32, 1000), config.augment, batch, 0)
         self._batches = [source.batch(step) for step in range(2)]
         if device.type == "cuda":

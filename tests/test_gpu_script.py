@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import check_gpu
+import gpu_training
 import pytest
 
 from tests.helpers import ROOT
@@ -41,3 +42,8 @@ def test_with_no_gpu_it_says_so():
     )
     assert result.returncode == 2
     assert "sees no GPU" in result.stderr
+
+
+def test_the_whole_run_passes_on_a_cpu(capsys):
+    gpu_training.whole_run("cpu")
+    assert "step 6: validation EPE" in capsys.readouterr().out
