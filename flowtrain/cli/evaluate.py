@@ -17,6 +17,7 @@ from flowtrain.evaluation.estimates import Predictor, StoredEstimates, dis_flow
 from flowtrain.evaluation.runner import score
 from flowtrain.evaluation.worst import draw_worst
 from flowtrain.paths import user_path
+from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 
 _ABOUT = """Score a checkpoint, another tool's predictions or OpenCV's DIS, as each benchmark defines it.
 
@@ -49,6 +50,7 @@ class EvaluateConfig:
         return CheckpointConfig(self.checkpoint, self.device, self.backend)
 
 
+@explaining_memory_errors(IN_INFERENCE)
 def main(arguments: Sequence[str]) -> int:
     config = parse_config("evaluate", EvaluateConfig, arguments, _ABOUT)
     if config.checkpoint is None and config.predictions is None and config.baseline == "none":

@@ -15,8 +15,10 @@ from flowtrain.evaluation.prediction import OutputConfig, Prediction
 from flowtrain.models.loading import SHIPPED
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.paths import user_path
+from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 
 _ABOUT = """Write the flow of two images, a folder of frames or a video, with colour pictures of it.
+It uses the shipped weights unless checkpoint= is given.
 
 examples:
   flowtrain predict first.png second.png output=motion.flo
@@ -34,6 +36,7 @@ class PredictConfig(OutputConfig, CheckpointConfig):
         CheckpointConfig.__post_init__(self)
 
 
+@explaining_memory_errors(IN_INFERENCE)
 def main(arguments: Sequence[str]) -> int:
     paths = [
         word for before, word in zip(["", *arguments], arguments, strict=False) if _is_path(before, word)

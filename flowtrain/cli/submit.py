@@ -11,6 +11,7 @@ from flowtrain.cli.configuration import parse_config
 from flowtrain.data.datasets import DataConfig, open_test_set
 from flowtrain.evaluation.submission import Submission
 from flowtrain.paths import user_path
+from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 
 _ABOUT = """Write a checkpoint's flow for a benchmark's test set, as its server wants it. Nothing is uploaded.
 
@@ -26,6 +27,7 @@ class SubmitConfig(CheckpointConfig):
     overwrite: bool = False
 
 
+@explaining_memory_errors(IN_INFERENCE)
 def main(arguments: Sequence[str]) -> int:
     config = parse_config("submit", SubmitConfig, arguments, _ABOUT)
     datasets = [open_test_set(member.config, member.root_key) for member in config.data.members()]

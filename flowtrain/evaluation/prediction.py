@@ -52,6 +52,7 @@ class Prediction:
         by_default = "video" if isinstance(footage, Video) else "png"
         self._pictures = by_default if config.pictures == "auto" else config.pictures
         self.full_colour_pixels = config.max_flow or 0.0
+        self._last_scale = self._lasting_scale = 0.0
         self._inputs = {path.resolve() for path in footage.paths}
         known_pairs = footage.count - 1 if isinstance(footage, Images) else 1
         for path in {path for index in range(known_pairs) for path in self.paths(index) if path}:
@@ -95,8 +96,10 @@ class Prediction:
 
     def _draw(self, flow: Flow) -> Frame:
         if self._config.max_flow is None:
-            # It only grows, since a scale for each frame would flicker.
-            self.full_colour_pixels = max(self.full_colour_pixels, colour_scale(flow))
+            # A scale for each pair would flicker, but a lone one, such as a cut's, must not pale the rest.
+            before, self._last_scale = self._last_scale, colour_scale(flow)
+            self._lasting_scale = max(self._lasting_scale, min(before, self._last_scale))
+            self.full_colour_pixels = max(self._lasting_scale, self._last_scale)
         return flow_to_colour(flow, self.full_colour_pixels, self._config.wheel)
 
     def _check_free(self, path: Path) -> None:

@@ -5,7 +5,7 @@ import importlib.util
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -85,12 +85,9 @@ def _run(content: bytes, frames: tuple[Tensor, Tensor]) -> Any:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The exporter warns of its own internals, and of packages that we do not use."""
-    log = logging.getLogger("torch.onnx")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        log.setLevel(level)
+    with ExitStack() as stack, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for log in map(logging.getLogger, ("torch.onnx", "onnxscript")):
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.ERROR)
+        yield

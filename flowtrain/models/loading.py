@@ -50,10 +50,14 @@ def load_model(
 ) -> FlowNetwork:
     """In evaluation mode, from our checkpoint, a run directory, a public port's file or "pwcnet-small"."""
     path = user_path(path_or_name)
-    if path_or_name == SHIPPED and not path.exists():
-        path = SHIPPED_PATH
     if path.is_dir():
         path = path / "last.pt" if (path / "last.pt").exists() else path / "checkpoints" / "last.pt"
+    if path_or_name == SHIPPED and not path.exists():
+        path = SHIPPED_PATH
+    if path_or_name in [kind.name for kind in MODEL_CONFIGS] and not path.exists():
+        raise FlowtrainError(
+            f"{path_or_name}: names a network, not its weights; those that come with flowtrain are {SHIPPED}"
+        )
     checkpoint = read_checkpoint(path)
     # The weights are about to be replaced, so the caller's random state should not move.
     with torch.random.fork_rng(devices=[]):

@@ -12,6 +12,7 @@ IN_A_STEP = (
     "or lower train.batch_size or augment.crop"
 )
 IN_VALIDATION = "validation takes whole frames; validation.every=0 leaves it out"
+IN_INFERENCE = "the network takes whole frames, so it needs smaller ones or a device with more memory"
 IN_READING = "lower train.workers or train.batch_size"
 
 

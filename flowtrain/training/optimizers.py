@@ -1,5 +1,6 @@
 """Adam, AdamW and SOAP."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +10,9 @@ from torch import Tensor, nn
 
 from flowtrain.errors import require, require_choice
 from flowtrain.training.soap import Soap
+
+_MUCH_STATE_BYTES = 500e6
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -38,6 +42,12 @@ def build_optimizer(model: nn.Module, config: OptimizerConfig, fused: bool = Fal
         {"params": exempt, "weight_decay": 0.0},
     ]
     if config.name == "soap":
+        if (size := Soap.matrix_bytes(model.parameters())) > _MUCH_STATE_BYTES:
+            log.warning(
+                "optimizer=soap keeps %.1f GB for this network, in memory and in each checkpoint; "
+                "it suits the small ones",
+                size / 1e9,
+            )
         return Soap(groups, config.lr, (config.betas[0], config.betas[1]))
     kind = torch.optim.Adam if config.name == "adam" else torch.optim.AdamW
     optimizer = kind(groups, lr=config.lr, betas=(config.betas[0], config.betas[1]), fused=fused or None)

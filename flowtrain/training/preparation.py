@@ -28,6 +28,7 @@ from flowtrain.training.validation import Validation
 from flowtrain.training.watch import unreadable_limit
 
 _MOST_SUBSTITUTES = 10  # if so many fail in a row, the storage is gone
+_MOST_FINE_TUNING_RATE = 1e-3
 log = logging.getLogger(__name__)
 
 
@@ -102,4 +103,10 @@ def _first_model(config: RunConfig) -> FlowNetwork:
         chosen = getattr(config.model, key, None)
         require(chosen == stored, f"model.{key}", f"{stored!r}, as in {config.checkpoint}", chosen)
     log.info("starting from the weights in %s", config.checkpoint)
+    if config.optimizer.lr > _MOST_FINE_TUNING_RATE:
+        log.warning(
+            "optimizer.lr=%g suits training from scratch, and can undo what these weights have learned; "
+            "to fine-tune, try 2e-4",
+            config.optimizer.lr,
+        )
     return model

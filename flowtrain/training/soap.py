@@ -26,6 +26,12 @@ class Soap(torch.optim.Optimizer):
                     }
                 self.state[weight] = {"step": torch.zeros(()), **state}
 
+    @staticmethod
+    def matrix_bytes(weights: Iterable[Tensor]) -> int:
+        """Of the covariances and bases."""
+        layers = [_as_matrix(weight) for weight in weights if weight.dim() > 1]
+        return sum(2 * side**2 * layer.element_size() for layer in layers for side in layer.shape)
+
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:

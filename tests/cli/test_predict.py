@@ -127,3 +127,20 @@ def test_two_series_in_one_folder_are_not_paired_with_each_other(predict, tmp_pa
     for name in ("1.png", "1_mask.png", "2.png", "2_mask.png"):
         write_frame(tmp_path / "clip" / name, moving_frames(1)[0])
     assert "series like 1 and 1_mask" in predict("clip")[2]
+
+
+def test_a_cut_does_not_pale_the_pictures_after_it(tmp_path):
+    speeds = iter([4, 4, 80, 2])
+    footage = Video(write_video(tmp_path / "clip.avi", moving_frames(5)))
+    prediction, scales = Prediction(footage, OutputConfig(str(tmp_path), "none")), []
+    prediction.run(
+        lambda first, _: np.full((*first.shape[:2], 2), (next(speeds), 0), np.float32),
+        lambda: scales.append(prediction.full_colour_pixels),
+    )
+    assert scales == [4, 4, 80, 4]
+
+
+def test_frames_too_large_for_the_memory_get_a_message(predict, tmp_path, monkeypatch):
+    monkeypatch.setattr("flowtrain.models.sequence.as_batch", lambda *_: bytearray(2**60))
+    code, _, error = predict(write_video(tmp_path / "clip.avi", moving_frames(2)))
+    assert (code, error.startswith("error: the machine ran out of memory; the network takes")) == (2, True)

@@ -1,7 +1,5 @@
 """The weights that come with the package. scripts/check_weights.py has the longer forms."""
 
-from dataclasses import asdict
-
 import numpy as np
 import pytest
 import torch
@@ -26,7 +24,7 @@ def test_the_committed_recipe_is_the_one_that_made_them():
     stored = torch.load(SHIPPED_PATH, weights_only=True)
     recipe = compose_config("train", RunConfig, ["experiment=small"])
     assert breaking_changes(stored["config"], recipe) == []
-    assert (stored["step"], stored["model_config"]) == (recipe.train.steps, asdict(recipe.model))
+    assert (stored["step"], load_model("pwcnet-small").config) == (recipe.train.steps, recipe.model)
 
 
 @pytest.mark.parametrize(("shift", "most"), [((0, 0), 0.05), ((1, 0), 0.3), ((-19, 13), 0.3)])
@@ -49,3 +47,19 @@ def test_predict_uses_them_unless_told_otherwise(cli, tmp_path):
 def test_a_file_of_that_name_comes_first(cli, tmp_path):
     (tmp_path / "pwcnet-small").write_bytes(CHECKPOINT.read_bytes())
     assert load_model("pwcnet-small").config.name == "pwcnet_small"
+
+
+def test_a_folder_of_that_name_with_no_run_in_it_does_not(cli, tmp_path):
+    (tmp_path / "pwcnet-small").mkdir()
+    assert load_model("pwcnet-small").config.name == "pwcnet_recurrent"
+
+
+def test_a_network_s_name_in_their_place_is_put_right(cli):
+    assert "come with flowtrain are pwcnet-small" in cli("evaluate", "checkpoint=pwcnet_small")[2]
+
+
+@pytest.mark.parametrize(("rate", "warns"), [([], True), (["optimizer.lr=2e-4"], False)])
+def test_fine_tuning_at_the_quickstart_s_rate_gets_a_warning(cli, rate, warns):
+    short = ["train.steps=1", "train.batch_size=1", "validation.every=0"]
+    code, _, error = cli("train", "checkpoint=pwcnet-small", *short, *rate)
+    assert (code, "to fine-tune, try 2e-4" in error) == (0, warns)

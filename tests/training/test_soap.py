@@ -1,8 +1,11 @@
 from pathlib import Path
 
+import pytest
 import torch
 from training_jobs import differences
 
+from flowtrain import PWCNet, PWCNetRecurrent
+from flowtrain.training.optimizers import OptimizerConfig, build_optimizer
 from flowtrain.training.soap import Soap
 from tests.helpers import NINE_STEPS
 
@@ -43,3 +46,9 @@ def test_the_shipped_recipe_resumes_to_the_same_bits(cli, stop_at):
     stop_at(4, *recipe, "run_dir=a")
     assert cli("train", "resume=a")[0] == 0
     assert differences(Path("a"), Path("whole")) == []
+
+
+@pytest.mark.parametrize(("kind", "warning"), [(PWCNet, "keeps 4.3 GB"), (PWCNetRecurrent, None)])
+def test_a_network_that_is_too_large_for_it_gets_a_warning(caplog, kind, warning):
+    build_optimizer(kind().to("meta"), OptimizerConfig("soap"))
+    assert warning in caplog.text if warning else not caplog.text
