@@ -3,7 +3,7 @@ defaults:
   - _self_
   - data: synthetic
 
-checkpoint: null # a file, or a run directory for its last checkpoint
+checkpoint: null # pwcnet-small, a file, or a run directory for its last checkpoint
 predictions: null # in its place, a folder of flow files that are named as the ground truth's are
 baseline: none # dis: also score OpenCV's DIS
 output: null # a JSON file

@@ -2,6 +2,6 @@ defaults:
   - export_schema
   - _self_
 
-checkpoint: null # a file, or a run directory for its last checkpoint
+checkpoint: null # pwcnet-small, a file, or a run directory for its last checkpoint
 output: flow.onnx
 size: [436, 1024] # the frames' height and width

@@ -3,7 +3,7 @@ defaults:
   - _self_
   - data: synthetic
 
-checkpoint: null # a file, or a run directory for its last checkpoint
+checkpoint: null # pwcnet-small, a file, or a run directory for its last checkpoint
 output: submission # a folder
 overwrite: false
 device: auto # cpu, cuda or cuda:N

@@ -13,7 +13,7 @@ model:
   normalize_features: true
 
 augment:
-  crop: [128, 128]
+  crop: [128, 128] # tuning/ makes it 64x64 for pwcnet_recurrent
 
 train:
   steps: 2500

@@ -41,8 +41,8 @@ def make_parser(command: str, usage: str, about: str) -> argparse.ArgumentParser
     add("--budget", metavar="TIME", help="for a comparison: 90s, 10m or 2h (10m, or 30m with --epochs)")
     add("--margin", metavar="PERCENT", default="2", help="a change within this is called the same (2)")
     add("--epochs", action="store_true", help="alternate whole epochs: workers, validation and checkpoints")
-    add("--steps", type=int, metavar="N", help="timed steps a side in a round (by the step's length)")
-    add("--timeout", metavar="TIME", default="2m", help="a side that is silent for this long hangs (2m)")
+    add("--steps", type=int, metavar="N", help="timed steps a side in a round (chosen by their length)")
+    add("--timeout", metavar="TIME", default="2m", help="end a side that stalls for this long (2m)")
     add(
         "--repo", type=user_path, default=Path(), metavar="DIR", help="a clone of flowtrain (the current one)"
     )
