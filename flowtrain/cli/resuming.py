@@ -10,7 +10,7 @@ from flowtrain.cli.configuration import compose_config
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
 from flowtrain.training.config import RunConfig
-from flowtrain.training.continuation import breaking_changes, refuse_changes, undo_newer_keys
+from flowtrain.training.continuation import breaking_changes, refuse_changes
 from flowtrain.training.resuming import run_named_by
 
 
@@ -34,7 +34,7 @@ def compose_run(
         return config
     # Perhaps this is the command that started the run, where a group is tuned by the experiment.
     try:
-        fresh = _compose_as_then(name, schema, typed, config_dir, run)
+        fresh = compose_config(name, schema, typed, config_dir)
     except FlowtrainError:
         refuse_changes(run, changes)
         raise
@@ -46,29 +46,15 @@ def compose_run(
 def _compose_requeued(
     name: str, schema: type[RunConfig], typed: Sequence[str], config_dir: str | None, run: Path
 ) -> RunConfig:
-    if not (run / "checkpoints" / "last.pt").exists():
-        return compose_config(name, schema, typed, config_dir)
     try:
-        return _compose_as_then(name, schema, typed, config_dir, run)
+        return compose_config(name, schema, typed, config_dir)
     except FlowtrainError:
-        if not _stored(run).get("checkpoint"):
+        if not ((run / "checkpoints" / "last.pt").exists() and _stored(run).get("checkpoint")):
             raise
     # The weights that the run started from may be gone. Its own are of the same network.
-    config = _compose_as_then(name, schema, [*typed, f"checkpoint={run}"], config_dir, run)
+    config = compose_config(name, schema, [*typed, f"checkpoint={run}"], config_dir)
     config.checkpoint = _stored(run)["checkpoint"]
     return config
-
-
-def _compose_as_then(
-    name: str, schema: type[RunConfig], typed: Sequence[str], config_dir: str | None, run: Path
-) -> RunConfig:
-    """So that the command that started a run still goes on with it after an upgrade."""
-    config = compose_config(name, schema, typed, config_dir)
-    try:
-        undoing = undo_newer_keys(_stored(run), config)
-    except (OSError, yaml.YAMLError, FlowtrainError):
-        return config  # the checkpoint's own copy of the config is still held against it
-    return compose_config(name, schema, [*undoing, *typed], config_dir) if undoing else config
 
 
 def _stored(run: Path) -> dict[str, Any]:

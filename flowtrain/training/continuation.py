@@ -21,26 +21,16 @@ log = logging.getLogger(__name__)
 
 def breaking_changes(stored: Mapping[str, Any], config: RunConfig) -> list[str]:
     """A key that is newer than the run had its default then."""
-    before, now = _defaults(config) | dict(flatten(stored)), dict(flatten(asdict(config)))
+    defaults = RunConfig(
+        next((kind() for kind in MODEL_CONFIGS if kind.name == config.model.name), config.model)
+    )
+    before, now = dict(flatten(asdict(defaults))) | dict(flatten(stored)), dict(flatten(asdict(config)))
     changed = [key for key in now if before.get(key) != now[key] and not _is_free(key)]
     if "model.name" in changed:
         changed = ["model.name"]  # the rest follows from it
     if "augment.crop" in changed and before["data.generator.size"] == before["augment.crop"]:
         changed = [key for key in changed if key != "data.generator.size"]
     return [f"{key}={_typed(now[key])} (the run has {_typed(before.get(key))})" for key in changed]
-
-
-def undo_newer_keys(stored: Mapping[str, Any], config: RunConfig) -> list[str]:
-    """Overrides for the keys that a recipe has come to set since the run began, and that the run lacks."""
-    known, now = dict(flatten(stored)), dict(flatten(asdict(config)))
-    known["data.generator.scenes"] = None  # data= sets it, and a choice that was typed must not be undone
-    newer = {key: value for key, value in _defaults(config).items() if key not in known and not _is_free(key)}
-    return [f"{key}={_typed(value)}" for key, value in newer.items() if value != now[key]]
-
-
-def _defaults(config: RunConfig) -> dict[str, Any]:
-    model = next((kind() for kind in MODEL_CONFIGS if kind.name == config.model.name), config.model)
-    return dict(flatten(asdict(RunConfig(model))))
 
 
 def refuse_changes(run: Path, changes: list[str]) -> None:

@@ -178,18 +178,6 @@ def test_a_requeued_job_does_not_need_the_weights_that_it_began_with(cli, stop_a
     assert (cli("train", *command)[0], checkpoint_of(RUN)["step"]) == (0, 6)
 
 
-@pytest.mark.parametrize("resume", ["auto", "a"])
-def test_a_run_s_command_goes_on_with_it_after_its_recipe_has_gained_a_key(cli, stop_at, whole_run, resume):
-    stop_at(2, *START)
-    Path("later.yaml").write_text("defaults: [quickstart]\naugment: {noise_share: 0.5}")
-    stored = (RUN / "config.yaml").read_text()
-    (RUN / "config.yaml").write_text(stored.replace("  noise_share: 1.0\n", ""))
-    command = [*START, "experiment=later.yaml", f"resume={resume}"]
-    assert "cannot go on with augment.noise_share=0.2" in cli("train", *command, "augment.noise_share=0.2")[2]
-    assert cli("train", *command)[0] == 0
-    assert differences(RUN, whole_run) == []
-
-
 def test_a_restart_by_torchrun_finds_each_run_of_a_script_again(cli, monkeypatch):
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
     script = [[*TINY, "train.steps=1", f"seed={seed}"] for seed in (0, 1, 0)]
