@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 from plain_pwcnet import PlainPWCNet
-from step_measures import Steps, both_passes, median_seconds, peak_bytes
+from step_measures import EVERY_LEVEL, Steps, both_passes, median_seconds, peak_bytes
 
 from flowtrain import PWCNet
 from flowtrain.models.base import ModelConfig
@@ -20,7 +20,8 @@ from flowtrain.training.speed import SpeedConfig
 
 GPU = torch.device("cuda", 0)
 BATCH, CROP, TARGET = 8, [384, 448], 3
-_NORM_TOLERANCE = 0.25  # a broken update hardly shows in the first losses, but moves the norm by far more
+_STEPS = 6
+_NORM_TOLERANCE = 0.25  # for the gradients and the update, whose faults hardly show in the first losses
 STRICT = SpeedConfig(
     tf32=False, autotune=False, channels_last=False, overlap_copies=False, fused_optimizer=False
 )
@@ -44,31 +45,39 @@ def switches() -> None:
     for model in (PWCNetConfig(normalize_features=True), RecurrentConfig(smooth_pyramid=True)):
         expected = _figures(STRICT, model)
         for name, (speed, tolerance) in variants.items():
-            loss, norm = (_figures(speed, model) / expected - 1).abs().amax(0).tolist()
-            print(f"{model.name}, {name}: losses off by {loss:.1e}, gradient norms by {norm:.1e}")
-            if not (loss <= tolerance and norm <= _NORM_TOLERANCE):
+            gaps = (_figures(speed, model) / expected - 1).abs()
+            loss, rest = float(gaps[:_STEPS].max()), float(gaps[_STEPS:].max())
+            print(f"{model.name}, {name}: losses off by {loss:.1e}, gradients and updates by {rest:.1e}")
+            if not (loss <= tolerance and rest <= _NORM_TOLERANCE):
                 faults.append(f"{model.name}, {name}")
-    steps = Steps(SpeedConfig(), GPU, 2, [128, 192])
-    steps(2)
-    torch.cuda.set_sync_debug_mode("error")
-    steps(2)
-    print("the default step never waits for the GPU")
+        steps = Steps(SpeedConfig(), GPU, 2, [128, 192], model)
+        steps(2)
+        torch.cuda.set_sync_debug_mode("error")
+        steps(2)
+        torch.cuda.set_sync_debug_mode("default")
+        print(f"{model.name}: the default step never waits for the GPU")
     assert not faults, f"these change the results: {'; '.join(faults)}"
 
 
 def _figures(speed: SpeedConfig, model: ModelConfig) -> torch.Tensor:
-    """Each step's loss and gradient norm."""
+    """The steps' losses, their gradients' norms, and how far the weights have moved."""
     steps = Steps(speed, GPU, 2, [128, 192], model)
     if steps.trainer.scaler:
         steps.trainer.scaler.scale.fill_(256)  # at the first scale, steps would be skipped
-    return torch.stack([torch.stack([one.loss, one.gradient_norm]) for one in steps(6)]).cpu()
+
+    def weights() -> torch.Tensor:
+        return torch.cat([one.detach().flatten() for one in steps.trainer.model.parameters()])
+
+    before, taken = weights(), steps(_STEPS)
+    moved = (weights() - before).norm()
+    return torch.stack([*(one.loss for one in taken), *(one.gradient_norm for one in taken), moved]).cpu()
 
 
 def whole_run(device: str = "cuda") -> None:
     """The real `train`, with loader workers, validation and the GPU's clock, then a resume."""
     from flowtrain.training.run import train  # late: the other steps need no TensorBoard
 
-    config = RunConfig(RecurrentConfig(), device=device)
+    config = RunConfig(RecurrentConfig(), loss=EVERY_LEVEL, device=device)
     config.augment.crop = config.data.generator.size = [64, 64]
     config.data.generator.val_size, config.data.generator.val_pairs = [64, 96], 2
     config.train = replace(config.train, steps=3, steps_per_epoch=3, batch_size=2, workers=2)

@@ -25,6 +25,9 @@ from flowtrain.training.speed import SpeedConfig
 from flowtrain.training.step import StepFigures, TrainingStep
 
 Job = Callable[[], object]
+EVERY_LEVEL = LossConfig(
+    level_weights=[1.0], flow_unit=1, reduction="mean"
+)  # the small networks go to level 0
 _CONVOLUTIONS = ("aten::convolution", "flowtrain::convolution")  # and their _backward
 
 
@@ -114,6 +117,8 @@ class Steps:
         model: ModelConfig | None = None,
     ) -> None:
         config = RunConfig(model or PWCNetConfig(normalize_features=True), speed=speed)
+        if not isinstance(config.model, PWCNetConfig):
+            config.loss = EVERY_LEVEL
         config.augment, config.train.batch_size = replace(config.augment, crop=crop), batch
         config.schedule = replace(config.schedule, name="one_cycle")  # so that the rate changes in each step
         torch.manual_seed(0)

@@ -50,9 +50,10 @@ def load_model(
 ) -> FlowNetwork:
     """In evaluation mode, from our checkpoint, a run directory, a public port's file or "pwcnet-small"."""
     path = user_path(path_or_name)
+    is_run = (path / "config.yaml").exists()
     if path.is_dir():
         path = path / "last.pt" if (path / "last.pt").exists() else path / "checkpoints" / "last.pt"
-    if path_or_name == SHIPPED and not path.exists():
+    if path_or_name == SHIPPED and not (is_run or path.exists()):
         path = SHIPPED_PATH
     if path_or_name in [kind.name for kind in MODEL_CONFIGS] and not path.exists():
         raise FlowtrainError(

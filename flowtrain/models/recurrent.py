@@ -44,6 +44,8 @@ class RecurrentConfig(SmallConfig):
 
 
 class RecurrentDecoder(MatchingDecoder):
+    _widest, _reach = 0, 1  # no bands for a module that was pickled without these
+
     def __init__(self, config: RecurrentConfig) -> None:
         super().__init__()
         side, widths = 2 * config.radius + 1, config.widths

@@ -3,6 +3,8 @@ from functools import partial
 import numpy as np
 import pytest
 
+from flowtrain.data.config import DataConfig, GeneratorConfig
+from flowtrain.data.datasets import open_dataset
 from flowtrain.data.synthetic import GeneratedPairs
 from flowtrain.data.varied import VariedPairs
 from tests.helpers import warp_error
@@ -60,7 +62,12 @@ def test_varied_scenes_have_still_cameras_and_zoom_and_depend_on_their_index_alo
 
 
 def test_flat_share_brings_areas_of_one_colour_and_leaves_the_other_scenes_as_they_were():
-    usual, some = (list(VariedPairs((48, 64), 24, 60, flat_share=share)) for share in (0, 0.5))
+    configs = [
+        DataConfig(generator=GeneratorConfig([48, 64], 24, 60, scenes="varied", flat_share=share))
+        for share in (0, 0.5)
+    ]
+    usual, some = (list(open_dataset(config, "train").pairs) for config in configs)
+    assert open_dataset(configs[0], "val").pairs == open_dataset(configs[1], "val").pairs
 
     def mostly_flat(pairs):
         return sum((pair.first[1:] == pair.first[:-1]).all(2).mean() > 0.6 for pair in pairs)

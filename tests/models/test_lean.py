@@ -93,6 +93,14 @@ def test_the_recurrent_decoder_s_bands_give_the_flow_of_the_whole_map(monkeypatc
     assert max(rows) < 352 / 2
 
 
+def test_a_recurrent_network_that_was_pickled_without_its_bands_runs():
+    network, frames = PWCNetRecurrent(), moving_frames(2)
+    expected = network.predict(*frames)
+    for name in ("_widest", "_reach", "_as_made"):
+        delattr(network.decoder, name)
+    np.testing.assert_array_equal(network.predict(*frames), expected)
+
+
 @pytest.mark.parametrize("kind", [PWCNet, PWCNetRecurrent, PWCNetSmall])
 def test_along_a_video_each_frame_is_encoded_once(kind, monkeypatch):
     network, frames, encoded = kind(), moving_frames(4, (50, 70)), []

@@ -5,6 +5,7 @@ import torch
 from flowtrain import FlowtrainError, PWCNet, PWCNetRecurrent, PWCNetSmall
 from flowtrain.models import mixing
 from flowtrain.models.base import FlowNetwork, ModelConfig
+from flowtrain.models.recurrent import RecurrentConfig
 
 
 @pytest.fixture(scope="module", params=[PWCNet, PWCNetSmall, PWCNetRecurrent])
@@ -72,3 +73,13 @@ def test_untrusted_flow_is_filled_in_from_afar_and_trusted_flow_stays():
     flow[..., :4], trust[..., :4] = 7, 1
     torch.testing.assert_close(mixing.fill_in(flow, trust), torch.full_like(flow, 7), rtol=0, atol=0.01)
     assert torch.equal(mixing.fill_in(flow, torch.ones_like(trust)), flow)
+
+
+def test_a_smooth_pyramid_does_not_turn_fine_stripes_into_coarse_ones():
+    stripes = (0.5 + 0.5 * torch.sin(torch.arange(128) * 2 * torch.pi / 4.7)).expand(1, 3, 32, 128)
+
+    def left_at_a_quarter(smooth):
+        network = PWCNetRecurrent(RecurrentConfig(normalize_features=False, smooth_pyramid=smooth))
+        return network.encode(stripes, network.levels(32, 128))[0][..., 2:-2].std()
+
+    assert left_at_a_quarter(True) < left_at_a_quarter(False) / 10

@@ -52,6 +52,8 @@ def test_a_file_of_that_name_comes_first(cli, tmp_path):
 def test_a_folder_of_that_name_with_no_run_in_it_does_not(cli, tmp_path):
     (tmp_path / "pwcnet-small").mkdir()
     assert load_model("pwcnet-small").config.name == "pwcnet_recurrent"
+    (tmp_path / "pwcnet-small" / "config.yaml").touch()
+    assert "last.pt: cannot read" in cli("evaluate", "checkpoint=pwcnet-small")[2]
 
 
 def test_a_network_s_name_in_their_place_is_put_right(cli):

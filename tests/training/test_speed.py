@@ -40,12 +40,14 @@ def test_the_gpu_s_defaults_read_no_value():
     assert figures_of("model=pwcnet", *switches, steps=1, device="meta").is_meta
 
 
-@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent"])
-def test_the_step_compiles_with_no_graph_break_and_matches_eager(model, monkeypatch):
+@pytest.mark.parametrize(
+    "recipe", [["model=pwcnet"], ["model=pwcnet_recurrent", "model.smooth_pyramid=true"]]
+)
+def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeypatch):
     real = torch.compile  # the step asks for fullgraph, under which a break raises
     monkeypatch.setattr(torch, "compile", lambda *one, **options: real(*one, **options, backend="aot_eager"))
-    compiled = figures_of(f"model={model}", "speed.compile=true")
-    torch.testing.assert_close(compiled, figures_of(f"model={model}"), rtol=2e-3, atol=0)
+    compiled = figures_of(*recipe, "speed.compile=true")
+    torch.testing.assert_close(compiled, figures_of(*recipe), rtol=2e-3, atol=0)
 
 
 @pytest.mark.parametrize(
