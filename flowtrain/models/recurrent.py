@@ -36,10 +36,11 @@ class RecurrentConfig(SmallConfig):
     passes: int = 2  # at each level but the finest, which has one
     inference_passes: int = 3
     smooth_pyramid: bool = False
+    finest_inference_passes: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key in ("passes", "inference_passes"):
+        for key in ("passes", "inference_passes", "finest_inference_passes"):
             require(1 <= getattr(self, key) <= 64, f"model.{key}", "from 1 to 64", getattr(self, key))
 
 
@@ -109,11 +110,8 @@ class PWCNetRecurrent(PyramidNetwork):
         """A level comes once for each pass over it."""
         coarsest = coarsest_level(height, width, FINEST_LEVEL, _SMALLEST_MAP)
         passes = self.config.passes if self.training else self.config.inference_passes
-        return [
-            *(level for level in range(coarsest, FINEST_LEVEL, -1) for _ in range(passes)),
-            FINEST_LEVEL,
-            0,
-        ]
+        finest = [FINEST_LEVEL] * (1 if self.training else self.config.finest_inference_passes)
+        return [*(level for level in range(coarsest, FINEST_LEVEL, -1) for _ in range(passes)), *finest, 0]
 
     def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
         """For each level, the frames ready for the encoder, then their colour."""
@@ -127,7 +125,7 @@ class PWCNetRecurrent(PyramidNetwork):
 
     def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
         flows: list[Tensor] = []
-        memory = None
+        memory, minds_texture = None, self.config.normalize_features and not self.training
         flow = torch.zeros_like(firsts[1][:, :2], memory_format=torch.contiguous_format)
         for number, level in enumerate(range(levels[0], FINEST_LEVEL - 1, -1)):
             first, colour, second = firsts[2 * number], firsts[2 * number + 1], seconds[2 * number]
@@ -135,17 +133,19 @@ class PWCNetRecurrent(PyramidNetwork):
             here, guide = self._for_matching(features), torch.cat([parts.channels_last(colour), features], 1)
             if memory is not None:
                 flow, memory = 2 * _doubled(flow.detach()), _doubled(memory)
+            trust = _texture(first.to(flow.dtype)) if minds_texture else None
+            # Far from any texture there is nothing to match, and passes would only drift.
+            may_move = None if trust is None else (100 * parts.local_mean(trust, _MEAN_SIZE)).clamp(max=1)
             for _ in range(levels.count(level)):
-                # Detached: each pass learns to mend whatever it is given.
-                flow, memory = self.stage(self._pass, here, guide, second, flow.detach(), memory)
+                before = flow.detach()  # each pass learns to mend whatever it is given
+                flow, memory = self.stage(self._pass, here, guide, second, before, memory)
+                if may_move is not None:
+                    flow, memory = before.lerp(flow, may_move), memory * may_move.to(memory.dtype)
                 flows.append(flow * 2**level)
         assert memory is not None
-        if not self.training and self.config.normalize_features:
+        if trust is not None:
             # A clipped sky is wider than any training crop, and keeps the coarse levels' errors.
-            texture = avg_pool2d(first.to(flow.dtype).square().mean(1, keepdim=True), 2)
-            flows[-1] = mixing.fill_in(
-                flows[-1], (parts.local_mean(texture, 3) / _ENOUGH_TEXTURE).clamp(max=1)
-            )
+            flows[-1] = mixing.fill_in(flows[-1], trust)
         return [*flows, mixing.upsample(flows[-1], widened(self.upsampler(torch.cat([memory, guide], 1))), 2)]
 
     def _pass(
@@ -169,6 +169,12 @@ def _smoothly_halved(image: Tensor) -> Tensor:
     """By weights of 1, 3, 3, 1. A plain mean turns fine patterns into coarse ones that move another way."""
     image = pad(image, [1, 1, 1, 1], mode="replicate")
     return avg_pool2d(avg_pool2d(avg_pool2d(image, 2, stride=1), 2, stride=1), 2)
+
+
+def _texture(contrast: Tensor) -> Tensor:
+    """From `_local_contrast`'s result, at half its size: 0 for no detail at all, up to 1 for enough."""
+    mean_square = parts.local_mean(avg_pool2d(contrast.square().mean(1, keepdim=True), 2), 3)
+    return (mean_square / _ENOUGH_TEXTURE).clamp(max=1)
 
 
 def _lands_inside(flow: Tensor) -> Tensor:

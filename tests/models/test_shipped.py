@@ -32,6 +32,17 @@ def test_they_find_a_known_shift(predict, shift, most):
     assert shifted_error(predict, moving_frames(1, (128, 160))[0], *shift) < most
 
 
+@pytest.mark.parametrize(("background", "shift"), [(255, 0), (255, 6), (0, 6)])
+def test_they_follow_a_patch_on_a_plain_background(predict, background, shift):
+    first, second = np.full((2, 160, 224, 3), background, np.uint8)
+    first[60:92, 90:122] = second[60:92, 90 + shift : 122 + shift] = moving_frames(1, (32, 32))[0]
+    assert np.linalg.norm(predict(first, second)[64:88, 94:118] - (shift, 0), axis=2).mean() < 0.3
+
+
+def test_blank_frames_do_not_move(predict):
+    assert np.abs(predict(*np.full((2, 96, 128, 3), 200, np.uint8))).max() < 0.01
+
+
 def test_they_beat_dis_on_middlebury(predict, samples):
     pairs = list(open_dataset(DataConfig("middlebury", str(samples / FOLDERS["middlebury"])), "val").pairs)
     ours, theirs = (np.mean([error(one(p.first, p.second), p) for p in pairs]) for one in (predict, dis_flow))
