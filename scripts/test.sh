@@ -7,6 +7,6 @@ scripts/setup.sh test
 if [[ $# == 0 ]]; then
     # Two at a time. torch's idle threads must then sleep, or their spinning slows both several times over.
     export OMP_WAIT_POLICY=PASSIVE
-    set -- -n 2 --dist loadfile
+    set -- -n 2 --dist loadfile --no-loadscope-reorder
 fi
 exec .venv/bin/python -m pytest "$@"

@@ -36,3 +36,9 @@ def cli(capsys, tmp_path, monkeypatch):
         return code, *capsys.readouterr()
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that neither worker is left alone with one at the end."""
+    slow = ("processes", "revisions", "speed", "export", "train", "sanitizers", "bisection", "cuda_source")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)

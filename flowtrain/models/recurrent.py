@@ -133,19 +133,20 @@ class PWCNetRecurrent(PyramidNetwork):
             here, guide = self._for_matching(features), torch.cat([parts.channels_last(colour), features], 1)
             if memory is not None:
                 flow, memory = 2 * _doubled(flow.detach()), _doubled(memory)
-            trust = _texture(first.to(flow.dtype)) if minds_texture else None
+            trust = _texture(widened(first)) if minds_texture else None
             # Far from any texture there is nothing to match, and passes would only drift.
             may_move = None if trust is None else (100 * parts.local_mean(trust, _MEAN_SIZE)).clamp(max=1)
             for _ in range(levels.count(level)):
                 before = flow.detach()  # each pass learns to mend whatever it is given
                 flow, memory = self.stage(self._pass, here, guide, second, before, memory)
                 if may_move is not None:
-                    flow, memory = before.lerp(flow, may_move), memory * may_move.to(memory.dtype)
+                    flow = before.to(flow.dtype).lerp(flow, may_move.to(flow.dtype))
+                    memory = memory * may_move.to(memory.dtype)
                 flows.append(flow * 2**level)
         assert memory is not None
         if trust is not None:
             # A clipped sky is wider than any training crop, and keeps the coarse levels' errors.
-            flows[-1] = mixing.fill_in(flows[-1], trust)
+            flows[-1] = mixing.fill_in(flows[-1], trust.to(flow.dtype))
         return [*flows, mixing.upsample(flows[-1], widened(self.upsampler(torch.cat([memory, guide], 1))), 2)]
 
     def _pass(

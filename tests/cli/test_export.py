@@ -15,8 +15,9 @@ def test_onnxruntime_gives_torchs_flow(cli, tmp_path, network):
     checkpoint = "pwcnet-small" if network == "shipped" else CHECKPOINT
     if network == "full":
         torch.save(model_entries(PWCNet(normalize_features=True)), checkpoint := tmp_path / "full.pt")
-    assert cli("export", f"checkpoint={checkpoint}", "size=[70,100]", "output=é a.onnx")[0] == 0
-    frames = moving_frames(2, (70, 100))
+    size = (30, 45) if network == "shipped" else (70, 100)  # each of its levels takes seconds to export
+    assert cli("export", f"checkpoint={checkpoint}", f"size={list(size)}", "output=é a.onnx")[0] == 0
+    frames = moving_frames(2, size)
     first, second = (frame.transpose(2, 0, 1)[None].astype(np.float32) / 255 for frame in frames)
     [flow] = onnxruntime.InferenceSession("é a.onnx").run(["flow"], {"first": first, "second": second})
     expected = load_model(checkpoint).predict(*frames)

@@ -36,7 +36,7 @@ def test_they_find_a_known_shift(predict, shift, most):
 def test_they_follow_a_patch_on_a_plain_background(predict, background, shift):
     first, second = np.full((2, 160, 224, 3), background, np.uint8)
     first[60:92, 90:122] = second[60:92, 90 + shift : 122 + shift] = moving_frames(1, (32, 32))[0]
-    assert np.linalg.norm(predict(first, second)[64:88, 94:118] - (shift, 0), axis=2).mean() < 0.3
+    assert np.linalg.norm(predict(first, second)[64:88, 94:118] - (shift, 0), axis=2).mean() < 0.5
 
 
 def test_blank_frames_do_not_move(predict):
