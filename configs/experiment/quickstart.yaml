@@ -16,7 +16,7 @@ augment:
   crop: [128, 128] # tuning/ makes it 64x64 for pwcnet_recurrent
 
 train:
-  steps: 2500
+  steps: 1750
   steps_per_epoch: 250
   batch_size: 4
 
