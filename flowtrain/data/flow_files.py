@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowtrain.atomic import write_bytes
+from flowtrain.atomic import replacing
 from flowtrain.data.flow_formats import FORMATS, LARGEST_KNOWN, FlowFormat
 from flowtrain.data.sample import Flow, Mask
 from flowtrain.errors import FlowtrainError
@@ -36,7 +36,9 @@ def write_flow(path: str | os.PathLike[str], flow: ArrayLike, valid: ArrayLike |
         if np.shape(valid) != known.shape:
             raise FlowtrainError(f"{path}: expected a mask of shape {known.shape}, got {np.shape(valid)}")
         known &= np.asarray(valid, dtype=bool)
-    write_bytes(path, format_of(path).encode(path, values, known))
+    parts = format_of(path).encode(path, values, known)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.writelines(parts)
 
 
 def format_of(path: Path) -> FlowFormat:

@@ -27,6 +27,8 @@ _PFM_HEADER = re.compile(rb"PF\s+(?:#[^\n]*\n\s*)*(\d{1,20})\s+(\d{1,20})\s+([-+
 _KITTI_STEPS_PER_PIXEL = 64
 _KITTI_ZERO = 2**15
 
+Parts = list[bytes | memoryview]  # of a file, in order; joining them would copy the flow
+
 
 def _read_flo(path: Path) -> Flow:
     content = read_writable(path)
@@ -40,9 +42,9 @@ def _read_flo(path: Path) -> Flow:
     return _values(path, content, _FLO_HEADER.size, "<f4", (height, width, 2)).astype(np.float32, copy=False)
 
 
-def _flo_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+def _flo_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
     header = _FLO_HEADER.pack(_FLO_TAG, flow.shape[1], flow.shape[0])
-    return header + _marked(flow, valid, 10 * LARGEST_KNOWN).tobytes()
+    return [header, _marked(flow, valid, 10 * LARGEST_KNOWN).data]
 
 
 def _read_pfm(path: Path) -> Flow:
@@ -56,9 +58,9 @@ def _read_pfm(path: Path) -> Flow:
     return rows[::-1, :, :2].astype(np.float32, order="C")
 
 
-def _pfm_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+def _pfm_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
     rows = np.pad(_marked(flow, valid), [(0, 0), (0, 0), (0, 1)])[::-1]
-    return f"PF\n{flow.shape[1]} {flow.shape[0]}\n-1.0\n".encode() + rows.tobytes()
+    return [f"PF\n{flow.shape[1]} {flow.shape[0]}\n-1.0\n".encode(), rows.tobytes()]
 
 
 def _read_kitti(path: Path) -> Flow:
@@ -73,14 +75,14 @@ def _read_kitti(path: Path) -> Flow:
     return _marked(flow, image[..., 0] > 0, 10 * LARGEST_KNOWN)
 
 
-def _kitti_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+def _kitti_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
     steps = np.rint(_marked(flow, valid, 0) * _KITTI_STEPS_PER_PIXEL) + _KITTI_ZERO
     if steps.min() < 0 or steps.max() >= 2**16:
         raise FlowtrainError(
             f"{path}: KITTI's format holds flow under 512 px, but this reaches "
             f"{np.abs(flow[valid]).max():.0f}; write .flo instead, or clip it"
         )
-    return encode_png(np.dstack([valid, steps[..., 1], steps[..., 0]]).astype(np.uint16))
+    return [encode_png(np.dstack([valid, steps[..., 1], steps[..., 0]]).astype(np.uint16))]
 
 
 def _read_flo5(path: Path) -> Flow:
@@ -100,13 +102,13 @@ def _read_flo5(path: Path) -> Flow:
         raise FlowtrainError(f"{path}: truncated or damaged: expected a whole HDF5 file") from error
 
 
-def _flo5_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+def _flo5_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
     import h5py
 
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
         file.create_dataset("flow", data=_marked(flow, valid), compression="gzip", compression_opts=1)
-    return buffer.getvalue()
+    return [buffer.getvalue()]
 
 
 def _read_npy(path: Path) -> Flow:
@@ -124,10 +126,10 @@ def _read_npy(path: Path) -> Flow:
     return _as_flow(values.reshape(shape, order="F" if is_fortran else "C"))
 
 
-def _npy_bytes(path: Path, flow: Flow, valid: Mask) -> bytes:
+def _npy_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
     buffer = io.BytesIO()
     np.save(buffer, _marked(flow, valid))
-    return buffer.getvalue()
+    return [buffer.getvalue()]
 
 
 def _values(
@@ -167,12 +169,13 @@ def _as_flow(array: NDArray[Any]) -> Flow:
 
 
 def _marked(flow: NDArray[Any], valid: Mask, mark: float = math.nan) -> Flow:
-    return np.where(valid[..., None], flow, np.float32(mark)).astype("<f4", order="C", copy=False)
+    marked = flow if valid.all() else np.where(valid[..., None], flow, np.float32(mark))
+    return marked.astype("<f4", order="C", copy=False)
 
 
 class FlowFormat(NamedTuple):
     read: Callable[[Path], Flow]
-    encode: Callable[[Path, Flow, Mask], bytes]
+    encode: Callable[[Path, Flow, Mask], Parts]
 
 
 # Of two files that differ only in their ending, the earlier is read: a .png may be a mere picture.
