@@ -1,10 +1,12 @@
-"""The user's own frames in order, one at a time: from images, a folder or a video."""
+"""The user's own frames in order, from images, a folder or a video. A few are decoded ahead."""
 
 import itertools
 import logging
 import os
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -12,6 +14,7 @@ import numpy as np
 
 from flowtrain.data.folders import name_series, natural_order
 from flowtrain.data.images import FRAME_SUFFIXES, opencv_silenced, read_frame
+from flowtrain.data.read_ahead import READS_AHEAD, read_ahead
 from flowtrain.data.reading import check_pixels, check_same_size, read_start
 from flowtrain.data.sample import Frame
 from flowtrain.errors import FlowtrainError
@@ -33,12 +36,13 @@ class Images:
         return self.paths[index].stem
 
     def frames(self) -> Generator[Frame, None, None]:
-        shape = None
-        for path in self.paths:
-            frame = read_frame(path)
-            shape = shape or frame.shape
-            check_same_size(path, frame.shape, self.paths[0], shape)
-            yield frame
+        shape, reads = None, (partial(read_frame, path) for path in self.paths)
+        # OpenCV has one log level for all threads, which would otherwise restore it under each other.
+        with opencv_silenced(), closing(read_ahead(reads, threads=READS_AHEAD)) as frames:
+            for path, frame in zip(self.paths, frames, strict=True):
+                shape = shape or frame.shape
+                check_same_size(path, frame.shape, self.paths[0], shape)
+                yield frame
 
 
 class Video:
@@ -61,13 +65,12 @@ class Video:
         return f"{index:06d}"
 
     def frames(self) -> Generator[Frame, None, None]:
-        capture, read = self._open(), 0
-        try:
-            while (frame := capture.read()[1]) is not None:
+        # The capture closes with its last reference. A release() here could come in the middle of a read.
+        reads, read = itertools.repeat(partial(_next_frame, self._open())), 0
+        with closing(read_ahead(reads, threads=1)) as frames:
+            while (frame := next(frames)) is not None:
                 read += 1
-                yield np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), dtype=np.uint8)
-        finally:
-            capture.release()
+                yield frame
         if read < 2:
             raise FlowtrainError(f"{self.paths[0]}: flow needs two frames, and {read} could be decoded")
         if read < self.count - 2:
@@ -85,6 +88,11 @@ class Video:
             raise FlowtrainError(f"{self.paths[0]}: truncated, damaged or not a video that OpenCV decodes")
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         return capture
+
+
+def _next_frame(capture: cv2.VideoCapture) -> Frame | None:
+    frame = capture.read()[1]
+    return None if frame is None else np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), dtype=np.uint8)
 
 
 def open_footage(paths: Sequence[Path]) -> Images | Video:
