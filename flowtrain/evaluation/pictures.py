@@ -2,35 +2,25 @@
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
 from flowtrain.data.images import encode_png
 from flowtrain.data.sample import Flow, Frame, Mask, Sample
+from flowtrain.evaluation.colour_wheel import colour_scale, colours_of
 
-# The share of a full turn at which each wheel shows red, yellow, green, cyan, blue, magenta and red again.
-# Middlebury's (Baker et al., IJCV 2011) is the one in most papers.
-WHEELS = {"middlebury": np.cumsum([0, 15, 6, 4, 11, 13, 6]) / 55, "even": np.arange(7) / 6}
 _ERROR_OCTAVES = (-3, 6)  # 1/8 to 64 px
 _CAPTION_HEIGHT = 22
 
 
 def flow_to_colour(flow: Flow, full_colour_pixels: float, wheel: str = "even") -> Frame:
-    """Hue is the direction (red is rightward), and saturation the length. No motion is white."""
-    u, v = flow[..., 0], flow[..., 1]
-    hue = np.interp(np.arctan2(v, u) / (2 * np.pi) % 1, WHEELS[wheel], np.arange(7) * 60) % 360
-    saturation = np.minimum(np.hypot(u, v) / full_colour_pixels, 1)
-    hsv = np.dstack([hue, saturation, np.ones_like(u)]).astype(np.float32)
-    return np.rint(255 * cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)).astype(np.uint8)
-
-
-def colour_scale(vectors: Flow) -> float:
-    """The length that gets full colour: that of all but the fastest 1%, and a pixel at least."""
-    lengths = np.hypot(vectors[..., 0], vectors[..., 1])
-    return max(float(np.percentile(lengths, 99)) if lengths.size else 0, 1)
+    """`colours_of`, for an array."""
+    return colours_of(_as_tensor(flow), full_colour_pixels, wheel).numpy()
 
 
 def comparison_panels(sample: Sample, estimate: Flow) -> list[Frame]:
     """The first frame, the estimate and the ground truth (black where unknown), on one colour scale."""
-    scale = colour_scale(sample.flow[sample.valid])
+    scale = _truth_scale(sample)
     truth = flow_to_colour(sample.flow, scale, "middlebury")
     truth[~sample.valid] = 0
     return [sample.first, flow_to_colour(estimate, scale, "middlebury"), truth]
@@ -44,13 +34,21 @@ def error_sheet(sample: Sample, estimate: Flow, title: str) -> Frame:
         _captioned(frame, title),
         _captioned(error, "error: blue 1/8 px, green 3, red 64"),
         _captioned(estimated, "estimate"),
-        _captioned(truth, f"ground truth: full colour at {colour_scale(sample.flow[sample.valid]):.1f} px"),
+        _captioned(truth, f"ground truth: full colour at {_truth_scale(sample):.1f} px"),
     ]
     return np.vstack([np.hstack(panels[:2]), np.hstack(panels[2:])])
 
 
 def png_of(picture: Frame) -> bytes:
     return encode_png(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+
+
+def _truth_scale(sample: Sample) -> float:
+    return colour_scale(_as_tensor(sample.flow[sample.valid]))
+
+
+def _as_tensor(flow: Flow) -> Tensor:
+    return torch.from_numpy(np.array(flow, np.float32))  # a copy: torch takes no reversed or read-only array
 
 
 def _error_to_colour(difference: Flow, valid: Mask) -> Frame:

@@ -1,21 +1,32 @@
-"""Flow for the user's own footage, written as it is computed: two frames are all that is kept."""
+"""Flow for the user's own footage, written as it is computed: a few frames are all that is kept.
+
+The calling thread runs the network and colours the flow on its device. Meanwhile other threads decode the
+next frames and write the last pairs' files.
+"""
 
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import cv2
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from flowtrain.atomic import check_writable, write_bytes
 from flowtrain.data.flow_files import FLOW_SUFFIXES, write_flow
 from flowtrain.data.footage import Images, Video
-from flowtrain.data.sample import Flow, Frame
-from flowtrain.errors import FlowtrainError, require, require_choice
-from flowtrain.evaluation.estimates import Predictor, finite_flow
-from flowtrain.evaluation.pictures import WHEELS, colour_scale, flow_to_colour, png_of
+from flowtrain.data.sample import Frame
+from flowtrain.errors import DivergedError, FlowtrainError, require, require_choice
+from flowtrain.evaluation.colour_wheel import WHEELS, colour_scale, colours_of
+from flowtrain.evaluation.pictures import png_of
+from flowtrain.evaluation.video_file import VideoFile
+from flowtrain.evaluation.write_queue import WriteQueue
 from flowtrain.paths import user_path
 
 log = logging.getLogger(__name__)
@@ -55,8 +66,11 @@ class Prediction:
         self._last_scale = self._lasting_scale = 0.0
         self._inputs = {path.resolve() for path in footage.paths}
         known_pairs = footage.count - 1 if isinstance(footage, Images) else 1
-        for path in {path for index in range(known_pairs) for path in self.paths(index) if path}:
+        uses = Counter(path for index in range(known_pairs) for path in self.paths(index) if path)
+        for path, count in uses.items():
             self._check_free(path)
+            if count > 1 and path.suffix == ".png":  # of frames named x and x_colour; two threads would race
+                raise FlowtrainError(f"{path}: would be both a flow and a picture; choose another format=")
         check_writable(next(filter(None, self.paths(0))))
 
     def paths(self, index: int) -> tuple[Path | None, Path | None]:
@@ -69,38 +83,50 @@ class Prediction:
         }
         return self._only_file or flow, pictures.get(self._pictures)
 
-    def run(self, predict: Predictor, advance: Callable[[], object]) -> int:
-        """Returns the number of pairs. `advance` is called after each."""
+    def run(self, predict: Callable[[Frame, Frame], Tensor], advance: Callable[[], object]) -> int:
+        """Returns the number of pairs, and calls `advance` for each once it is written.
+
+        `predict` gives (H, W, 2) float32 flow, on any device.
+        """
         count, video = 0, None
         with ExitStack() as stack:
+            if self._pictures == "video" and (path := self.paths(0)[1]):
+                video = stack.enter_context(closing(VideoFile(path, self._footage.frames_per_second)))
+            queue = stack.enter_context(closing(WriteQueue(advance)))
             for first, second in itertools.pairwise(stack.enter_context(closing(self._footage.frames()))):
-                flow = finite_flow(predict, first, second, self._footage.name(count))
-                flow_path, picture_path = self.paths(count)
-                if picture_path and self._pictures == "png":
-                    self._check_free(picture_path)
-                    write_bytes(picture_path, png_of(self._draw(flow)))
-                elif picture_path:
-                    rate = round(self._footage.frames_per_second, 2)  # the codec's clock is coarse
-                    video = video or stack.enter_context(closing(_VideoFile(picture_path, first.shape, rate)))
-                    video.add(self._draw(flow))
-                if flow_path:
-                    self._check_free(flow_path)
-                    write_flow(flow_path, flow)
+                queue.add_pair(self._start_writing(count, predict(first, second), queue, video))
                 count += 1
-                advance()
         if video:
             video.check_whole()
         if isinstance(self._footage, Video) and (next_flow := self.paths(count)[0]) and next_flow.exists():
             log.warning("%s and the files after it are from an earlier, longer video", next_flow)
         return count
 
-    def _draw(self, flow: Flow) -> Frame:
+    def _start_writing(
+        self, index: int, flow: Tensor, queue: WriteQueue, video: VideoFile | None
+    ) -> list[Future[None]]:
+        if not flow.abs().amax().isfinite():  # a maximum keeps NaN, and is quicker than testing each value
+            name = self._footage.name(index)
+            raise DivergedError(f"the model's flow for pair {name} is not finite; it has diverged")
+        flow_path, picture_path = self.paths(index)
+        # Checked on this thread, so that no later pair is written after a refusal.
+        for path in filter(None, [None if video else picture_path, flow_path]):
+            self._check_free(path)
+        writes = []
+        if picture_path:
+            picture = _on_host(self._draw(flow))
+            writes.append(video.add(picture) if video else queue.start(_write_png, picture_path, picture))
+        if flow_path:
+            writes.append(queue.start(write_flow, flow_path, _on_host(flow)))
+        return writes
+
+    def _draw(self, flow: Tensor) -> Tensor:
         if self._config.max_flow is None:
             # A scale for each pair would flicker, but a lone one, such as a cut's, must not pale the rest.
             before, self._last_scale = self._last_scale, colour_scale(flow)
             self._lasting_scale = max(self._lasting_scale, min(before, self._last_scale))
             self.full_colour_pixels = max(self._lasting_scale, self._last_scale)
-        return flow_to_colour(flow, self.full_colour_pixels, self._config.wheel)
+        return colours_of(flow, self.full_colour_pixels, self._config.wheel)
 
     def _check_free(self, path: Path) -> None:
         if path.resolve() in self._inputs:
@@ -109,33 +135,10 @@ class Prediction:
             raise FlowtrainError(f"{path}: exists; choose another output=, or set overwrite=true")
 
 
-class _VideoFile:
-    """Closing it leaves a playable file, also after Ctrl-C."""
+def _on_host(values: Tensor) -> NDArray[Any]:
+    """A finished, contiguous copy. A GPU fills pinned memory fastest, and torch reuses it once freed."""
+    return torch.empty(values.shape, dtype=values.dtype, pin_memory=values.is_cuda).copy_(values).numpy()
 
-    def __init__(self, path: Path, shape: tuple[int, ...], frames_per_second: float) -> None:
-        self._path, self._count = path, 0
-        self._size = shape[1] + shape[1] % 2, shape[0] + shape[0] % 2  # the codec needs even sides
-        codec = cv2.VideoWriter.fourcc(*"mp4v")
-        self._writer = cv2.VideoWriter(
-            str(path.absolute()), cv2.CAP_FFMPEG, codec, frames_per_second, self._size
-        )
-        if not self._writer.isOpened():
-            raise FlowtrainError(f"{path}: OpenCV cannot write this video; try pictures=png")
 
-    def add(self, picture: Frame) -> None:
-        below, right = self._size[1] - picture.shape[0], self._size[0] - picture.shape[1]
-        padded = cv2.copyMakeBorder(picture, 0, below, 0, right, cv2.BORDER_REPLICATE)
-        self._writer.write(cv2.cvtColor(padded, cv2.COLOR_RGB2BGR))
-        self._count += 1
-
-    def close(self) -> None:
-        self._writer.release()
-
-    def check_whole(self) -> None:
-        """OpenCV reports no failed write."""
-        try:
-            is_whole = Video(self._path).count == self._count
-        except FlowtrainError:
-            is_whole = False
-        if not is_whole:
-            raise FlowtrainError(f"{self._path}: was not written whole; is the disk full?")
+def _write_png(path: Path, picture: Frame) -> None:
+    write_bytes(path, png_of(picture))

@@ -1,11 +1,12 @@
-import gc
 import os
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+import torch
 
 from flowtrain import load_model, read_flow
 from flowtrain.data.footage import Video
@@ -71,21 +72,23 @@ def test_frames_of_odd_size_make_a_video(predict, tmp_path):
     assert [frame.shape for frame in Video(path).frames()] == [(34, 48, 3)] * 2
 
 
-def test_memory_does_not_grow_with_a_videos_length(tmp_path):
-    footage, held = Video(write_video(tmp_path / "a.avi", moving_frames(41, (96, 128)))), []
+def test_memory_does_not_grow_with_a_videos_length(tmp_path, monkeypatch):
+    footage = Video(write_video(tmp_path / "a.avi", moving_frames(81, (96, 128))))
+    prediction = Prediction(footage, OutputConfig(str(tmp_path / "flow")))
+    flows, held = [], []
 
-    def measure():
-        if len(held) % 10 == 9:
-            gc.collect()
-        held.append(tracemalloc.get_traced_memory()[0])
+    def write(path, flow):
+        flows.append(weakref.ref(flow))
+        held.append(sum(one() is not None for one in flows))
 
-    tracemalloc.start()
+    monkeypatch.setattr("flowtrain.evaluation.prediction.write_flow", write)
+    tracemalloc.start()  # sees the frames, but not the flows, which torch allocates
     try:
-        prediction = Prediction(footage, OutputConfig(str(tmp_path / "flow")))
-        prediction.run(lambda first, _: first[..., :2].astype(np.float32), measure)
+        prediction.run(lambda first, _: torch.from_numpy(first[..., :2]).float(), lambda: None)
+        peak_frames = tracemalloc.get_traced_memory()[1] / (96 * 128 * 3)
     finally:
         tracemalloc.stop()
-    assert held[39] - held[9] < 96 * 128 * 3  # less than one frame, over thirty
+    assert (len(held), peak_frames < 25, max(held) < 15) == (80, True, True), (peak_frames, held)
 
 
 def test_a_truncated_video_is_named(predict, tmp_path):
@@ -132,12 +135,11 @@ def test_two_series_in_one_folder_are_not_paired_with_each_other(predict, tmp_pa
 def test_a_cut_does_not_pale_the_pictures_after_it(tmp_path):
     speeds = iter([4, 4, 80, 2])
     footage = Video(write_video(tmp_path / "clip.avi", moving_frames(5)))
-    prediction, scales = Prediction(footage, OutputConfig(str(tmp_path), "none")), []
-    prediction.run(
-        lambda first, _: np.full((*first.shape[:2], 2), (next(speeds), 0), np.float32),
-        lambda: scales.append(prediction.full_colour_pixels),
+    Prediction(footage, OutputConfig(str(tmp_path), "none", "png")).run(
+        lambda first, _: torch.tensor([next(speeds), 0.0]).expand(*first.shape[:2], 2), lambda: None
     )
-    assert scales == [4, 4, 80, 4]
+    blues = [cv2.imread(f"{tmp_path}/00000{pair}_colour.png")[0, 0, 0] for pair in range(4)]
+    assert blues == [0, 0, 0, 128]  # full red, then half of the scale of 4
 
 
 def test_frames_too_large_for_the_memory_get_a_message(predict, tmp_path, monkeypatch):

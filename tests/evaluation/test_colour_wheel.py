@@ -1,0 +1,31 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from flowtrain.evaluation.colour_wheel import colour_scale, colours_of
+
+
+@pytest.mark.parametrize(("wheel", "steps"), [("middlebury", [15, 6, 4, 11, 13, 6]), ("even", [1] * 6)])
+def test_colours_are_those_of_hsv_within_one_level(wheel, steps):
+    v, u = np.mgrid[-60:61, -60:61].astype(np.float32)
+    corners = np.cumsum([0, *steps]) / sum(steps)
+    hue = np.interp(np.arctan2(v, u) / (2 * np.pi) % 1, corners, np.arange(7) * 60) % 360
+    hsv = np.dstack([hue, np.minimum(np.hypot(u, v) / 50, 1), np.ones_like(u)]).astype(np.float32)
+    colours = colours_of(torch.from_numpy(np.dstack([u, v])), 50, wheel).numpy()
+    assert colours.dtype == np.uint8
+    assert np.abs(colours - 255 * cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)).max() < 0.51
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 101, 150, 4321])
+def test_the_scale_is_the_99th_percentile(count):
+    vectors = 20 * torch.randn(count, 2)
+    assert colour_scale(vectors) == pytest.approx(np.percentile(vectors.norm(dim=1).numpy(), 99), rel=1e-5)
+
+
+def test_the_scale_is_a_pixel_at_least():
+    assert colour_scale(torch.zeros(0, 2)) == colour_scale(torch.full((4, 4, 2), 0.1)) == 1
+
+
+def test_the_scale_takes_more_pixels_than_torchs_quantile():
+    assert colour_scale(torch.tensor([3.0, 4.0]).expand(2**24 + 1, 2)) == 5
