@@ -26,8 +26,36 @@ def choose_device(name: str) -> torch.device:
     index = int(name.partition(":")[2] or torch.cuda.current_device())
     if index >= torch.cuda.device_count():
         raise FlowtrainError(f"device={name}: torch sees only {torch.cuda.device_count()} GPU(s)")
+    try:
+        require_supported_gpu(index)
+    except FlowtrainError as error:
+        if name != "auto":
+            raise FlowtrainError(f"device={name}: {error}") from error
+        log.warning("using the CPU: %s", error)
+        return torch.device("cpu")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def require_supported_gpu(index: int) -> None:
+    """torch only warns of a GPU that it has no code for, and then fails at the first operator."""
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code also runs on later GPUs of its own generation, and PTX ("compute") on all later ones.
+    built = [(kind, int(first), int(last)) for kind, first, last in builds]
+    if not built:  # as for another maker's GPUs
+        return
+    major, minor = torch.cuda.get_device_capability(index)
+    if any(
+        (first, last) <= (major, minor) and (kind == "compute" or first == major)
+        for kind, first, last in built
+    ):
+        return
+    is_too_old = (major, minor) < min(one[1:] for one in built)
+    remedy = "a CUDA 12.6 build of torch, and cupy-cuda12x" if is_too_old else "a newer build of torch"
+    raise FlowtrainError(
+        f"torch {torch.__version__} has no code for the {torch.cuda.get_device_name(index)}, whose compute "
+        f"capability is {major}.{minor}; install {remedy}"
+    )
 
 
 def usable_cores() -> int:

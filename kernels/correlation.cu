@@ -4,12 +4,11 @@
 // Sizes and strides are arguments, so a new shape or layout compiles nothing and copies nothing.
 // flowtrain/ops/cuda_plan.py chooses a kernel and builds its arguments.
 
-#ifdef __CUDACC__
-#define SHARED(Type, name) __shared__ Type name  // the tests' emulator defines its own
-#endif
-
 #include "numbers.h"
+#include "cuda_hardware.cuh"
+#include "cuda_problem.cuh"
 #include "cuda_general.cuh"
 #include "cuda_tile_memory.cuh"
+#include "cuda_tile_feeds.cuh"
 #include "cuda_tiled_forward.cuh"
 #include "cuda_tiled_backward.cuh"

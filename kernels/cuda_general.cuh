@@ -11,44 +11,28 @@ constexpr int kShiftBlock = 9;    // horizontal shifts that a thread takes at on
 constexpr int kSlices = 8;        // threads that share the channels of one forward sum
 constexpr int kChannelBlock = 4;  // channels of a gradient that share one load of a weight
 
-typedef unsigned long long u64;
-
 template <typename T>
-struct View {
+struct View : Layout {
   T* data;
-  i64 batch_stride, channel_stride, y_stride, x_stride;
+
+  INLINE View(T* data, const Layout& layout) : Layout(layout), data(data) {}
 
   INLINE T& at(i64 b, i64 c, i64 y, i64 x) const {
     return data[b * batch_stride + c * channel_stride + y * y_stride + x * x_stride];
   }
 };
 
-#define VIEW_PARAMETERS(name) T* name##_data, i64 name##_b, i64 name##_c, i64 name##_y, i64 name##_x
-#define VIEW(name) View<T>{name##_data, name##_b, name##_c, name##_y, name##_x}
-
-// As unsigned numbers, negative positions are too large: one comparison does for both.
-INLINE bool inside(int position, int size) { return unsigned(position) < unsigned(size); }
-INLINE bool inside(i64 position, i64 size) { return u64(position) < u64(size); }
-
-// Takes the fastest-changing coordinate off a flat index.
-template <typename Index>
-INLINE Index peel(Index& index, Index size) {
-  const Index coordinate = index % size;
-  index /= size;
-  return coordinate;
-}
-
 // An item is a pixel, a vertical shift and a block of horizontal shifts.
 template <typename T>
 __global__ void __launch_bounds__(kGeneralThreads)
-    general_forward(VIEW_PARAMETERS(first), VIEW_PARAMETERS(second), VIEW_PARAMETERS(out), i64 batch,
-                    i64 channels, i64 height, i64 width, i64 radius, i64 dilation) {
+    general_forward(T* first_data, T* second_data, T* out_data, const Problem problem) {
   constexpr int kItems = kGeneralThreads / kSlices;
   struct Partial {
     Wide<T> sums[kShiftBlock][kSlices][kItems + 4];  // padded, to spread the slices over the banks
   };
   SHARED(Partial, partial);
-  const View<T> first = VIEW(first), second = VIEW(second), out = VIEW(out);
+  const auto& [batch, channels, height, width, radius, dilation, block_channels, layouts] = problem;
+  const View<T> first(first_data, layouts[0]), second(second_data, layouts[1]), out(out_data, layouts[2]);
   // Neighbouring threads take neighbouring addresses in either layout.
   const bool by_channel = second.channel_stride == 1;
   const int slice = by_channel ? threadIdx.x % kSlices : threadIdx.x / kItems;
@@ -95,22 +79,23 @@ __global__ void __launch_bounds__(kGeneralThreads)
 // A thread takes a pixel and a block of channels of one gradient. A null gradient is not computed.
 template <typename T>
 __global__ void __launch_bounds__(kGeneralThreads)
-    general_backward(VIEW_PARAMETERS(grad), VIEW_PARAMETERS(first), VIEW_PARAMETERS(second),
-                     VIEW_PARAMETERS(grad_first), VIEW_PARAMETERS(grad_second), i64 batch, i64 channels,
-                     i64 height, i64 width, i64 radius, i64 dilation) {
-  const View<T> grad = VIEW(grad);
+    general_backward(T* grad_data, T* first_data, T* second_data, T* grad_first_data, T* grad_second_data,
+                     const Problem problem) {
+  const auto& [batch, channels, height, width, radius, dilation, block_channels, layouts] = problem;
+  const View<T> grad(grad_data, layouts[0]), first(first_data, layouts[1]), second(second_data, layouts[2]);
+  const View<T> grad_first(grad_first_data, layouts[3]), grad_second(grad_second_data, layouts[4]);
   const i64 side = 2 * radius + 1, blocks = (channels + kChannelBlock - 1) / kChannelBlock;
   const i64 gradients = grad_first_data && grad_second_data ? 2 : 1;
   const i64 items = batch * gradients * blocks * height * width;
   const i64 step = static_cast<i64>(gridDim.x) * kGeneralThreads;
-  const bool by_channel = second_c == 1;
+  const bool by_channel = second.channel_stride == 1;
   const Wide<T> scale = Wide<T>(1) / channels;
   for (i64 item = static_cast<i64>(blockIdx.x) * kGeneralThreads + threadIdx.x; item < items; item += step) {
     i64 b = item;
     const i64 inner_block = by_channel ? peel(b, blocks) : 0, x = peel(b, width), y = peel(b, height);
     const i64 c = (by_channel ? inner_block : peel(b, blocks)) * kChannelBlock;
     const bool of_second = peel(b, gradients) == 1 || !grad_first_data;
-    const View<T> other = of_second ? VIEW(first) : VIEW(second);
+    const View<T> other = of_second ? first : second;
     // A pixel of `second` was read from the pixel one shift back, and its weight is stored there.
     const i64 stride = of_second ? -dilation : dilation;
     const i64 weight_step = grad.channel_stride + (of_second ? stride * grad.x_stride : 0);
@@ -131,7 +116,7 @@ __global__ void __launch_bounds__(kGeneralThreads)
         for (int n = 0; n < kChannelBlock; ++n) sums[n] += weight * widen(planes[n][offset]);
       }
     }
-    const View<T> out = of_second ? VIEW(grad_second) : VIEW(grad_first);
+    const View<T> out = of_second ? grad_second : grad_first;
 #pragma unroll
     for (int n = 0; n < kChannelBlock; ++n) {
       if (c + n < channels) narrow(out.at(b, c + n, y, x), sums[n] * scale);

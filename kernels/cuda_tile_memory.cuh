@@ -1,14 +1,31 @@
-// Moves boxes of pixels between tensors and shared memory, four values at a time.
-// Shared memory always holds [channel][y][x] in float32, whatever the tensor's layout and type.
+// How the tiled kernels see a tensor, how they lay a tile out in shared memory, and who takes which pixels.
+//
+// Reading shared memory is what limits them. A vector load takes half the time when each two neighbouring
+// threads ask for the same address. So such a pair takes the same columns of two neighbouring rows, and the
+// lower thread's vertical shift is one less, which makes both read the same row of the other image.
 
 constexpr int kHalo = 4, kSide = 2 * kHalo + 1;  // the largest radius; mirrored in flowtrain/ops/cuda_plan.py
 
-INLINE int divide_up(int value, int step) { return (value + step - 1) / step; }
+INLINE unsigned divide_up(unsigned value, unsigned step) { return (value + step - 1) / step; }
 INLINE bool within(int shift, int radius) { return -radius <= shift && shift <= radius; }
 
-// Along which axis a tensor can be moved in aligned vectors. The plan promises that a vector is then
-// wholly inside or wholly outside the tensor. Mirrored in flowtrain/ops/cuda_plan.py.
-enum Vectors { kNoVectors, kAlongX, kAlongChannels };
+// The vertical shift that row y takes in each of nine turns.
+INLINE int shift_in_turn(int turn, int y) { return turn == 0 && y & 1 ? kHalo : turn - (y & 1) - kHalo; }
+
+// A thread's four pixels in its tile. `team` counts the threads that have the same ones.
+template <int kWidth, int kHeight>
+struct Seat {
+  static_assert(kWidth % 4 == 0 && kHeight % 2 == 0, "threads take four columns, and pairs of them two rows");
+  int y, x, team;
+
+  INLINE Seat() {
+    unsigned thread = threadIdx.x;
+    y = peel(thread, 2u);
+    x = peel<unsigned>(thread, kWidth / 4) * 4;
+    y += peel<unsigned>(thread, kHeight / 2) * 2;
+    team = thread;
+  }
+};
 
 // Four values as they are stored. They stay packed until used, since unpacking waits for the load.
 template <typename T>
@@ -58,16 +75,26 @@ struct Sample {
   unsigned channel_stride, y_stride, x_stride;
   int vectors, channels, height, width;
 
+  // A kernel that knows `is_along_x` when it is compiled drops the code for all other layouts.
+  INLINE Sample(T* tensor, const Layout& layout, i64 b, int channels, const Problem& problem, bool is_along_x)
+      : data(tensor + b * layout.batch_stride),
+        channel_stride(layout.channel_stride),
+        y_stride(layout.y_stride),
+        x_stride(is_along_x ? 1 : layout.x_stride),
+        vectors(is_along_x ? int(kAlongX) : int(layout.vectors)),
+        channels(channels),
+        height(problem.height),
+        width(problem.width) {}
+
   INLINE unsigned offset(int c, int y, int x) const {
     return c * channel_stride + y * y_stride + x * x_stride;
   }
 
   // Bit n says whether x + n is inside the image.
-  template <int kCount>
   INLINE unsigned columns(int x) const {
     unsigned mask = 0;
 #pragma unroll
-    for (int n = 0; n < kCount; ++n) mask |= inside(x + n, width) << n;
+    for (int n = 0; n < 4; ++n) mask |= inside(x + n, width) << n;
     return mask;
   }
 
@@ -104,89 +131,19 @@ struct Sample {
   }
 };
 
-#define SAMPLE_PARAMETERS(name) \
-  T* name##_data, i64 name##_b, unsigned name##_c, unsigned name##_y, unsigned name##_x, int name##_vectors
-#define SAMPLE(name, channels) \
-  Sample<T>{name##_data + b * name##_b, name##_c, name##_y, name##_x, name##_vectors, channels, height, width}
+// One channel of a tile and its border, in float32 whatever the tensor's type.
+// The gaps between rows put any eight quads that are read together in different banks: with a border,
+// eight along the even or the odd rows, and without, four of each. Mirrored in flowtrain/ops/cuda_plan.py.
+template <int kTileWidth, int kTileHeight, int kBorder>
+struct Plane {
+  static constexpr int kWidth = kTileWidth + 2 * kBorder, kHeight = kTileHeight + 2 * kBorder;
+  static constexpr int kRowQuads = kWidth / 4, kHalfQuads = kRowQuads * kHeight / 2;
+  // In quads: from one even row to the next, and from an even row to the odd one below it.
+  static constexpr int kPairStep = kBorder ? 2 * kRowQuads + ((kTileWidth / 4 - 2 * kRowQuads) & 7) : kRowQuads;
+  static constexpr int kOddStep = kBorder ? kRowQuads : kHalfQuads + ((4 - kHalfQuads) & 7);
+  static constexpr int kQuads = ((kHeight / 2 - 1) * kPairStep + kOddStep + kRowQuads) | 1;  // odd: for the banks
 
-// A box that a block of kThreads threads moves together. A thread keeps one channel and x, and steps
-// through y: that needs few registers, and neighbouring threads take neighbouring addresses.
-template <int kChannels, int kHeight, int kWidth, int kThreads>
-struct Box {
-  static_assert(kChannels % 4 == 0 && kWidth % 4 == 0, "a box is made of quads along either axis");
-  static constexpr int kRowQuads = kChannels * kWidth / 4;
-  static_assert(kRowQuads <= kThreads, "a turn moves whole rows");
-  static constexpr int kTurnRows = kThreads / kRowQuads, kTurns = (kHeight + kTurnRows - 1) / kTurnRows;
+  alignas(16) float values[4 * kQuads];
 
-  alignas(16) float values[kChannels][kHeight * kWidth + 4];  // padded, to spread channels over the banks
-
-  INLINE float* row(int c, int y) { return values[c] + y * kWidth; }
-
-  // Where this thread's quad starts in one turn.
-  struct Place {
-    bool along_channels, exists;
-    int c, y, x;
-
-    INLINE Place(int turn, int vectors) : along_channels(vectors == kAlongChannels) {
-      const unsigned quad = threadIdx.x % kRowQuads;
-      c = along_channels ? quad % (kChannels / 4) * 4 : quad / (kWidth / 4);
-      x = along_channels ? quad / (kChannels / 4) : quad % (kWidth / 4) * 4;
-      y = turn * kTurnRows + threadIdx.x / kRowQuads;
-      exists = threadIdx.x < kTurnRows * kRowQuads && y < kHeight;
-    }
-  };
-
-  INLINE void put(const Place& place, const float (&from)[4]) {
-    if (place.along_channels) {
-#pragma unroll
-      for (int n = 0; n < 4; ++n) row(place.c + n, place.y)[place.x] = from[n];
-    } else {
-      quad_at(row(place.c, place.y)[place.x]) = Quad<float>::of(from);
-    }
-  }
-
-  INLINE void take(const Place& place, float (&to)[4]) {
-    if (place.along_channels) {
-#pragma unroll
-      for (int n = 0; n < 4; ++n) to[n] = row(place.c + n, place.y)[place.x];
-    } else {
-      read_shared(to, row(place.c, place.y) + place.x);
-    }
-  }
-};
-
-// A thread's share of a box, in registers. The next box is fetched while the last one is in use.
-template <typename T, typename BoxType>
-struct InFlight {
-  Quad<T> quads[BoxType::kTurns];
-
-  // (c, y, x) is the box's corner; c and x are multiples of 4.
-  INLINE void fetch(const Sample<T>& from, int c, int y, int x) {
-    // The branch is outside the loop, so that all the loads are under way at once.
-    from.vectors == kNoVectors ? fetch_as<false>(from, c, y, x) : fetch_as<true>(from, c, y, x);
-  }
-
-  template <bool kIsVector>
-  INLINE void fetch_as(const Sample<T>& from, int c, int y, int x) {
-    const typename BoxType::Place first(0, from.vectors);
-    const unsigned start = from.offset(c + first.c, y + first.y, x + first.x);
-    const unsigned mask = c + first.c < from.channels ? from.template columns<4>(x + first.x) : 0;
-#pragma unroll
-    for (int turn = 0; turn < BoxType::kTurns; ++turn) {
-      const typename BoxType::Place place(turn, from.vectors);
-      const bool is_inside = place.exists && inside(y + place.y, from.height);
-      const unsigned row_start = start + turn * BoxType::kTurnRows * from.y_stride;
-      quads[turn] = from.template load<kIsVector>(row_start, is_inside ? mask : 0);
-    }
-  }
-
-  INLINE void land(BoxType& box, int vectors) const {
-#pragma unroll
-    for (int turn = 0; turn < BoxType::kTurns; ++turn) {
-      const typename BoxType::Place place(turn, vectors);
-      float wide[4];
-      quads[turn].unpack(wide);
-      if (place.exists) box.put(place, wide);
-    }
-  }
+  static INLINE int index(int y, int x) { return 4 * ((y >> 1) * kPairStep + (y & 1) * kOddStep) + x; }
 };

@@ -10,7 +10,6 @@
 
 // Mirrored in flowtrain/ops/cuda_plan.py.
 constexpr int kTeams = 3, kTeamRows = kSide / kTeams;
-constexpr int kBlockChannels = 32;
 
 // A thread's weights: its team's vertical shifts, by all horizontal shifts, by four pixels.
 typedef float Weights[kTeamRows][kSide][4];
@@ -20,36 +19,56 @@ INLINE int shift_channel(int dy, int dx, int radius, bool of_second) {
   return side * side / 2 + (of_second ? -shift : shift);
 }
 
-// Straight from `grad`, which has vectors along x. A shifted quad lies in two aligned ones.
+// kCount aligned values in one load, or zeros.
+template <int kCount, typename T>
+INLINE void load_run(float* to, const T* from, bool exists) {
+  struct alignas(kCount * sizeof(T)) Run {
+    T values[kCount];
+  } run = {};
+  if (exists) run = *reinterpret_cast<const Run*>(from);
+#pragma unroll
+  for (int n = 0; n < kCount; ++n) to[n] = widen(run.values[n]);
+}
+
+// Straight from `grad`, which has vectors along x. A shifted quad is read in its aligned parts, so that every
+// load goes to its final register and all of them can be under way at once.
 template <bool kOfSecond, typename T>
 INLINE void load_weights(Weights& weights, const Sample<T>& grad, int team, int y, int x, int radius) {
-  const unsigned columns = grad.template columns<4 + 2 * kHalo>(x - kHalo);
 #pragma unroll
   for (int i = 0; i < kTeamRows; ++i) {
-    const int dy = team * kTeamRows + i - kHalo, from_y = kOfSecond ? y + dy : y;
-    const unsigned row = within(dy, radius) && inside(from_y, grad.height) ? columns : 0;
+    const int dy = shift_in_turn(team * kTeamRows + i, y), from_y = kOfSecond ? y + dy : y;
+    const bool has_row = within(dy, radius) && inside(from_y, grad.height);
+    const bool has_quad[3] = {has_row && inside(x - 4, grad.width), has_row && inside(x, grad.width),
+                              has_row && inside(x + 4, grad.width)};
+    const T* centre = grad.data + grad.offset(shift_channel(dy, 0, radius, kOfSecond), from_y, x);
+    const i64 step = kOfSecond ? 1 - i64(grad.channel_stride) : grad.channel_stride;
 #pragma unroll
     for (int j = 0; j < kSide; ++j) {
-      const int skew = kOfSecond ? j % 4 : 0, column = kOfSecond ? j - skew : kHalo;
-      const int c = shift_channel(dy, j - kHalo, radius, kOfSecond);
-      const unsigned start = grad.offset(c, from_y, x - kHalo + column);
-      const unsigned mask = within(j - kHalo, radius) ? row >> column : 0;
-      float both[8];
-      grad.template load<true>(start, mask).unpack(both);
-      if (skew) grad.template load<true>(start + 4, mask >> 4).unpack(both + 4);
-#pragma unroll
-      for (int n = 0; n < 4; ++n) weights[i][j][n] = both[skew + n];
+      const int dx = kOfSecond ? j - kHalo : 0;
+      const T* from = centre + (j - kHalo) * step;
+      const auto exists = [&](int n) { return within(j - kHalo, radius) && has_quad[(4 + dx + n) / 4]; };
+      float* to = weights[i][j];
+      if (dx % 4 == 0) {
+        load_run<4>(to, from, exists(0));
+      } else if (dx % 2 == 0) {
+        load_run<2>(to, from, exists(0));
+        load_run<2>(to + 2, from + 2, exists(2));
+      } else {
+        load_run<1>(to, from, exists(0));
+        load_run<2>(to + 1, from + 1, exists(1));
+        load_run<1>(to + 3, from + 3, exists(3));
+      }
     }
   }
 }
 
 // For any other `grad`, such as a channels_last one. The block reads it in the order of its memory,
 // one vertical shift of each team at a time, and the threads pick their weights from shared memory.
-template <int kHeight, int kWidth, int kThreads>
+template <typename Tile, int kThreads>
 struct WeightStage {
-  static constexpr int kColumns = kWidth + 2 * kHalo;
+  static constexpr int kColumns = Tile::kWidth + 2 * kHalo;
 
-  alignas(16) float values[kTeams][kSide][kHeight * kWidth + 4];
+  Tile planes[kTeams][kSide];
 
   template <typename T>
   INLINE void fill(const Sample<T>& grad, bool of_second, int i, int top, int left, int radius) {
@@ -59,20 +78,23 @@ struct WeightStage {
       const int j = by_channel ? item % kSide : item / kColumns, dx = j - kHalo;
       const int from_x = int(by_channel ? item / kSide : item % kColumns) - kHalo;
       const int x = of_second ? from_x - dx : from_x;
-      if (!inside(x, kWidth)) continue;
+      if (!inside(x, Tile::kWidth)) continue;
       const bool has_column = within(dx, radius) && inside(left + from_x, grad.width);
-#pragma unroll 1
+      T columns[kTeams][Tile::kHeight];
+#pragma unroll
       for (int team = 0; team < kTeams; ++team) {
-        const int dy = team * kTeamRows + i - kHalo, from_y = of_second ? top + dy : top;
-        const unsigned start = grad.offset(shift_channel(dy, dx, radius, of_second), from_y, left + from_x);
-        T column[kHeight];
 #pragma unroll
-        for (int y = 0; y < kHeight; ++y) {
-          const bool exists = has_column && within(dy, radius) && inside(from_y + y, grad.height);
-          column[y] = exists ? grad.data[start + y * grad.y_stride] : T();
+        for (int y = 0; y < Tile::kHeight; ++y) {
+          const int dy = shift_in_turn(team * kTeamRows + i, y), from_y = top + y + (of_second ? dy : 0);
+          const unsigned start = grad.offset(shift_channel(dy, dx, radius, of_second), from_y, left + from_x);
+          const bool exists = has_column && within(dy, radius) && inside(from_y, grad.height);
+          columns[team][y] = exists ? grad.data[start] : T();
         }
+      }
 #pragma unroll
-        for (int y = 0; y < kHeight; ++y) values[team][j][y * kWidth + x] = widen(column[y]);
+      for (int team = 0; team < kTeams; ++team) {
+#pragma unroll
+        for (int y = 0; y < Tile::kHeight; ++y) planes[team][j].values[Tile::index(y, x)] = widen(columns[team][y]);
       }
     }
   }
@@ -86,47 +108,99 @@ struct WeightStage {
       fill(grad, of_second, i, top, left, radius);
       __syncthreads();  // the weights are in
 #pragma unroll
-      for (int j = 0; j < kSide; ++j) read_shared(weights[i][j], &values[team][j][y * kWidth + x]);
+      for (int j = 0; j < kSide; ++j) read_shared(weights[i][j], planes[team][j].values + Tile::index(y, x));
       __syncthreads();  // the weights may be overwritten
     }
   }
 };
 
+// One team's part of a chunk's gradient, at (y, x) in the tile. With kIsWhole, the radius is the largest.
+template <bool kIsWhole, int kChunk, typename Tile, typename Halo>
+INLINE void sum_chunk(Tile* partial, Halo* other, const Weights& weights, int team, int y, int x, int radius) {
+#pragma unroll (kIsWhole ? 4 : 1)
+  for (int c = 0; c < kChunk; ++c) {
+    float sums[4] = {};
+#pragma unroll
+    for (int i = 0; i < kTeamRows; ++i) {
+      const int dy = shift_in_turn(team * kTeamRows + i, y);
+      if (!kIsWhole && !within(dy, radius)) continue;
+      float there[4 + 2 * kHalo];
+      read_shared(there, other[c].values + Halo::index(y + dy + kHalo, x));
+#pragma unroll
+      for (int j = 0; j < kSide; ++j) {
+        // Its weights are zero, but zero times an infinity beyond the radius is not.
+        if (!kIsWhole && !within(j - kHalo, radius)) continue;
+#pragma unroll
+        for (int n = 0; n < 4; ++n) sums[n] += weights[i][j][n] * there[j + n];
+      }
+    }
+    quad_at(partial[c].values[Tile::index(y, x)]) = Quad<float>::of(sums);
+  }
+}
+
+// Adds up the teams' sums for the quad that starts at (c, y, x) in the chunk, and stores it.
+template <bool kByChannel, int kChunk, typename Tile, typename T>
+INLINE void store_total(const Sample<T>& out, Tile (&partial)[kTeams][kChunk], int first_channel, int top,
+                        int left, int c, int y, int x, float scale) {
+  float totals[4], sums[4];
+#pragma unroll
+  for (int team = 0; team < kTeams; ++team) {
+    if (!kByChannel) read_shared(sums, partial[team][c].values + Tile::index(y, x));
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      if (kByChannel) sums[n] = partial[team][c + n].values[Tile::index(y, x)];
+      totals[n] = team ? totals[n] + sums[n] : sums[n];
+    }
+  }
+  const bool is_inside = first_channel + c < out.channels && top + y < out.height;
+  out.store(out.offset(first_channel + c, top + y, left + x), is_inside ? out.columns(left + x) : 0, totals, scale);
+}
+
 // A null gradient is not computed.
-template <typename T, int kWidth, int kHeight, int kChunk>
-__global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, 2)
-    tiled_backward(SAMPLE_PARAMETERS(grad), SAMPLE_PARAMETERS(first), SAMPLE_PARAMETERS(second),
-                   SAMPLE_PARAMETERS(grad_first), SAMPLE_PARAMETERS(grad_second), int channels, int height,
-                   int width, int radius) {
-  static_assert(kBlockChannels % kChunk == 0, "blocks must not share a chunk");
-  constexpr int kThreads = kWidth / 4 * kHeight * kTeams;
-  using Tile = Box<kChunk, kHeight, kWidth, kThreads>;
-  using Halo = Box<kChunk, kHeight + 2 * kHalo, kWidth + 2 * kHalo, kThreads>;
-  struct Chunk {
-    Halo other;
-    Tile partial[kTeams];
+template <typename T, int kWidth, int kHeight, int kChunk, int kStages, int kBlocks>
+__global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, kBlocks)
+    tiled_backward(T* grad_data, T* first_data, T* second_data, T* grad_first_data, T* grad_second_data,
+                   const Problem problem) {
+  constexpr int kThreads = kWidth / 4 * kHeight * kTeams, kAhead = Feeds<kStages>::kAhead;
+  constexpr bool kIsDirect = kStages > 1;
+  using Tile = Plane<kWidth, kHeight, 0>;
+  using Halo = Plane<kWidth, kHeight, kHalo>;
+  struct Chunks {
+    Halo other[kStages][kChunk];
+    Tile partial[kTeams][kChunk];
   };
   union Memory {
-    WeightStage<kHeight, kWidth, kThreads> weights;
-    Chunk chunk;
+    WeightStage<Tile, kThreads> weights;
+    Chunks chunks;
   };
   SHARED(Memory, shared);
 
+  const int channels = problem.channels, block_channels = problem.block_channels;
+  const int radius = kIsDirect ? kHalo : problem.radius;
   // Blocks that read the same weights are neighbours, and so find them in the cache.
-  int block = blockIdx.x, thread = threadIdx.x;
-  const bool of_second = peel(block, grad_first_data && grad_second_data ? 2 : 1) == 1 || !grad_first_data;
-  const int begin = peel(block, divide_up(channels, kBlockChannels)) * kBlockChannels;
-  const int end = begin + kBlockChannels < channels ? begin + kBlockChannels : channels;
-  const int left = peel(block, divide_up(width, kWidth)) * kWidth;
-  const int top = peel(block, divide_up(height, kHeight)) * kHeight;
-  const i64 b = block;
-  const int x = peel(thread, kWidth / 4) * 4, y = peel(thread, kHeight), team = thread;
-  const int first_dy = team * kTeamRows - kHalo, side = 2 * radius + 1;
-  const Sample<T> other = of_second ? SAMPLE(first, channels) : SAMPLE(second, channels);
-  const Sample<T> out = of_second ? SAMPLE(grad_second, channels) : SAMPLE(grad_first, channels);
+  unsigned block = blockIdx.x;
+  const bool of_second = peel(block, grad_first_data && grad_second_data ? 2u : 1u) == 1 || !grad_first_data;
+  const int begin = peel(block, divide_up(channels, block_channels)) * block_channels;
+  const int chunks = divide_up(begin + block_channels < channels ? block_channels : channels - begin, kChunk);
+  const int left = peel(block, divide_up(problem.width, kWidth)) * kWidth;
+  const int top = peel(block, divide_up(problem.height, kHeight)) * kHeight;
+  const Seat<kWidth, kHeight> seat;
+  const int y = seat.y, x = seat.x, team = seat.team, side = 2 * radius + 1;
+  const Sample<T> grad(grad_data, problem.layouts[0], block, side * side, problem, kIsDirect);
+  const Sample<T> other = of_second ? Sample<T>(first_data, problem.layouts[1], block, channels, problem, kIsDirect)
+                                    : Sample<T>(second_data, problem.layouts[2], block, channels, problem, kIsDirect);
+  const Sample<T> out = of_second
+                            ? Sample<T>(grad_second_data, problem.layouts[4], block, channels, problem, kIsDirect)
+                            : Sample<T>(grad_first_data, problem.layouts[3], block, channels, problem, kIsDirect);
   const float scale = 1.0f / channels;
 
-  const Sample<T> grad = SAMPLE(grad, side * side);
+  typename Feeds<kStages>::template Type<T, Halo, kChunk, kThreads> feed(other, top - kHalo, left - kHalo);
+  const auto start = [&](int chunk) {
+    if (chunk < chunks) feed.start(shared.chunks.other[unsigned(chunk) % kStages], begin + chunk * kChunk);
+    if (kIsDirect) close_copy_group();
+  };
+#pragma unroll
+  for (int chunk = 0; chunk < kAhead; ++chunk) start(chunk);
   Weights weights;
   if (grad.vectors != kAlongX) {
     shared.weights.load(weights, grad, of_second, team, top, left, y, x, radius);
@@ -136,45 +210,32 @@ __global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, 2)
     load_weights<false>(weights, grad, team, top + y, left + x, radius);
   }
 
-  InFlight<T, Halo> next;
-  next.fetch(other, begin, top - kHalo, left - kHalo);
-  for (int chunk = begin; chunk < end; chunk += kChunk) {
-    next.land(shared.chunk.other, other.vectors);
+  for (int chunk = 0; chunk < chunks; ++chunk) {
+    Halo* const stage = shared.chunks.other[unsigned(chunk) % kStages];
+    feed.land(stage);
+    if (kIsDirect) wait_for_copies<kAhead - 1>();
     __syncthreads();  // the backward chunk is in, and the last one's sums are out
-    if (chunk + kChunk < end) next.fetch(other, chunk + kChunk, top - kHalo, left - kHalo);
-#pragma unroll 1
-    for (int c = 0; c < kChunk; ++c) {
-      float sums[4] = {};
-#pragma unroll
-      for (int i = 0; i < kTeamRows; ++i) {
-        if (!within(first_dy + i, radius)) continue;
-        float there[4 + 2 * kHalo];
-        read_shared(there, shared.chunk.other.row(c, y + first_dy + i + kHalo) + x);
-#pragma unroll
-        for (int j = 0; j < kSide; ++j) {
-          // Its weights are zero, but zero times an infinity beyond the radius is not.
-          if (!within(j - kHalo, radius)) continue;
-#pragma unroll
-          for (int n = 0; n < 4; ++n) sums[n] += weights[i][j][n] * there[j + n];
-        }
-      }
-      quad_at(shared.chunk.partial[team].row(c, y)[x]) = Quad<float>::of(sums);
+    start(chunk + kAhead);
+    if (radius == kHalo) {
+      sum_chunk<true, kChunk>(shared.chunks.partial[team], stage, weights, team, y, x, radius);
+    } else {
+      sum_chunk<false, kChunk>(shared.chunks.partial[team], stage, weights, team, y, x, radius);
     }
     __syncthreads();  // every team's sums are in, and the chunk may be overwritten
+    const int first_channel = begin + chunk * kChunk;
+    if (out.vectors == kAlongChannels) {
 #pragma unroll 1
-    for (int turn = 0; turn < Tile::kTurns; ++turn) {
-      const typename Tile::Place place(turn, out.vectors);
-      if (!place.exists) break;
-      float totals[4] = {}, sums[4];
-#pragma unroll
-      for (int from = 0; from < kTeams; ++from) {
-        shared.chunk.partial[from].take(place, sums);
-#pragma unroll
-        for (int n = 0; n < 4; ++n) totals[n] += sums[n];
+      for (unsigned quad = threadIdx.x; quad < kChunk / 4 * kWidth * kHeight; quad += kThreads) {
+        unsigned rest = quad;
+        const int c = peel<unsigned>(rest, kChunk / 4) * 4, column = peel<unsigned>(rest, kWidth);
+        store_total<true>(out, shared.chunks.partial, first_channel, top, left, c, rest, column, scale);
       }
-      const bool is_inside = chunk + place.c < channels && top + place.y < height;
-      out.store(out.offset(chunk + place.c, top + place.y, left + place.x),
-                is_inside ? out.template columns<4>(left + place.x) : 0, totals, scale);
+    } else {
+#pragma unroll
+      for (int c = 0; c < kChunk; c += kTeams) {
+        if (c + kTeams > kChunk && c + team >= kChunk) break;
+        store_total<false>(out, shared.chunks.partial, first_channel, top, left, c + team, y, x, scale);
+      }
     }
   }
 }

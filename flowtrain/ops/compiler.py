@@ -32,7 +32,7 @@ def load_library(source: Path, *extra_flags: str) -> ctypes.CDLL:
     version = _run([*compiler, "--version"]).stdout
     identity = repr((whole_text(source), compiler, version, flags, platform.machine(), platform.libc_ver()))
     name = f"{source.stem}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-    cache = _cache_dir()
+    cache = cache_folder()
     if cache is None:
         with tempfile.TemporaryDirectory() as scratch:
             return _build(compiler, flags, source, Path(scratch), name)
@@ -54,15 +54,20 @@ def _find_compiler() -> list[str]:
     raise NoCompilerError("no C++ compiler was found; install g++ or clang++, or set CXX")
 
 
-def _cache_dir() -> Path | None:
+def cache_folder() -> Path | None:
     """None where it cannot be written, as in a container with a read-only home."""
     base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flowtrain"
+    return writable_folder(Path(os.environ.get("FLOWTRAIN_CACHE") or base))
+
+
+def writable_folder(path: Path) -> Path | None:
+    """Makes the folder if it can."""
     try:
-        cache = Path(os.environ.get("FLOWTRAIN_CACHE") or base).expanduser().absolute()
-        cache.mkdir(parents=True, exist_ok=True)
+        folder = path.expanduser().absolute()
+        folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return None
-    return cache if os.access(cache, os.W_OK) else None
+    return folder if os.access(folder, os.W_OK) else None
 
 
 def _build(compiler: list[str], flags: list[str], source: Path, folder: Path, name: str) -> ctypes.CDLL:

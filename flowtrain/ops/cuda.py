@@ -1,25 +1,97 @@
-"""The CUDA backend: the few lines that only a GPU can run."""
+"""The CUDA backend: compile the kernels with CuPy, check them once, and launch them on torch's stream."""
 
-from collections.abc import Sequence
-from functools import cache
+import os
+import tempfile
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from flowtrain.devices import require_supported_gpu
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import cuda_plan
+from flowtrain.ops.compiler import cache_folder, writable_folder
+from flowtrain.ops.cuda_plan import Direction, Kernel, Tensors
 from flowtrain.ops.sources import whole_text
-from flowtrain.ops.verification import Pass, verify
+from flowtrain.ops.verification import verify
 from flowtrain.paths import resource_dir
 
 NVRTC_OPTIONS = ("--std=c++17",)
-Kernels = dict[str, Any]
+
+
+class Kernels:
+    """Some compiled kernels on one GPU. The passes take the arguments of `reference`'s."""
+
+    def __init__(self, device_index: int, wanted: Iterable[Kernel]) -> None:
+        self._device_index = device_index
+        cupy, source = _cupy(), resource_dir("kernels") / cuda_plan.SOURCE_NAME
+        shared_bytes = {kernel.name: kernel.shared_bytes for kernel in wanted}
+        try:
+            with torch.cuda.device(device_index), cupy.cuda.Device(device_index):
+                # CuPy keeps compiled code on disk, keyed by the source text.
+                module = cupy.RawModule(
+                    code=whole_text(source), options=NVRTC_OPTIONS, name_expressions=list(shared_bytes)
+                )
+                self._functions = {name: module.get_function(name) for name in shared_bytes}
+                for name, function in self._functions.items():
+                    function.max_dynamic_shared_size_bytes = shared_bytes[name]
+        except Exception as error:  # CuPy's compiler, loader and driver errors share no base class
+            raise FlowtrainError(f"{source}: CuPy could not compile or load it: {error}") from error
+
+    def forward(self, first: Tensor, second: Tensor, out: Tensor, radius: int, dilation: int) -> None:
+        self._launch("forward", (first, second, out), radius, dilation)
+
+    def backward(self, *arguments: Any) -> None:
+        self._launch("backward", arguments[:5], *arguments[5:])
+
+    def _launch(self, direction: Direction, tensors: Tensors, radius: int, dilation: int) -> None:
+        if torch.cuda.current_device() != self._device_index:
+            with torch.cuda.device(self._device_index), _cupy().cuda.Device(self._device_index):
+                return self._launch(direction, tensors, radius, dilation)
+        kernel, grid, problem = cuda_plan.plan(direction, tensors, radius, dilation)
+        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+        # CuPy has a current stream of its own. torch's public call for this takes as long as all the rest.
+        stream = _as_cupy_stream(self._device_index, torch._C._cuda_getCurrentRawStream(self._device_index))
+        return self._functions[kernel.name](
+            (grid,), (kernel.threads,), (*addresses, problem), shared_mem=kernel.shared_bytes, stream=stream
+        )
+
+
+@cache
+def kernels(device_index: int, dtype: torch.dtype = torch.float32) -> Kernels:
+    """All the kernels for one GPU and type, so that no later shape compiles. They have been checked."""
+    if torch.cuda.is_current_stream_capturing():
+        raise FlowtrainError(
+            f"the correlation's first call in {dtype} checks its kernels, which cannot be done during "
+            "CUDA graph capture; call it once before capturing"
+        )
+    require_supported_gpu(device_index)
+    compiled = Kernels(device_index, cuda_plan.kernels(dtype))
+    verify(compiled.forward, compiled.backward, torch.device("cuda", device_index), dtype)
+    return compiled
+
+
+def forward(first: Tensor, *rest: Any) -> None:
+    kernels(first.get_device(), first.dtype).forward(first, *rest)
+
+
+def backward(grad: Tensor, *rest: Any) -> None:
+    kernels(grad.get_device(), grad.dtype).backward(grad, *rest)
+
+
+@lru_cache(maxsize=256)
+def _as_cupy_stream(device_index: int, _handle: int) -> Any:
+    """torch's current stream, which has that handle."""
+    return _cupy().cuda.Stream.from_external(torch.cuda.current_stream(device_index))
 
 
 @cache
 def _cupy() -> ModuleType:
+    _find_room_for_cupy_s_cache()
     try:
         import cupy
     except ImportError as error:
@@ -31,64 +103,11 @@ def _cupy() -> ModuleType:
     return cupy
 
 
-@cache
-def kernels(device_index: int, dtype: torch.dtype = torch.float32) -> Kernels:
-    """All the kernels for one GPU and type, so that no later shape compiles. They have been checked."""
-    if torch.cuda.is_current_stream_capturing():
-        raise FlowtrainError(
-            f"the correlation's first call in {dtype} checks its kernels, which cannot be done during "
-            "CUDA graph capture; call it once before capturing"
-        )
-    compiled = compile_kernels(device_index, cuda_plan.kernel_names(dtype))
-    verify(*passes(compiled), torch.device("cuda", device_index), dtype)
-    return compiled
-
-
-def compile_kernels(device_index: int, names: Sequence[str]) -> Kernels:
-    """CuPy keeps compiled code on disk, keyed by the source text."""
-    cupy = _cupy()
-    source = resource_dir("kernels") / cuda_plan.SOURCE_NAME
-    try:
-        with torch.cuda.device(device_index), cupy.cuda.Device(device_index):
-            module = cupy.RawModule(code=whole_text(source), options=NVRTC_OPTIONS, name_expressions=names)
-            return {name: module.get_function(name) for name in names}
-    except Exception as error:  # CuPy's compiler, loader and driver errors share no base class
-        raise FlowtrainError(f"{source}: CuPy could not compile or load it: {error}") from error
-
-
-def passes(
-    compiled: Kernels,
-    forward_tile: cuda_plan.Tile | None = cuda_plan.FORWARD_TILE,
-    backward_tile: cuda_plan.Tile | None = cuda_plan.BACKWARD_TILE,
-) -> tuple[Pass, Pass]:
-    """Forward and backward on kernels that need not have been checked."""
-    return (
-        lambda *given: _launch(compiled, cuda_plan.forward(*given, tile=forward_tile), given[0].device),
-        lambda *given: _launch(compiled, cuda_plan.backward(*given, tile=backward_tile), given[0].device),
-    )
-
-
-def _launch(compiled: Kernels, launch: cuda_plan.Launch, device: torch.device) -> None:
-    cupy = _cupy()
-    stream = torch.cuda.current_stream(device)
-    # CuPy has its own current device and stream in each thread, and backward runs in another thread.
-    with torch.cuda.device(device), cupy.cuda.Device(device.index), cupy.cuda.Stream.from_external(stream):
-        compiled[launch.kernel]((launch.grid,), (launch.block,), launch.arguments)
-
-
-def forward(first: Tensor, second: Tensor, out: Tensor, radius: int, dilation: int) -> None:
-    launch = cuda_plan.forward(first, second, out, radius, dilation)
-    _launch(kernels(first.device.index, first.dtype), launch, first.device)
-
-
-def backward(
-    grad: Tensor,
-    first: Tensor,
-    second: Tensor,
-    grad_first: Tensor | None,
-    grad_second: Tensor | None,
-    radius: int,
-    dilation: int,
-) -> None:
-    launch = cuda_plan.backward(grad, first, second, grad_first, grad_second, radius, dilation)
-    _launch(kernels(first.device.index, first.dtype), launch, first.device)
+def _find_room_for_cupy_s_cache() -> None:
+    """CuPy cannot be imported if it cannot make its cache's folder, as under a container's read-only home."""
+    if writable_folder(Path(os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache")):
+        return
+    if folder := cache_folder():
+        os.environ["CUPY_CACHE_DIR"] = str(folder / "cupy")
+    else:  # any folder that exists will do, since nothing is then read from it or written to it
+        os.environ.update(CUPY_CACHE_DIR=tempfile.gettempdir(), CUPY_CACHE_IN_MEMORY="1")

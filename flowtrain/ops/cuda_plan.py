@@ -1,21 +1,42 @@
 """What to launch for the CUDA backend. Needs no GPU, so tests run the same plans on the CPU."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flowtrain.ops.sources import ELEMENT_TYPES
 
 SOURCE_NAME = "correlation.cu"
+Direction = Literal["forward", "backward"]
+Tensors = tuple[Tensor | None, ...]  # a kernel's, in its order; None for a gradient that is not needed
+_Layout = tuple[tuple[int, ...], bool]  # strides, and whether the address suits a vector of four
 
 # The kernels' constants of the same names.
 _GENERAL_THREADS, _SHIFT_BLOCK, _SLICES, _CHANNEL_BLOCK = 256, 9, 8, 4
-_HALO, _TEAMS, _BLOCK_CHANNELS = 4, 3, 32
+_HALO, _SIDE, _TEAMS = 4, 9, 3
 _NO_VECTORS, _ALONG_X, _ALONG_CHANNELS = range(3)
 
 _MAX_GRID = 2**20  # the general kernels loop over what one grid does not cover
+_ENOUGH_BLOCKS = 256  # two for each multiprocessor of a large GPU
+
+
+class Kernel(NamedTuple):
+    name: str
+    threads: int  # of a block
+    shared_bytes: int
+
+
+class Launch(NamedTuple):
+    """The kernel's arguments are its tensors' addresses, and then `problem`."""
+
+    kernel: Kernel
+    grid: int
+    problem: NDArray[np.void]  # one element, which CuPy passes by value
 
 
 @dataclass(frozen=True)
@@ -24,140 +45,121 @@ class Tile:
 
     width: int
     height: int
-    chunk: int
+    chunk: int  # channels
+    stages: int  # more than one takes only float32 with vectors along x, at radius 4
+    blocks: int  # that share a multiprocessor's registers
     min_pixels: int = 0
 
-    def kernel(self, direction: str, dtype: torch.dtype) -> str:
-        return f"tiled_{direction}<{ELEMENT_TYPES[dtype]}, {self.width}, {self.height}, {self.chunk}>"
+    def kernel(self, direction: Direction, dtype: torch.dtype) -> Kernel:
+        tile, halo = self._plane_bytes(0), self._plane_bytes(_HALO)
+        if direction == "forward":
+            costs = 4 * (self.height if self.stages == 1 else 1) * (self.width * _SIDE**2 + 4)
+            teams, shared = _SIDE, max(self.stages * self.chunk * (tile + halo), costs)
+        else:
+            chunks = self.chunk * (self.stages * halo + _TEAMS * tile)
+            teams, shared = _TEAMS, max(chunks, _TEAMS * _SIDE * tile)
+        arguments = ELEMENT_TYPES[dtype], self.width, self.height, self.chunk, self.stages, self.blocks
+        name = f"tiled_{direction}<{', '.join(map(str, arguments))}>"
+        return Kernel(name, self.width // 4 * self.height * teams, shared)
 
-    def count(self, first: Tensor) -> int:
-        batch, _, height, width = first.shape
-        return batch * _divide_up(height, self.height) * _divide_up(width, self.width)
+    def takes(self, dtype: torch.dtype) -> bool:
+        return dtype == torch.float32 or (self.stages == 1 and dtype != torch.float64)
 
-    @property
-    def quads(self) -> int:
-        return self.width // 4 * self.height
-
-
-# The batch size plays no part in the choice, so that a sample's bits do not depend on it.
-# Backward also spreads channels and gradients over blocks, so smaller images fill a GPU.
-FORWARD_TILE = Tile(32, 4, 8, min_pixels=1024)
-BACKWARD_TILE = Tile(32, 8, 4, min_pixels=512)
-
-
-@dataclass(frozen=True)
-class Launch:
-    kernel: str
-    grid: int
-    block: int
-    # NumPy scalars only: CuPy passes a Python int as 64 bits, whatever the kernel declares.
-    arguments: tuple[np.generic, ...]
+    def _plane_bytes(self, border: int) -> int:
+        """The size of the kernels' Plane."""
+        row, pairs = (self.width + 2 * border) // 4, self.height // 2 + border
+        pair_step = 2 * row + (self.width // 4 - 2 * row) % 8 if border else row
+        odd_step = row if border else row * pairs + (4 - row * pairs) % 8
+        return 16 * ((pairs - 1) * pair_step + odd_step + row | 1)
 
 
-def _general_kernel(direction: str, dtype: torch.dtype) -> str:
-    return f"general_{direction}<{ELEMENT_TYPES[dtype]}>"
+# A pass takes the first tile that suits it, or else the general kernel. The batch size plays no part in the
+# choice, so that a sample's bits do not depend on it. scripts/tune_tiles.py times the alternatives.
+TILES: dict[Direction, tuple[Tile, ...]] = {
+    "forward": (Tile(28, 6, 8, 2, 2, min_pixels=512), Tile(32, 4, 8, 1, 2, min_pixels=512)),
+    "backward": (Tile(28, 6, 8, 2, 3, min_pixels=512), Tile(28, 6, 4, 1, 2, min_pixels=512)),
+}
 
 
-def kernel_names(dtype: torch.dtype) -> tuple[str, ...]:
+def kernels(dtype: torch.dtype) -> list[Kernel]:
     """Every kernel that a plan for `dtype` can name."""
-    general = _general_kernel("forward", dtype), _general_kernel("backward", dtype)
-    if dtype == torch.float64:
-        return general
-    return *general, FORWARD_TILE.kernel("forward", dtype), BACKWARD_TILE.kernel("backward", dtype)
+    tiled = [tile.kernel(way, dtype) for way, tiles in TILES.items() for tile in tiles if tile.takes(dtype)]
+    return [*(_general_kernel(direction, dtype) for direction in TILES), *tiled]
 
 
-KERNEL_NAMES = tuple(name for dtype in ELEMENT_TYPES for name in kernel_names(dtype))
+def plan(direction: Direction, tensors: Tensors, radius: int, dilation: int) -> Launch:
+    features = tensors[1]  # an input in either direction
+    assert features is not None
+    vector_bytes = 4 * features.element_size()
+    layouts = [None if one is None else (one.stride(), one.data_ptr() % vector_bytes == 0) for one in tensors]
+    return plan_for_layouts(direction, features.dtype, features.shape, radius, dilation, *layouts)
 
 
-def forward(
-    first: Tensor,
-    second: Tensor,
-    out: Tensor,
+@lru_cache(maxsize=1024)  # planning takes longer than the launch
+def plan_for_layouts(
+    direction: Direction,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
     radius: int,
     dilation: int,
-    *,
-    tile: Tile | None = FORWARD_TILE,
+    *layouts: _Layout | None,
 ) -> Launch:
-    tensors: list[Tensor | None] = [first, second, out]
-    if tile and _suits(tile, first, tensors, radius, dilation):
-        kernel, block = tile.kernel("forward", first.dtype), tile.quads * (2 * _HALO + 1)
-        return Launch(kernel, tile.count(first), block, _tiled_arguments(first, tensors, radius))
-    side = 2 * radius + 1
-    threads = out.numel() // side * _divide_up(side, _SHIFT_BLOCK) * _SLICES
-    return _general("forward", threads, first, tensors, radius, dilation)
+    batch, channels, height, width = shape
+    side, gradients = 2 * radius + 1, sum(layout is not None for layout in layouts[3:])
+    volume = 2 if direction == "forward" else 0
+    fields, vectors, spans = [], set(), []
+    for number, layout in enumerate(layouts):
+        sizes = side * side if number == volume else channels, height, width
+        fields += [*layout[0], _vectors(sizes, *layout)] if layout else [0] * 5
+        if layout:
+            vectors.add(fields[-1])
+            spans.append(sum(size * stride for size, stride in zip(sizes, layout[0][1:], strict=True)))
+
+    # Offsets and positions within a sample must fit 32 bits, with room for a tile's overhang.
+    can_tile = radius <= _HALO and dilation == 1 and max(spans) < 2**32 and max(shape[1:]) < 2**30
+    block_channels = channels
+    for tile in TILES[direction] if can_tile else ():
+        suits = tile.stages == 1 or (vectors == {_ALONG_X} and radius == _HALO)
+        if tile.takes(dtype) and suits and height * width >= tile.min_pixels:
+            kernel = tile.kernel(direction, dtype)
+            grid = batch * _divide_up(height, tile.height) * _divide_up(width, tile.width)
+            if direction == "backward":
+                block_channels = _block_channels(channels, tile.chunk, grid * gradients)
+                grid *= gradients * _divide_up(channels, block_channels)
+            break
+    else:
+        kernel = _general_kernel(direction, dtype)
+        if direction == "forward":
+            threads_a_pixel = side * _divide_up(side, _SHIFT_BLOCK) * _SLICES
+        else:
+            threads_a_pixel = _divide_up(channels, _CHANNEL_BLOCK) * gradients
+        grid = min(_divide_up(batch * height * width * threads_a_pixel, _GENERAL_THREADS), _MAX_GRID)
+    problem = np.array(
+        [*shape, radius, dilation, block_channels, *fields, *[0] * (25 - len(fields))], np.int64
+    )
+    return Launch(kernel, grid, problem.view(np.dtype((np.void, problem.nbytes))))
 
 
-def backward(
-    grad: Tensor,
-    first: Tensor,
-    second: Tensor,
-    grad_first: Tensor | None,
-    grad_second: Tensor | None,
-    radius: int,
-    dilation: int,
-    *,
-    tile: Tile | None = BACKWARD_TILE,
-) -> Launch:
-    tensors = [grad, first, second, grad_first, grad_second]
-    gradients, channels = (grad_first is not None) + (grad_second is not None), first.shape[1]
-    if tile and _suits(tile, first, tensors, radius, dilation):
-        grid = tile.count(first) * _divide_up(channels, _BLOCK_CHANNELS) * gradients
-        kernel = tile.kernel("backward", first.dtype)
-        return Launch(kernel, grid, tile.quads * _TEAMS, _tiled_arguments(first, tensors, radius))
-    threads = first.numel() // channels * _divide_up(channels, _CHANNEL_BLOCK) * gradients
-    return _general("backward", threads, first, tensors, radius, dilation)
+def _general_kernel(direction: Direction, dtype: torch.dtype) -> Kernel:
+    sums = _SHIFT_BLOCK * _SLICES * (_GENERAL_THREADS // _SLICES + 4) if direction == "forward" else 0
+    name = f"general_{direction}<{ELEMENT_TYPES[dtype]}>"
+    return Kernel(name, _GENERAL_THREADS, sums * max(4, dtype.itemsize))
 
 
-def _general(
-    direction: str, threads: int, first: Tensor, tensors: list[Tensor | None], radius: int, dilation: int
-) -> Launch:
-    arguments: list[np.generic] = []
-    for tensor in tensors:
-        pointer, strides = _address(tensor)
-        arguments += [pointer, *map(np.int64, strides)]
-    arguments += map(np.int64, (*first.shape, radius, dilation))
-    grid = min(_divide_up(threads, _GENERAL_THREADS), _MAX_GRID)
-    return Launch(_general_kernel(direction, first.dtype), grid, _GENERAL_THREADS, tuple(arguments))
+def _block_channels(channels: int, chunk: int, blocks: int) -> int:
+    """Each block loads all of its tile's weights, so channels are split only to fill the GPU."""
+    return chunk * _divide_up(channels, chunk * _divide_up(_ENOUGH_BLOCKS, blocks))
 
 
-def _suits(tile: Tile, first: Tensor, tensors: list[Tensor | None], radius: int, dilation: int) -> bool:
-    if first.dtype == torch.float64 or radius > _HALO or dilation > 1:
-        return False
-    is_large_enough = first.shape[2] * first.shape[3] >= tile.min_pixels
-    return is_large_enough and all(tensor is None or _has_short_offsets(tensor) for tensor in tensors)
-
-
-def _has_short_offsets(tensor: Tensor) -> bool:
-    """Whether offsets and positions within a sample fit 32 bits, with room for a tile's overhang."""
-    _, channels, height, width = tensor.shape
-    _, channel_stride, y_stride, x_stride = tensor.stride()
-    span = channels * channel_stride + height * y_stride + width * x_stride
-    return span < 2**32 and max(channels, height, width) < 2**30
-
-
-def _tiled_arguments(first: Tensor, tensors: list[Tensor | None], radius: int) -> tuple[np.generic, ...]:
-    arguments: list[np.generic] = []
-    for tensor in tensors:
-        pointer, (batch_stride, *strides) = _address(tensor)
-        arguments += [pointer, np.int64(batch_stride), *map(np.uint32, strides), np.int32(_vectors(tensor))]
-    return *arguments, *map(np.int32, (*first.shape[1:], radius))
-
-
-def _vectors(tensor: Tensor | None) -> int:
+def _vectors(sizes: tuple[int, int, int], strides: tuple[int, ...], is_aligned: bool) -> int:
     """The axis along which every run of four values is one aligned vector, if there is one."""
-    if tensor is None or tensor.data_ptr() % (4 * tensor.element_size()):
-        return _NO_VECTORS
-    _, channels, _, width = tensor.shape
-    batch_stride, channel_stride, y_stride, x_stride = tensor.stride()
-    if x_stride == 1 and (width | batch_stride | channel_stride | y_stride) % 4 == 0:
+    channels, _, width = sizes
+    batch_stride, channel_stride, y_stride, x_stride = strides
+    if is_aligned and x_stride == 1 and (width | batch_stride | channel_stride | y_stride) % 4 == 0:
         return _ALONG_X
-    if channel_stride == 1 and (channels | batch_stride | y_stride | x_stride) % 4 == 0:
+    if is_aligned and channel_stride == 1 and (channels | batch_stride | y_stride | x_stride) % 4 == 0:
         return _ALONG_CHANNELS
     return _NO_VECTORS
-
-
-def _address(tensor: Tensor | None) -> tuple[np.uint64, tuple[int, ...]]:
-    return (np.uint64(0), (0,) * 4) if tensor is None else (np.uint64(tensor.data_ptr()), tensor.stride())
 
 
 def _divide_up(value: int, step: int) -> int:

@@ -1,16 +1,16 @@
 import pytest
 import torch
+from lib.emulator import Library, emulator_text
 
-from flowtrain.ops import cuda_plan
 from flowtrain.ops.backends import IMPLEMENTATIONS
-from tests.ops.harness import EmulatedCuda, Library, emulator_text
+from tests.ops.harness import EVERY_KERNEL, emulated
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture(scope="session")
-def emulator(tmp_path_factory):
-    return Library(emulator_text(cuda_plan.KERNEL_NAMES), tmp_path_factory.mktemp("emulator"))
+def emulator():
+    return Library(emulator_text(EVERY_KERNEL))
 
 
 @pytest.fixture(
@@ -20,6 +20,6 @@ def backend(request, monkeypatch):
     """A name for `correlation`. The emulated CUDA kernels take the place of the CPU's."""
     if not request.param.startswith("emulated"):
         return request.param
-    emulated = EmulatedCuda(request.getfixturevalue("emulator"), request.param.removeprefix("emulated_"))
-    monkeypatch.setitem(IMPLEMENTATIONS, "cpu", emulated)
+    kernels = emulated(request.getfixturevalue("emulator"), request.param.removeprefix("emulated_"))
+    monkeypatch.setitem(IMPLEMENTATIONS, "cpu", kernels)
     return "cpu"

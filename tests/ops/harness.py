@@ -1,4 +1,4 @@
-"""Runs the kernels' own text where it can be watched: CUDA under the shim, and both under sanitizers."""
+"""Runs the kernels' own text under sanitizers."""
 
 import ctypes
 import os
@@ -9,56 +9,32 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
+from lib.emulator import FLAGS, EmulatedCuda, KernelFault
 
-from flowtrain.ops import compiler, cuda_plan
-from flowtrain.ops.sources import whole_text
-from flowtrain.paths import resource_dir
+from flowtrain.ops import cuda_plan
+from flowtrain.ops.sources import ELEMENT_TYPES
 
 NATIVE = Path(__file__).with_name("native")
-CUDA_SOURCE = whole_text(resource_dir("kernels") / cuda_plan.SOURCE_NAME)
 SANITIZERS = {"memory": "address,undefined", "thread": "thread"}
-# nvcc lets a vector stand for its elements; g++ has to be told.
-_FLAGS = ["-O1", "-fno-strict-aliasing"]
-_SHIPPED = cuda_plan.FORWARD_TILE, cuda_plan.BACKWARD_TILE
-# The forward and backward tiles that make the plans choose each family of kernels.
+EVERY_KERNEL = [kernel for dtype in ELEMENT_TYPES for kernel in cuda_plan.kernels(dtype)]
+# The tiles that make the plans choose each family of kernels, however small the image.
 FAMILIES = {
-    "shipped": _SHIPPED,
-    "tiled": [replace(tile, min_pixels=0) for tile in _SHIPPED],  # however small the image
-    "general": (None, None),
+    "tiled": {
+        way: tuple(replace(one, min_pixels=0) for one in tiles) for way, tiles in cuda_plan.TILES.items()
+    },
+    "general": dict.fromkeys(cuda_plan.TILES, ()),
 }
 
 
-class KernelFault(Exception):
-    """The shim or a sanitizer stopped a kernel."""
+def emulated(runner, family):
+    return EmulatedCuda(runner, FAMILIES[family])
 
 
 def inputs(backend, shape, dtype=torch.float64):
     device = "cuda" if backend == "cuda" else "cpu"
     return [torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for _ in range(2)]
-
-
-def emulator_text(names, source=CUDA_SOURCE):
-    offers = "".join(
-        f'  if (!std::strcmp(name, "{name}")) return shim::launch({name}, arguments);\n' for name in names
-    )
-    entry = f'extern "C" const char* invoke(const char* name, void** arguments) {{\n{offers}'
-    return f'{(NATIVE / "cuda_shim.h").read_text()}{source}{entry}  return "no such kernel";\n}}\n'
-
-
-class Library:
-    """Calls `invoke` in this process, on the tensors' own memory."""
-
-    def __init__(self, text, folder):
-        (folder / "emulator.cpp").write_text(text)
-        self.invoke = compiler.load_library(folder / "emulator.cpp", *_FLAGS).invoke
-        self.invoke.restype = ctypes.c_char_p
-
-    def __call__(self, name, arguments, tensors):
-        if failure := self.invoke(name.encode(), (ctypes.c_char_p * len(arguments))(*arguments)):
-            raise KernelFault(failure.decode())
 
 
 class Sanitized:
@@ -70,7 +46,7 @@ class Sanitized:
         source, self.command = folder / "program.cpp", [folder / "program"]
         source.write_text(text + (NATIVE / "replay.h").read_text())
         checks = [f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all"]
-        build = ["g++", "-std=c++17", "-pthread", *_FLAGS, *checks, *flags, source, "-o", *self.command]
+        build = ["g++", "-std=c++17", "-pthread", *FLAGS, *checks, *flags, source, "-o", *self.command]
         subprocess.run(build, check=True)
         # g++'s sanitizers crash at start-up where the kernel randomises addresses with 32 bits.
         fixed_addresses = ["setarch", platform.machine(), "-R"]
@@ -105,24 +81,3 @@ class Sanitized:
         for start, storage in storages.items():
             ctypes.memmove(start, result.stdout[offset : offset + storage.nbytes()], storage.nbytes())
             offset += storage.nbytes()
-
-
-def launch_on(runner, launch, tensors=()):
-    values = np.uint32(launch.grid), np.uint32(launch.block), *launch.arguments
-    runner(launch.kernel, [value.tobytes() for value in values], tensors)
-
-
-class EmulatedCuda:
-    """A backend for CPU tensors that runs the CUDA launch plans."""
-
-    def __init__(self, runner, family="shipped"):
-        self.runner, self.tiles = runner, FAMILIES[family]
-
-    def forward(self, *given):
-        self._run(cuda_plan.forward(*given, tile=self.tiles[0]), given)
-
-    def backward(self, *given):
-        self._run(cuda_plan.backward(*given, tile=self.tiles[1]), given)
-
-    def _run(self, launch, given):
-        launch_on(self.runner, launch, [value for value in given if isinstance(value, torch.Tensor)])

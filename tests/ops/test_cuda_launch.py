@@ -1,92 +1,59 @@
-"""The lines that need a GPU, against a stand-in for CuPy that launches on the emulator."""
+"""The launcher, through real CuPy, on the stub driver of stub_gpu.py."""
 
+import multiprocessing
+import os
+import subprocess
 import sys
-from contextlib import contextmanager, nullcontext
-from functools import partial
-from types import SimpleNamespace
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 
 import pytest
 import torch
 
 from flowtrain import FlowtrainError
 from flowtrain.ops import cuda, cuda_plan
-from flowtrain.ops.cuda_plan import Launch
-from flowtrain.ops.reference import cost_volume
-from flowtrain.ops.verification import verify
-from tests.ops.harness import CUDA_SOURCE, EmulatedCuda, Library, emulator_text, launch_on
+from tests.ops import stub_gpu
 
-CPU = torch.device("cpu")
+NAMES = [kernel.name for kernel in cuda_plan.kernels(torch.float32)]
+needs_cupy = pytest.mark.skipif(not (find_spec("cupy") or os.environ.get("CI")), reason="needs CuPy")
 
 
-class FakeCupy:
-    def __init__(self, emulator):
-        self.emulator, self.modules, self.launches, self.current = emulator, [], [], {}
-        self.does_nothing = None
-        stream = SimpleNamespace(from_external=partial(self.make_current, "stream"))
-        self.cuda = SimpleNamespace(Device=partial(self.make_current, "device"), Stream=stream)
-
-    @contextmanager
-    def make_current(self, kind, value):
-        self.current[kind] = value
-        yield
-        del self.current[kind]
-
-    def RawModule(self, code, options, name_expressions):
-        self.modules.append((code, self.current["device"]))
-        return SimpleNamespace(
-            get_function={name: partial(self.launch, name) for name in name_expressions}.get
-        )
-
-    def launch(self, name, grid, block, arguments):
-        self.launches.append((name, dict(self.current)))
-        if name != self.does_nothing:
-            launch_on(self.emulator, Launch(name, *grid, *block, arguments))
+@pytest.fixture(scope="module")
+def on_stub():
+    if torch.cuda.is_available():
+        pytest.skip("the real driver is here; scripts/check_gpu.py tries that")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), stub_gpu.install) as process:
+        yield lambda *call, **keywords: process.submit(*call, **keywords).result()
 
 
-@pytest.fixture
-def cupy(emulator, monkeypatch):
-    fake = FakeCupy(emulator)
-    monkeypatch.setattr(cuda, "_cupy", lambda: fake)
-    monkeypatch.setattr(
-        cuda, "verify", lambda forward, backward, _, dtype: verify(forward, backward, CPU, dtype)
-    )
-    monkeypatch.setattr(torch.cuda, "device", nullcontext)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: f"torch's stream on {device}")
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
-    cuda.kernels.cache_clear()
-    yield fake
-    cuda.kernels.cache_clear()
+@needs_cupy
+def test_first_use_checks_every_kernel_on_its_own_gpu(on_stub):
+    launches, keeps_random_state = on_stub(stub_gpu.first_use, 1)
+    assert {(name, device) for name, device, _ in launches} == {(name, 1) for name in NAMES}
+    assert keeps_random_state
 
 
-def test_first_use_checks_every_kernel_and_no_later_shape_compiles(cupy):
-    random_state = torch.get_rng_state()
-    cuda.kernels(None, torch.float32)  # a CPU tensor's device index
-    assert torch.equal(torch.get_rng_state(), random_state)
-    assert {name for name, _ in cupy.launches} == set(cuda_plan.kernel_names(torch.float32))
-    cupy.launches.clear()
-    for size in (3, 33):
-        first, second = torch.randn(2, 1, 2, size, size)
-        cuda.forward(first, second, out := torch.empty(1, 81, size, size), 4, 1)
-        torch.testing.assert_close(out, cost_volume(first, second, 4, 1))
-    assert cupy.modules == [(CUDA_SOURCE, None)]
-    assert [current for _, current in cupy.launches] == [
-        {"device": None, "stream": "torch's stream on cpu"}
-    ] * 2
+@needs_cupy
+@pytest.mark.parametrize(("device", "stream", "size"), [(0, 0, 3), (0, 700, 24), (1, 700, 25), (1, 900, 3)])
+def test_both_passes_go_to_the_tensors_gpu_and_torch_s_stream_and_compile_nothing(
+    on_stub, device, stream, size
+):
+    launches, modules_loaded, error = on_stub(stub_gpu.both_passes, device, stream, size)
+    assert [where for _, *where in launches] == [[device, stream and stream + device]] * 2
+    assert modules_loaded == 0
+    assert error < 1e-4
 
 
-@pytest.mark.parametrize("kernel", cuda_plan.kernel_names(torch.float16))
-def test_a_wrong_kernel_is_an_error_at_first_use(cupy, kernel):
-    cupy.does_nothing = kernel
-    with pytest.raises(FlowtrainError, match=r"torch.float16 kernels are wrong .* at shape .* 'reference'"):
-        cuda.kernels(0, torch.float16)
+@needs_cupy
+@pytest.mark.parametrize("kernel", NAMES)
+def test_a_wrong_kernel_is_an_error_at_first_use(on_stub, kernel):
+    assert "float32 kernels are wrong" in on_stub(stub_gpu.complaint_at_first_use, does_nothing=kernel)
 
 
-def test_graph_capture_needs_an_earlier_call_and_nothing_more(cupy, monkeypatch):
-    kernels = cuda.kernels(0, torch.float32)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-    assert cuda.kernels(0, torch.float32) is kernels
-    with pytest.raises(FlowtrainError, match="call it once before capturing"):
-        cuda.kernels(0, torch.bfloat16)
+@needs_cupy
+def test_graph_capture_needs_an_earlier_call_and_nothing_more(on_stub):
+    assert "call it once before capturing" in on_stub(stub_gpu.complaint_at_first_use, is_capturing=True)
+    assert len(on_stub(stub_gpu.launches_during_capture)) == 2
 
 
 def test_a_missing_cupy_says_what_to_install(monkeypatch):
@@ -95,12 +62,12 @@ def test_a_missing_cupy_says_what_to_install(monkeypatch):
         cuda._cupy.__wrapped__()
 
 
-def test_every_tile_that_the_gpu_script_sweeps_is_right(tmp_path):
-    from gpu_timings import TILES
-
-    names = [tile.kernel(way, torch.float32) for way, tiles in TILES.items() for tile in tiles if tile]
-    emulated = EmulatedCuda(
-        Library(emulator_text([*names, *cuda_plan.kernel_names(torch.float32)]), tmp_path)
-    )
-    for emulated.tiles in zip(*TILES.values(), strict=True):
-        verify(emulated.forward, emulated.backward, CPU, torch.float32)
+@needs_cupy
+@pytest.mark.parametrize("has_cache", [True, False])
+def test_cupy_loads_under_a_home_that_cannot_be_written(tmp_path, has_cache):
+    (home := tmp_path / "home").touch()  # a file, under which not even root can make a folder
+    environment = {key: value for key, value in os.environ.items() if "CACHE" not in key}
+    environment |= {"HOME": str(home)} | ({"FLOWTRAIN_CACHE": str(tmp_path / "cache")} if has_cache else {})
+    code = "import os; from flowtrain.ops import cuda; cuda._cupy(); print(os.getenv('CUPY_CACHE_IN_MEMORY'))"
+    in_memory = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip()
+    assert (in_memory, (tmp_path / "cache" / "cupy").is_dir()) == ("None" if has_cache else "1", has_cache)

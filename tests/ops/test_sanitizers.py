@@ -6,24 +6,33 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from lib.emulator import CUDA_SOURCE, KernelFault, emulator_text
 
 from flowtrain import FlowtrainError
 from flowtrain.ops import cpu, cuda_plan
 from flowtrain.ops.sources import ELEMENT_TYPES, whole_text
 from flowtrain.ops.verification import Case, verify_case
 from flowtrain.paths import resource_dir
-from tests.ops.harness import CUDA_SOURCE, SANITIZERS, EmulatedCuda, KernelFault, Sanitized, emulator_text
+from tests.ops.harness import EVERY_KERNEL, SANITIZERS, Sanitized, emulated
 
 LAST = torch.channels_last
 TILED_CASES = [
-    Case((2, 12, 9, 36)),
+    Case((1, 35, 9, 36)),  # float32 takes the direct feed, with more chunks than stages
     Case((1, 36, 5, 9), layout=LAST),
     Case((1, 3, 9, 33), radius=3),  # fewer channels than a chunk, and no vectors
     Case((1, 5, 3, 8), radius=1, layout=LAST),
     Case((1, 1, 1, 1)),
+    Case((2, 12, 7, 8), radius=2),
 ]
 GENERAL_CASES = [Case((2, 11, 3, 5)), Case((1, 3, 2, 7), 5, 2, LAST), Case((1, 1, 1, 1), 0)]
 CPU_CASES = [*TILED_CASES, *GENERAL_CASES, Case((1, 6, 14, 515)), Case((1, 2, 36, 37), 10, 2)]
+
+
+@pytest.fixture(autouse=True)
+def few_blocks(monkeypatch):
+    """So that a block of either family loops over its work."""
+    monkeypatch.setattr(cuda_plan, "_MAX_GRID", 3)
+    monkeypatch.setattr(cuda_plan, "_ENOUGH_BLOCKS", 1)
 
 
 def check(implementation, case, dtype=torch.float32):
@@ -31,15 +40,15 @@ def check(implementation, case, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("sanitizer", SANITIZERS)
-def test_the_cuda_kernels_are_clean(sanitizer, tmp_path, monkeypatch):
-    program = Sanitized(emulator_text(cuda_plan.KERNEL_NAMES), tmp_path, sanitizer)
-    monkeypatch.setattr(cuda_plan, "_MAX_GRID", 3)  # so that the general kernels loop
+def test_the_cuda_kernels_are_clean(sanitizer, tmp_path):
     # The type changes addresses, but not who waits for whom.
+    kernels = EVERY_KERNEL if sanitizer == "memory" else cuda_plan.kernels(torch.float32)
+    program = Sanitized(emulator_text(kernels), tmp_path, sanitizer)
     for dtype in ELEMENT_TYPES if sanitizer == "memory" else [torch.float32]:
         for case in TILED_CASES if dtype != torch.float64 else []:
-            check(EmulatedCuda(program, "tiled"), case, dtype)
+            check(emulated(program, "tiled"), case, dtype)
         for case in GENERAL_CASES:
-            check(EmulatedCuda(program, "general"), case, dtype)
+            check(emulated(program, "general"), case, dtype)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +84,7 @@ BARRIERS = {
     "every slice is in": ("general", GENERAL_CASES[0]),
     "the slices may be overwritten": ("general", GENERAL_CASES[0]),
     "the forward chunk is in": ("tiled", TILED_CASES[0]),
-    "the forward chunk may be overwritten": ("tiled", TILED_CASES[0]),
+    "the forward chunk may be overwritten": ("tiled", TILED_CASES[1]),
     "the costs are in": ("tiled", TILED_CASES[1]),
     "the weights are in": ("tiled", TILED_CASES[1]),
     "the weights may be overwritten": ("tiled", TILED_CASES[1]),
@@ -90,6 +99,18 @@ BUGS = {
         TILED_CASES[2],
         "heap-buffer-overflow",
     ),
+    "copy past the last channel": (
+        "group < from.channels;",
+        "group < from.channels + BUG;",
+        TILED_CASES[0],
+        "heap-buffer-overflow",
+    ),
+    "no wait for a copy": (
+        "if (kIsDirect) wait_for_copies<kAhead - 1>();\n      __",
+        "if (kIsDirect && !(BUG && chunk == 1)) wait_for_copies<kAhead - 1>();\n      __",
+        TILED_CASES[0],
+        "off by nan",
+    ),
     "write past the last row": (
         "top + y < height ?",
         "top + y < height + BUG ?",
@@ -98,25 +119,25 @@ BUGS = {
     ),
     "write past shared memory": (
         "shared.costs[y][(x + n) * shifts + shift] =",
-        "shared.costs[y][(x + n + BUG) * shifts + shift] =",
+        "shared.costs[y][(x + n + 32 * BUG) * shifts + shift] =",
         TILED_CASES[1],
         "out of bounds|heap-buffer-overflow",
     ),
     "misaligned vector": (
         "quad = quad_at(data[start]);",
         "quad = quad_at(data[start + BUG]);",
-        TILED_CASES[0],
+        TILED_CASES[1],
         "misaligned",
     ),
     "return before a barrier": (
-        "  InFlight<T, Tile> next_first;",
-        "  if (BUG && top + y >= height) return;\n  InFlight<T, Tile> next_first;",
+        "  float sums[kSide][4] = {};",
+        "  if (BUG && top + y >= height) return;\n  float sums[kSide][4] = {};",
         TILED_CASES[0],
         "miss a barrier",
     ),
     "uninitialised shared memory": (
-        "if (place.exists) box.put(",
-        "if (place.exists && !(BUG && place.c >= 3)) box.put(",
+        "if (own.exists) own.put(",
+        "if (own.exists && !(BUG && own.c >= 3)) own.put(",
         TILED_CASES[2],
         "off by nan",
     ),
@@ -139,7 +160,7 @@ def planted(tmp_path_factory):
         assert source.count(text) == 1, name
         source = source.replace(text, replacement.replace("BUG", f'!std::strcmp(planted, "{name}")'))
     source = 'static const char* const planted = std::getenv("PLANTED");\n' + source
-    text = emulator_text(cuda_plan.kernel_names(torch.float32), source)
+    text = emulator_text(cuda_plan.kernels(torch.float32), source)
     return SimpleNamespace(
         **{name: Sanitized(text, tmp_path_factory.mktemp(name), name) for name in SANITIZERS}
     )
@@ -151,21 +172,20 @@ def test_every_barrier_is_planted():
 
 def test_the_planted_programs_are_right_while_no_bug_is_awake(planted):
     for program in (planted.memory, planted.thread):
-        check(EmulatedCuda(partial(program, PLANTED=""), "tiled"), TILED_CASES[2])
+        check(emulated(partial(program, PLANTED=""), "tiled"), TILED_CASES[2])
 
 
 @pytest.mark.parametrize("barrier", BARRIERS)
-def test_a_missing_barrier_is_a_race_and_a_wrong_result(planted, barrier, monkeypatch):
-    monkeypatch.setattr(cuda_plan, "_MAX_GRID", 3)
+def test_a_missing_barrier_is_a_race_and_a_wrong_result(planted, barrier):
     family, case = BARRIERS[barrier]
     with pytest.raises(KernelFault, match="data race"):
-        check(EmulatedCuda(partial(planted.thread, PLANTED=barrier), family), case)
+        check(emulated(partial(planted.thread, PLANTED=barrier), family), case)
     with pytest.raises(FlowtrainError, match="kernels are wrong"):
-        check(EmulatedCuda(partial(planted.memory, PLANTED=barrier), family), case)
+        check(emulated(partial(planted.memory, PLANTED=barrier), family), case)
 
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(planted, bug):
     *_, case, report = BUGS[bug]
     with pytest.raises((KernelFault, FlowtrainError), match=report):
-        check(EmulatedCuda(partial(planted.memory, PLANTED=bug), "tiled"), case)
+        check(emulated(partial(planted.memory, PLANTED=bug), "tiled"), case)

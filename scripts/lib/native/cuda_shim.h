@@ -1,6 +1,7 @@
 // Runs CUDA kernels on the CPU: blocks one after another, and a fiber for each thread of a block.
 // A fiber runs until it reaches a barrier or returns, so a missing barrier gives wrong values and
-// not merely a chance of them. Warp functions and atomics are left out, and so do not compile.
+// not merely a chance of them. So does a missing wait for an asynchronous copy, whose target is NaN
+// until then. Warp functions and atomics are left out, and so do not compile.
 
 #include <ucontext.h>
 
@@ -8,6 +9,7 @@
 #include <cstring>
 #include <functional>
 #include <utility>
+#include <vector>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/common_interface_defs.h>
@@ -36,8 +38,14 @@ struct Index {
   unsigned x;
 };
 
-constexpr std::size_t kStackBytes = 64 << 10, kMaxSharedBytes = 48 << 10;
+constexpr std::size_t kStackBytes = 64 << 10, kMaxSharedBytes = 64 << 10;  // the latter is Turing's, the least
 constexpr int kReturned = -1;
+
+struct Copy {
+  float* to;
+  const float* from;  // null for zeros
+  int group;
+};
 
 struct Fiber {
   ucontext_t context;
@@ -45,11 +53,14 @@ struct Fiber {
   std::size_t stack_bytes;
   void* tsan;
   int stopped_at;  // a barrier's line, or kReturned
+  std::vector<Copy> copies;
+  int copy_group;
 };
 
 static Fiber fibers[1024], scheduler;
 static unsigned current, barriers_passed;
 static void* shared;
+static std::size_t launch_shared_bytes;
 static const std::function<void()>* body;
 static const char* failure;
 // What TSan's ordering hangs on. Barriers alternate between two, so that a thread which has already
@@ -57,10 +68,12 @@ static const char* failure;
 static char block_start, block_end, barrier_epochs[2];
 
 UNCHECKED static unsigned thread_index() { return current; }
+UNCHECKED static void fail(const char* why) { failure = why; }
 
 // On the heap and of the exact size, where ASan sees its ends. All bits set is NaN in every type.
 UNCHECKED static void* shared_memory(std::size_t bytes) {
   if (bytes > kMaxSharedBytes) failure = "a block uses too much shared memory";
+  if (bytes != launch_shared_bytes) failure = "the launch asks for another amount of shared memory";
   if (!shared) {
     shared = std::memset(std::malloc(bytes), 0xff, bytes);
     WITH_TSAN(__tsan_release(&shared));
@@ -95,6 +108,7 @@ UNCHECKED static void run_thread() {
   for (;;) {  // once a block
     WITH_TSAN(__tsan_acquire(&block_start));
     (*body)();
+    if (!fibers[current].copies.empty()) failure = "a thread returns with a copy under way";
     WITH_TSAN(__tsan_release(&block_end));
     fibers[current].stopped_at = kReturned;
     switch_fibers(fibers[current], scheduler);
@@ -102,6 +116,7 @@ UNCHECKED static void run_thread() {
 }
 
 UNCHECKED static void start_fiber(Fiber& fiber) {
+  if (!fiber.copies.empty()) fiber.copies.clear();
   if (fiber.stack && fiber.stopped_at == kReturned) return;
   if (!fiber.stack) fiber.stack = std::malloc(fiber.stack_bytes = kStackBytes);
   WITH_TSAN(fiber.tsan = __tsan_create_fiber(0));
@@ -128,6 +143,30 @@ UNCHECKED static void run_block(unsigned threads) {
 
 static shim::Index blockIdx, gridDim;
 
+[[maybe_unused]] static long long clock64() {
+  static long long ticks;
+  return ticks += 1000;
+}
+
+static void copy_async(float* to, const float* from, bool exists) {
+  if ((reinterpret_cast<std::size_t>(to) | reinterpret_cast<std::size_t>(from)) % 16) shim::fail("misaligned copy");
+  shim::Fiber& fiber = shim::fibers[shim::thread_index()];
+  for (int n = 0; n < 4; ++n) to[n] = __builtin_nanf("");
+  fiber.copies.push_back({to, exists ? from : nullptr, fiber.copy_group});
+}
+
+static void close_copy_group() { ++shim::fibers[shim::thread_index()].copy_group; }
+
+template <int kLeft>
+void wait_for_copies() {
+  shim::Fiber& fiber = shim::fibers[shim::thread_index()];
+  auto copy = fiber.copies.begin();
+  for (; copy != fiber.copies.end() && copy->group < fiber.copy_group - kLeft; ++copy) {
+    for (int n = 0; n < 4; ++n) copy->to[n] = copy->from ? copy->from[n] : 0;
+  }
+  fiber.copies.erase(fiber.copies.begin(), copy);
+}
+
 namespace shim {
 
 // As with cuLaunchKernel, each argument is a pointer to its bytes.
@@ -136,14 +175,16 @@ void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<N
   kernel(*static_cast<Parameters*>(arguments[N])...);
 }
 
-// The first two arguments are the sizes of the grid and of a block. Returns what went wrong, or null.
+// The first argument holds the sizes of the grid, of a block and of its shared memory.
+// Returns what went wrong, or null.
 template <typename... Parameters>
 const char* launch(void (*kernel)(Parameters...), void** arguments) {
-  const unsigned threads = *static_cast<unsigned*>(arguments[1]);
-  gridDim.x = *static_cast<unsigned*>(arguments[0]);
+  const unsigned *sizes = static_cast<unsigned*>(arguments[0]), threads = sizes[1];
+  gridDim.x = sizes[0];
+  launch_shared_bytes = sizes[2];
   if (gridDim.x == 0 || threads == 0 || threads > 1024) return "no GPU accepts this grid or block";
   const std::function<void()> run = [&] {
-    call(kernel, arguments + 2, std::index_sequence_for<Parameters...>());
+    call(kernel, arguments + 1, std::index_sequence_for<Parameters...>());
   };
   body = &run;
   failure = nullptr;
