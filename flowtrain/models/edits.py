@@ -22,4 +22,7 @@ def has_hooks(modules: Iterable[nn.Module]) -> bool:
 def outline(module: nn.Module) -> list[tuple[object, ...]]:
     """Each part's type and geometry, to hold against the same from when it was made."""
     keys = ("kernel_size", "stride", "padding", "dilation", "groups", "padding_mode", "negative_slope")
-    return [(type(part), *(getattr(part, key, None) for key in keys)) for part in module.modules()]
+    return [
+        (type(part), getattr(part, "bias", None) is None, *(getattr(part, key, None) for key in keys))
+        for part in module.modules()
+    ]

@@ -10,6 +10,7 @@ from torch.nn.functional import avg_pool2d
 from flowtrain.models.edits import has_hooks
 from flowtrain.ops.convolution import convolve, is_traced
 from flowtrain.ops.dense import dense_block
+from flowtrain.ops.split_dense import Filters
 
 SLOPE = 0.1
 
@@ -55,13 +56,16 @@ class DenseBlock(nn.Module):
     def forward(self, features: Tensor, *more: Tensor) -> Tensor:
         """The input may come in parts, which saves joining them first."""
         if self._can_share_a_buffer():
-            convs = [layer for layer in self.modules() if isinstance(layer, Conv)]
-            biases = [layer.bias for layer in convs if layer.bias is not None]
-            return dense_block([features, *more], [layer.weight for layer in convs], biases, SLOPE)
+            weights, biases = zip(*self.filters(), strict=True)
+            return dense_block([features, *more], weights, biases, SLOPE)
         features = torch.cat([features, *more], dim=1)
         for layer in self.layers:
             features = torch.cat([layer(features), features], dim=1)
         return features
+
+    def filters(self) -> list[Filters]:
+        convs = [layer for layer in self.modules() if isinstance(layer, Conv)]
+        return [Filters(layer.weight, layer.bias) for layer in convs if layer.bias is not None]
 
     def _can_share_a_buffer(self) -> bool:
         """That never calls the layers, so it would pass over a hook, or a layer that someone has changed."""

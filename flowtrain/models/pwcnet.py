@@ -1,18 +1,21 @@
 """PWC-Net (Sun, Yang, Liu and Kautz, CVPR 2018), as released: 9,374,274 parameters."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, leaky_relu_
+from torch.nn.functional import conv2d, leaky_relu_, pixel_shuffle
 
 from flowtrain.errors import require
 from flowtrain.models import parts
 from flowtrain.models.bands import band_count, in_bands
 from flowtrain.models.base import ModelConfig, PyramidNetwork
 from flowtrain.models.edits import has_hooks, outline
+from flowtrain.ops import routes
 from flowtrain.ops.correlation import correlation
 from flowtrain.ops.precision import is_autocast, widened, without_autocast
+from flowtrain.ops.split_dense import Filters, before_pixel_shuffle, read_dense_block
 from flowtrain.ops.warp import EDGE_TOLERANCE, warp
 
 CHANNELS = (3, 16, 32, 64, 96, 128, 196)  # of the frame, and of levels 1 to 6
@@ -63,18 +66,38 @@ class Decoder(nn.Module):
             return self._mixed_head(features, inputs[-2]), features
         return widened(self.head(features)), features
 
-    def upsample(self, flow: Tensor, features: Tensor) -> list[Tensor]:
+    def read(self, inputs: list[Tensor], reader: Any) -> tuple[Tensor, Tensor]:
+        """As `forward`, but with what `reader` makes of the features: `up_features`, or a 3x3 convolution."""
+        is_transposed = isinstance(reader, nn.ConvTranspose2d)
+        is_mixed = len(inputs) > 1 and is_autocast(inputs[0])
+        of_features, of_flow = self._split_head() if is_mixed else (self.head.weight, None)
+        assert self.head.bias is not None
+        change, result = read_dense_block(
+            inputs,
+            self.dense.filters(),
+            parts.SLOPE,
+            [
+                Filters(of_features, self.head.bias),
+                (before_pixel_shuffle if is_transposed else Filters)(reader.weight, reader.bias),
+            ],
+        )
+        flow = widened(change) if of_flow is None else _wide_convolution(inputs[-2], of_flow) + change
+        return flow, pixel_shuffle(result, 2) if is_transposed else result
+
+    def upsample_flow(self, flow: Tensor) -> Tensor:
         with without_autocast(flow):
             finer = self.up_flow(flow.to(self.up_flow.weight.dtype))
-        return [widened(finer), self.up_features(features)]
+        return widened(finer)
 
     def _mixed_head(self, features: Tensor, upsampled_flow: Tensor) -> Tensor:
-        """The head, with the flow that it passes on kept out of the narrow type."""
-        of_features, of_flow, of_rest = self.head.weight.split([features.shape[1] - 4, 2, 2], 1)
-        others = torch.cat([of_features, torch.zeros_like(of_flow), of_rest], 1)
-        change = conv2d(features, others, self.head.bias, padding=1)
-        with without_autocast(features):
-            return conv2d(upsampled_flow, of_flow.to(upsampled_flow.dtype), padding=1) + change
+        of_features, of_flow = self._split_head()
+        change = conv2d(features, of_features, self.head.bias, padding=1)
+        return _wide_convolution(upsampled_flow, of_flow) + change
+
+    def _split_head(self) -> tuple[Tensor, Tensor]:
+        """Its weights without those for the flow that it passes on, which must stay out of a narrow type."""
+        of_features, of_flow, of_rest = self.head.weight.split([self.head.in_channels - 4, 2, 2], 1)
+        return torch.cat([of_features, torch.zeros_like(of_flow), of_rest], 1), of_flow
 
     @torch.no_grad()
     def start_by_passing_flow_on(self, level: int) -> None:
@@ -85,6 +108,11 @@ class Decoder(nn.Module):
         if level != LEVELS[-1]:
             bilinear = torch.tensor([0.25, 0.75, 0.75, 0.25])
             self.up_flow.weight.copy_(torch.eye(2)[:, :, None, None] * bilinear.outer(bilinear))
+
+
+def _wide_convolution(flow: Tensor, weight: Tensor) -> Tensor:
+    with without_autocast(flow):
+        return conv2d(flow, weight.to(flow.dtype), padding=1)
 
 
 class PWCNet(PyramidNetwork):
@@ -132,12 +160,15 @@ class PWCNet(PyramidNetwork):
     def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
         flows: list[Tensor] = []
         from_above: list[Tensor] = []  # upsampled flow and features
+        splits = routes.splits_dense_blocks(firsts[0]) and self._is_as_made()
         for level, first, second in zip(levels, firsts, seconds, strict=True):
-            flow, *from_above = self.stage(self._refine, level, first, second, *from_above)
+            flow, *from_above = self.stage(self._refine, level, splits, first, second, *from_above)
             flows.append(flow.contiguous() * FLOW_UNIT)
         return flows
 
-    def _refine(self, level: int, first: Tensor, second: Tensor, *from_above: Tensor) -> list[Tensor]:
+    def _refine(
+        self, level: int, splits: bool, first: Tensor, second: Tensor, *from_above: Tensor
+    ) -> list[Tensor]:
         """This level's flow, and what it passes to the next."""
         decoder = self.decoders[LEVELS.index(level)]
         assert isinstance(decoder, Decoder)
@@ -145,16 +176,28 @@ class PWCNet(PyramidNetwork):
         inputs = [self._cost_volume(level, first, second, *from_above[:1]), *guides]
         if level == LEVELS[-1] and (bands := self._bands(first)) > 1:
             return [self._finish_in_bands(decoder, inputs, bands)]
+        if splits and level != LEVELS[-1]:
+            flow, features = decoder.read(inputs, decoder.up_features)
+            return [flow, decoder.upsample_flow(flow), features]
+        if splits and self.context is not None:
+            first_layer, *layers = self.context[0].children()
+            entry, activation = first_layer.children()
+            flow, features = decoder.read(inputs, entry)
+            for layer in (activation, *layers, self.context[1]):
+                features = layer(features)
+            return [flow + features]
         flow, features = decoder(inputs)
         if level != LEVELS[-1]:
-            return [flow, *decoder.upsample(flow, features)]
+            return [flow, decoder.upsample_flow(flow), decoder.up_features(features)]
         return [flow if self.context is None else flow + self.context(features)]
 
+    def _is_as_made(self) -> bool:
+        """A shortcut would pass over a hook, or a layer that someone has changed."""
+        return self._as_made == outline(self) and not has_hooks(self.children())
+
     def _bands(self, like: Tensor) -> int:
-        """A hook expects the whole map, and a changed layer may reach further than a band's margin."""
         count = band_count(like, _WIDEST, _REACH)
-        is_as_made = count > 1 and getattr(self, "_as_made", None) == outline(self)
-        return count if is_as_made and not has_hooks(self.children()) else 1
+        return count if count > 1 and self._is_as_made() else 1
 
     def _finish_in_bands(self, decoder: Decoder, inputs: list[Tensor], bands: int) -> Tensor:
         """The same as the last lines of `_refine`, without ever holding the widest features whole."""
