@@ -71,6 +71,8 @@ def time_steps(
         settle(list(trials.values()), dropped)
         for index in turns(WARMUP_STEPS, chance):
             trials[index].step()
+        for trial in trials.values():
+            trial.ask("usage")  # starts the GPU's peak again, without the warm-up's autotuning
         order = list(turns(steps, chance))
         timed: tuple[list[Any], list[Any]] = [], []
         for index in order:

@@ -43,9 +43,23 @@ class UsageMeter:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         device_peak = None
         if self._device.type == "cuda":
-            device_peak = torch.cuda.max_memory_allocated(self._device)
-            torch.cuda.reset_peak_memory_stats(self._device)
+            in_a_replay = torch.cuda.memory_allocated(self._device) + _graph_scratch_bytes(self._device)
+            device_peak = max(torch.cuda.max_memory_allocated(self._device), in_a_replay)
+        self.forget_device_peak()
         return Usage(own + workers, workers, peak, sum(_worker_memory_bytes()), device_peak)
+
+    def forget_device_peak(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self._device)
+
+
+def _graph_scratch_bytes(device: torch.device) -> int:
+    """What CUDA graphs keep for their passing tensors. A replay allocates nothing, so no peak shows it."""
+    return sum(
+        segment["total_size"] - segment["allocated_size"]
+        for segment in torch.cuda.memory_snapshot()
+        if segment["device"] == device.index and any(segment["segment_pool_id"])
+    )
 
 
 def _cpu_seconds() -> tuple[float, float]:

@@ -70,38 +70,46 @@ class WindowHook(Hook):
         self._steps_done = steps_done
         self._tools = {name: make(device) for name, make in _TOOLS.items() if name in tools}
         self._window, self._folder, self._clock = window, folder, clock
-        self._running = ExitStack()
-        self._steps = 0  # begun in the window, and not yet reported
+        self._running: dict[str, Tool] = {}
+        self._listening = ExitStack()
+        self._steps = 0  # begun since the window's start
 
     def before_training(self) -> None:
         self.after_step(self._steps_done)
 
     def after_step(self, step: int) -> None:
         if step == self._window.start:
-            for tool in self._tools.values():
+            for name, tool in self._tools.items():
                 tool.start()
-                self._running.callback(tool.stop)
-            self._running.enter_context(self._clock.announcing(self._begin_phase))
-        if step in self._window:
+                self._running[name] = tool
+            self._listening.enter_context(self._clock.announcing(self._begin_phase))
+        if step >= self._window.stop:
+            self._finish([name for name, tool in self._running.items() if not tool.needs_more_time()])
+        if self._running:
             self._steps += 1
-            for tool in self._tools.values():
+            for tool in self._running.values():
                 tool.begin_step()
-        elif step == self._window.stop:
-            self.close()
 
     def close(self) -> None:
         """A run that stops inside the window still gets what was recorded."""
-        steps, self._steps = self._steps, 0
-        self._running.close()
-        for name, tool in self._tools.items() if steps else ():
+        self._finish(list(self._running))
+
+    def _finish(self, names: list[str]) -> None:
+        tools = {name: self._running.pop(name) for name in names}
+        if not self._running:
+            self._listening.close()
+        with ExitStack() as stopping:
+            for tool in tools.values():
+                stopping.callback(tool.stop)
+        for name, tool in tools.items() if self._steps else ():
             self._folder.mkdir(exist_ok=True)
-            first = self._window.start + 1
-            summary = (
-                f"profile={name}, steps {first} to {first + steps - 1}\n{tool.report(self._folder, steps)}\n"
-            )
+            span = f"steps {self._window.start + 1} to {self._window.start + self._steps}"
+            summary = f"profile={name}, {span}\n{tool.report(self._folder, self._steps)}\n"
             write_bytes(self._folder / f"{name}.txt", summary.encode(errors="replace"))
             log.info("%s", summary)
+        for tool in self._running.values() if tools else ():
+            tool.after_other_tools()
 
     def _begin_phase(self, phase: str) -> None:
-        for tool in self._tools.values():
+        for tool in self._running.values():
             tool.begin_phase(phase)

@@ -87,7 +87,5 @@ class RunConfig:
             raise FlowtrainError(
                 "resume=auto needs run_dir=DIR, so that the same command finds its run again"
             )
-        if self.speed.cuda_graph:
-            require(self.optimizer.name != "soap", "optimizer", "adam or adamw with speed.cuda_graph", "soap")
         if self.data.generator.size is None:
             self.data.generator.size = list(self.augment.crop)

@@ -1,5 +1,6 @@
 """Record parts of a step as CUDA graphs, so that each then costs the host one launch."""
 
+import tracemalloc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,23 @@ class Graphs:
         self._device, self._stream = device, torch.cuda.Stream(device)
         self._parts: dict[tuple[str, int], _Part] = {}
         self._pools: dict[int, Any] = {}
+
+    def begin_step(self) -> None:
+        """A replay has no operators or allocations, so while a profiler records them, nothing is replayed."""
+        if torch._C._autograd._profiler_enabled() or tracemalloc.is_tracing():
+            self.release()
+
+    def make_room(self) -> None:
+        """For other work between steps, which cannot use the graphs' memory. Recording again takes little."""
+        free_bytes, _ = torch.cuda.mem_get_info(self._device)
+        if free_bytes < torch.cuda.memory_reserved(self._device):
+            self.release()
+
+    def release(self) -> None:
+        if any(part.graph for part in self._parts.values()):
+            torch.cuda.synchronize(self._device)  # a replay may still be running
+        self._parts.clear()
+        self._pools.clear()
 
     def run(self, name: str, pairs: int, function: Callable[..., Result], *inputs: Tensor) -> Result:
         """The first call runs `function`, and the second records it. From then on it is not called.

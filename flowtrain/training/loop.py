@@ -64,6 +64,8 @@ class Loop:
                 batch = next(self.batches)
             with explaining_memory_errors(IN_A_STEP), explaining_compile_errors():
                 self.books.add_step(self.trainer(batch, step, self.clock))
+            if step + 1 == self._timed_from and not ends_epoch:
+                self.usage.forget_device_peak()  # cuDNN's trials of its algorithms take gigabytes
             for hook in self.hooks:
                 hook.after_step(step + 1)
             is_logged = step == 0 or ends_epoch or (step + 1) % self.config.train.log_every == 0
@@ -76,6 +78,8 @@ class Loop:
         if not self.validation or not (is_last or (position.epoch + 1) % self.config.validation.every == 0):
             return None
         with self.clock.phase("validation"):
+            if self.trainer.graphs:
+                self.trainer.graphs.make_room()
             scores, pictures = self.validation(self.trainer.model, self.watch)
         for hook in self.hooks:
             hook.on_pictures(position.step, pictures)

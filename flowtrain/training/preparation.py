@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from flowtrain.data.batch import RawBatch
 from flowtrain.data.loading import BatchSource, choose_workers
 from flowtrain.data.mixture import open_training_pairs
 from flowtrain.errors import require
@@ -35,7 +34,6 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Prepared:
     source: BatchSource
-    example: RawBatch
     workers: int
     validation: Validation | None
     trainer: TrainingStep
@@ -48,7 +46,7 @@ class Prepared:
 
 def prepare(config: RunConfig, ranks: Ranks, device: torch.device, earlier: EarlierRun | None) -> Prepared:
     positions = ranks.share(config.train.batch_size)
-    config.speed.check_against(device, ranks.count)
+    config.speed.check_against(device)
     window = config.profile.window(config.train.steps, earlier.position.step if earlier else 0)
     user_hooks = [find_hook(name) for name in config.hooks] if ranks.is_first else []
     pairs, datasets = open_training_pairs(config.data)
@@ -71,7 +69,7 @@ def prepare(config: RunConfig, ranks: Ranks, device: torch.device, earlier: Earl
     facts = describe_machine(device, backend)
     facts |= {"workers": workers, "training_pairs": len(pairs), "ranks": ranks.count}
     log.info("device: %s, correlation backend: %s (kernel %s)", device, backend, facts["kernel_hash"])
-    return Prepared(source, example, workers, validation, trainer, window, user_hooks, clock, usage, facts)
+    return Prepared(source, workers, validation, trainer, window, user_hooks, clock, usage, facts)
 
 
 def _build_trainer(config: RunConfig, device: torch.device, earlier: EarlierRun | None) -> TrainingStep:

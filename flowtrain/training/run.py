@@ -21,7 +21,7 @@ from flowtrain.profiling.window import WindowHook
 from flowtrain.training.checkpoints import Checkpoints
 from flowtrain.training.config import LoopConfig, RunConfig
 from flowtrain.training.loop import Loop
-from flowtrain.training.memory import IN_A_STEP, IN_READING, OutOfMemoryError, explaining_memory_errors
+from flowtrain.training.memory import IN_READING, OutOfMemoryError, explaining_memory_errors
 from flowtrain.training.plateau import PlateauHook
 from flowtrain.training.position import Position
 from flowtrain.training.preparation import Prepared, prepare
@@ -57,10 +57,10 @@ def train(config: RunConfig) -> Path:
             prepared = prepare(config, ranks, device, earlier)
         prepared.facts["launchers"] = launchers
         if ranks.count > 1:
-            with prepared.clock.phase("warmup"), explaining_memory_errors(IN_A_STEP):
-                prepared.trainer.replicate(prepared.example)
+            with prepared.clock.phase("warmup"):
+                prepared.trainer.replicate()
         folder, loop, epochs = _assemble(config, prepared, earlier, ranks, device, stack)
-        del earlier, prepared  # they hold a checkpoint and a batch
+        del earlier, prepared  # they hold a checkpoint
         with _saying_how_to_go_on(folder, loop):
             loop.run(epochs)
     return folder

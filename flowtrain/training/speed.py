@@ -1,7 +1,7 @@
 """Switches that change a step's time and memory, and its results only by rounding."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
 from flowtrain.data.batch import RawBatch
-from flowtrain.errors import FlowtrainError, require, require_choice
+from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.ops.convolution import allowing_winograd
 
 
@@ -24,19 +24,20 @@ class SpeedConfig:
     autotune: bool = True
     channels_last: bool | None = None  # None: on a GPU
     overlap_copies: bool = True
-    cuda_graph: bool = False
+    cuda_graph: bool | None = None  # None: on a GPU
+    deterministic: bool = False
 
     def __post_init__(self) -> None:
         require_choice("speed.precision", self.precision, ("float32", "bfloat16", "float16"))
-        if self.cuda_graph:
-            require(self.fused_optimizer, "speed.fused_optimizer", "true with speed.cuda_graph", False)
 
-    def check_against(self, device: torch.device, ranks: int) -> None:
-        if self.cuda_graph and (device.type != "cuda" or ranks > 1):
-            where = f"{ranks} ranks" if ranks > 1 else f"device={device}"
-            raise FlowtrainError(f"speed.cuda_graph=true needs one process on a GPU, not {where}")
+    def check_against(self, device: torch.device) -> None:
+        if self.cuda_graph and device.type != "cuda":
+            raise FlowtrainError(f"speed.cuda_graph=true needs a GPU, not device={device}")
         if self.precision == "bfloat16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
             raise FlowtrainError("speed.precision=bfloat16: this GPU lacks that type; use float16")
+
+    def uses_graphs(self, device: torch.device) -> bool:
+        return device.type == "cuda" if self.cuda_graph is None else self.cuda_graph
 
     def layout(self, device: torch.device) -> torch.memory_format:
         """Of the weights, which the convolutions' results follow."""
@@ -51,15 +52,30 @@ class SpeedConfig:
         # TF32 is torch's default, so a program that has set either of its two flags for it is left alone.
         had_tf32 = not self.tf32 and cudnn.conv.fp32_precision == "tf32"
         try:
-            cudnn.benchmark = self.autotune
+            cudnn.benchmark = self.autotune and not self.deterministic  # timings choose differently each time
             if had_tf32:
                 cudnn.allow_tf32 = False
-            with allowing_winograd(self.winograd), explaining_compile_errors():
+            with (
+                allowing_winograd(self.winograd),
+                _deterministic_algorithms() if self.deterministic else nullcontext(),
+                explaining_compile_errors(),
+            ):
                 yield
         finally:
             cudnn.benchmark = before
             if had_tf32:
                 cudnn.allow_tf32 = True
+
+
+@contextmanager
+def _deterministic_algorithms() -> Iterator[None]:
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        torch.use_deterministic_algorithms(True)
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from flowtrain.data.augmentation import Augmentation
 from flowtrain.data.batch import Batch, RawBatch
@@ -48,17 +48,16 @@ class TrainingStep:
             self._augmentation = torch.compile(self._augmentation, fullgraph=True)
             self._network = torch.compile(model, fullgraph=True, dynamic=False)
             self._score = torch.compile(multiscale_loss, fullgraph=True, dynamic=False)
-        self._graphs = Graphs(device) if speed.cuda_graph else None
+        self.graphs = Graphs(device) if speed.uses_graphs(device) else None
+        # Any other optimizer decides on the host whether to step, which a graph cannot hold.
+        self._captures_update = bool(self.graphs and self.optimizer.defaults["fused"])
         self._rate = torch.zeros((), device=device)  # a graph would fix a number
         self._levels = model.levels(*config.augment.crop)
         self._replicas: Replicas | None = None
 
-    def replicate(self, example: RawBatch) -> None:
+    def replicate(self) -> None:
         """From now on each rank is given its share of a batch. All must call this together."""
-        # One pair is enough, but a shape that no step has would be compiled for nothing.
-        pairs = self._config.train.micro_batch_size if self._config.speed.compile else 1
-        batch = self._augmentation(example.split(pairs)[0].to(self._device))
-        self._replicas = Replicas(self._network, lambda network: self._loss(network, batch)[0])
+        self._replicas = Replicas(self.model)
 
     def learning_rate(self, step: int) -> float:
         config = self._config
@@ -68,13 +67,14 @@ class TrainingStep:
         with clock.phase("data_wait"):
             raw = self._upload(raw)
         pairs = self._config.train.batch_size if self._replicas else len(raw.first)
-        parts, sums = raw.split(self._config.train.micro_batch_size), []
-        for part in parts:
-            with self._replicas.exchanging(part is parts[-1]) if self._replicas else nullcontext():
-                sums.append(self._pass(part, len(part.first) / pairs, clock))
+        if self.graphs:
+            self.graphs.begin_step()
+        parts = raw.split(self._config.train.micro_batch_size)
+        sums = [self._pass(part, len(part.first) / pairs, clock) for part in parts]
         total = sum(sums[1:], sums[0])
         if self._replicas:
-            self._replicas.add_up(total, clock)
+            with clock.phase("rank_wait"):
+                self._replicas.add_up(total)
         loss, error, length, pixels = total.unbind()
         with clock.phase("optimizer"):
             gradient_norm = self._update(step, loss)
@@ -83,16 +83,14 @@ class TrainingStep:
 
     def _pass(self, raw: RawBatch, share: float, clock: PhaseClock) -> Tensor:
         """Adds the gradient of a `share` of the global batch. Returns its part of the figures' sums."""
-        replicas = self._replicas
 
         def forward(*tensors: Tensor) -> tuple[Tensor, Tensor]:
-            loss, flow = self._loss(replicas.network if replicas else self._network, Batch(*tensors))
+            loss, flow = self._loss(Batch(*tensors))
             return loss * share, flow
 
         def backward() -> None:
             scaled = loss * self.scaler.scale if self.scaler else loss
-            with replicas.timing_the_wait(clock) if replicas else nullcontext():
-                scaled.backward()
+            scaled.backward()
 
         with clock.phase("augmentation"):
             batch = self._augmentation(raw)
@@ -103,20 +101,22 @@ class TrainingStep:
         return torch.stack([loss.detach(), *_error_sums(flow.detach(), batch)])
 
     def _part(self, name: str, pairs: int, function: Callable[..., Result], *inputs: Tensor) -> Result:
-        return self._graphs.run(name, pairs, function, *inputs) if self._graphs else function(*inputs)
+        return self.graphs.run(name, pairs, function, *inputs) if self.graphs else function(*inputs)
 
-    def _loss(self, network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """And the finest flow."""
         precision = getattr(torch, self._config.speed.precision)
         with nullcontext() if precision == torch.float32 else torch.autocast(self._device.type, precision):
-            flows = network(batch.first, batch.second)
+            flows = self._network(batch.first, batch.second)
         return self._score(flows, self._levels, batch.flow, batch.valid, self._config.loss), flows[-1]
 
     def _update(self, step: int, loss: Tensor) -> Tensor:
         rate = self.learning_rate(step)
         if self._config.schedule.starts_again(step):
             forget_state(self.optimizer)
-        with at_rate(self.optimizer, rate, self._rate if self._graphs else None):
+        with at_rate(self.optimizer, rate, self._rate if self._captures_update else None):
+            if not self._captures_update:
+                return self._change_weights(loss)
             return self._part("update", 0, self._change_weights, loss).clone()
 
     def _change_weights(self, loss: Tensor) -> Tensor:
@@ -130,7 +130,8 @@ class TrainingStep:
         if self._config.optimizer.clip_norm is not None:
             torch.nn.utils.clip_grads_with_norm_(weights, self._config.optimizer.clip_norm, norm)
         step_if(self.optimizer, is_finite)
-        self.optimizer.zero_grad(set_to_none=not self._graphs)  # a graph adds to the same tensors
+        # A graph, and the ranks' exchange, count on the same tensors in every step.
+        self.optimizer.zero_grad(set_to_none=not (self.graphs or self._replicas))
         if self.scaler:
             self.scaler.update(is_finite)
         return norm.where(is_finite, torch.nan)

@@ -9,6 +9,7 @@ import torch
 
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
+from flowtrain.profiling.tools import gpu_state
 from flowtrain.profiling.tools.gpu_state import GpuState
 from flowtrain.profiling.tools.memory import Memory
 from flowtrain.profiling.window import ProfileConfig, WindowHook
@@ -101,7 +102,8 @@ def gpu_report(folder):
     return words(tool.report(folder, 1))
 
 
-def test_nvml_figures_are_read_and_a_missing_one_is_not_zero(tmp_path, monkeypatch):
+@pytest.fixture
+def nvml(monkeypatch):
     def unsupported(*_):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
@@ -119,6 +121,10 @@ def test_nvml_figures_are_read_and_a_missing_one_is_not_zero(tmp_path, monkeypat
     for name, function in driver.items():
         monkeypatch.setattr(pynvml, name, function)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(uuid="abc"))
+
+
+def test_nvml_figures_are_read_and_a_missing_one_is_not_zero(tmp_path, monkeypatch, nvml):
+    monkeypatch.setattr(gpu_state, "_AVERAGING_SECONDS", 0)
     report = gpu_report(tmp_path)
     for text in (
         "% 87 87 87",
@@ -128,6 +134,23 @@ def test_nvml_figures_are_read_and_a_missing_one_is_not_zero(tmp_path, monkeypat
     ):
         assert text in report
     assert json.loads((tmp_path / "gpu.json").read_text())[0]["power_watts"] is None
+
+
+def test_an_average_that_covers_time_before_the_window_is_not_shown(tmp_path, nvml):
+    report = gpu_report(tmp_path)
+    assert "utilisation, % unavailable" in report and "SM clock, MHz 1410" in report
+    assert "need a run that goes on for over a second" in report
+
+
+def test_the_gpu_is_sampled_for_three_seconds_after_the_other_tools_have_ended(tmp_path, monkeypatch, nvml):
+    now = SimpleNamespace(seconds=0)
+    monkeypatch.setattr(gpu_state, "time", SimpleNamespace(monotonic=lambda: now.seconds))
+    hook = WindowHook(["gpu", "python"], range(2), tmp_path, PhaseClock(HostTimeline()), GPU)
+    for step in range(20):
+        now.seconds = step / 2
+        hook.after_step(step)
+    assert "steps 1 to 2\n" in (tmp_path / "python.txt").read_text()
+    assert "steps 1 to 8\n" in (tmp_path / "gpu.txt").read_text()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no driver")

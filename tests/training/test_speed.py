@@ -4,17 +4,19 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from lib import fake_graphs
 
 from flowtrain.data.loading import BatchSource
 from flowtrain.data.synthetic import GeneratedPairs
 from flowtrain.models.loading import build_model
+from flowtrain.ops import routes
 from flowtrain.ops.convolution import allowing_winograd
 from flowtrain.profiling import data_wait
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
+from flowtrain.training.graphs import Graphs
 from flowtrain.training.step import TrainingStep
 from tests.helpers import TINY, read_records, run_config
-from tests.training import fake_graphs
 
 
 def figures_of(*overrides, steps=2, device="cpu"):
@@ -55,6 +57,7 @@ def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeyp
     [
         ["model=pwcnet"],
         ["train.batch_size=5", "train.micro_batch_size=2"],
+        ["optimizer=soap"],
         [
             "speed.precision=float16",
             "schedule=stages",
@@ -62,10 +65,12 @@ def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeyp
             "schedule.stage_factors=[1,0.5]",
         ],
     ],
-    ids=["full", "passes", "scaled"],
+    ids=["full", "passes", "soap", "scaled"],
 )
 def test_replaying_graphs_gives_what_running_the_step_gives(overrides, monkeypatch):
-    fake_graphs.install(monkeypatch)
+    for name, stand_in in fake_graphs.stand_ins().items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(routes, "is_on_accelerator", lambda _: True)
     with allowing_winograd(False):  # its kernel is no operator of torch's, and a GPU never uses it
         replayed, expected = (
             figures_of(*overrides, f"speed.cuda_graph={on}", steps=5) for on in (True, False)
@@ -74,7 +79,7 @@ def test_replaying_graphs_gives_what_running_the_step_gives(overrides, monkeypat
 
 
 def test_graphs_are_refused_where_they_cannot_run(cli):
-    assert "needs one process on a GPU, not device=cpu" in cli("train", *TINY, "speed.cuda_graph=true")[2]
+    assert "needs a GPU, not device=cpu" in cli("train", *TINY, "speed.cuda_graph=true")[2]
 
 
 def test_bfloat16_learns(cli):
@@ -117,3 +122,26 @@ def test_tf32_is_set_for_the_run_and_a_program_s_own_choice_stands(request, tf32
     with run_config(f"speed.tf32={tf32}").speed.applied():
         assert (convolutions.fp32_precision == "tf32") == (tf32 and chosen == "tf32")
     assert convolutions.fp32_precision == chosen
+
+
+def test_while_a_profiler_records_graphs_give_way_to_operators(monkeypatch):
+    for name, stand_in in fake_graphs.stand_ins().items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    graphs, calls = Graphs(torch.device("cpu")), []
+
+    def take_steps(count):
+        for _ in range(count):
+            graphs.begin_step()
+            graphs.run("part", 1, lambda: calls.append(1))
+        return len(calls)
+
+    assert take_steps(5) == 2  # once to warm up, and once to be recorded
+    with torch.profiler.profile():
+        assert take_steps(3) == 2 + 3
+    assert take_steps(5) == 2 + 3 + 1
+
+
+def test_deterministic_turns_autotuning_off_and_holds_only_for_the_run():
+    with run_config("speed.deterministic=true", "speed.autotune=true").speed.applied():
+        assert torch.are_deterministic_algorithms_enabled() and not torch.backends.cudnn.benchmark
+    assert not torch.are_deterministic_algorithms_enabled()

@@ -19,6 +19,13 @@ class Tool(ABC):
     def begin_phase(self, phase: str) -> None:  # noqa: B027
         pass
 
+    def needs_more_time(self) -> bool:
+        """Than the window's steps have taken so far."""
+        return False
+
+    def after_other_tools(self) -> None:  # noqa: B027
+        """They have ended, and their reports have held the training up."""
+
     @abstractmethod
     def stop(self) -> None: ...
 

@@ -16,6 +16,9 @@ from flowtrain.columns import align
 from flowtrain.profiling.tools.base import UNAVAILABLE, Tool
 
 _PERIOD_SECONDS = 0.1
+_AVERAGING_SECONDS = 1  # NVML's averages look back up to this far
+_LEAST_SECONDS = 3
+_AVERAGES = ("utilisation_percent", "power_watts")
 _FIGURES: dict[str, tuple[str, Callable[[Any, Any], float]]] = {
     "utilisation_percent": ("utilisation, %", lambda nvml, gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu),
     "sm_clock_mhz": ("SM clock, MHz", lambda nvml, gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM)),
@@ -46,10 +49,12 @@ class GpuState(Tool):
         self._device = device
         self._samples: list[dict[str, Any]] = []
         self._why_not = "the run is not on a GPU"
+        self._undisturbed_from = 0.0
         self._done = threading.Event()
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
+        self._started = time.monotonic()
         if self._device.type != "cuda":
             return
         try:
@@ -63,6 +68,12 @@ class GpuState(Tool):
         else:
             self._thread = threading.Thread(target=self._watch, daemon=True)
             self._thread.start()
+
+    def needs_more_time(self) -> bool:
+        return self._thread is not None and self._seconds() < self._undisturbed_from + _LEAST_SECONDS
+
+    def after_other_tools(self) -> None:
+        self._undisturbed_from = self._seconds()
 
     def stop(self) -> None:
         if self._thread:
@@ -85,6 +96,8 @@ class GpuState(Tool):
         if self._samples:
             write_bytes(folder / "gpu.json", json.dumps(self._samples).encode())
             origin = f"{len(self._samples)} samples are in {folder / 'gpu.json'}"
+            if self._samples[-1]["seconds"] < self._undisturbed_from + _AVERAGING_SECONDS:
+                origin += "; utilisation and power need a run that goes on for over a second"
         return "\n".join([*align(rows, "<>>>"), f"throttling: {throttling or 'none'}", origin])
 
     def _find_gpu(self) -> Any:
@@ -96,12 +109,14 @@ class GpuState(Tool):
             return self._nvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
 
     def _watch(self) -> None:
-        started = time.monotonic()
         while not self._samples or not self._done.wait(_PERIOD_SECONDS):
             sample = {key: self._read(figure) for key, (_, figure) in _FIGURES.items()}
             self._samples.append(
-                {"seconds": time.monotonic() - started, **sample, "throttled_by": self._read(_throttles)}
+                {"seconds": self._seconds(), **sample, "throttled_by": self._read(_throttles)}
             )
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._started
 
     def _read(self, figure: Callable[[Any, Any], Any]) -> Any:
         try:
@@ -110,7 +125,9 @@ class GpuState(Tool):
             return None
 
     def _known(self, key: str) -> list[Any]:
-        return [sample[key] for sample in self._samples if sample[key] is not None]
+        """An average counts once it covers nothing but undisturbed steps."""
+        start = self._undisturbed_from + _AVERAGING_SECONDS if key in _AVERAGES else 0
+        return [one[key] for one in self._samples if one[key] is not None and one["seconds"] >= start]
 
 
 def _throttles(nvml: Any, gpu: Any) -> list[str]:
