@@ -124,12 +124,13 @@ class Steps:
         torch.manual_seed(0)
         self.trainer = TrainingStep(build_model(config.model), config, device)
         source = BatchSource(GeneratedPairs((crop[0], crop[1]), 32, 1000), config.augment, batch, 0)
-        self._batches = [source.batch(step) for step in range(2)]
+        self.batches = [source.batch(step) for step in range(2)]
         if device.type == "cuda":
-            self._batches = [RawBatch(*(tensor.pin_memory() for tensor in raw)) for raw in self._batches]
+            self.batches = [RawBatch(*(tensor.pin_memory() for tensor in raw)) for raw in self.batches]
         self._speed, self._step = speed, 0
 
-    def __call__(self, count: int = 1) -> list[StepFigures]:
+    def __call__(self, count: int = 1, clock: PhaseClock | None = None) -> list[StepFigures]:
         steps, self._step = range(self._step, self._step + count), self._step + count
+        clock = clock or PhaseClock(HostTimeline())
         with self._speed.applied():
-            return [self.trainer(self._batches[step % 2], step, PhaseClock(HostTimeline())) for step in steps]
+            return [self.trainer(self.batches[step % 2], step, clock) for step in steps]

@@ -1,49 +1,117 @@
-"""What can be checked of scripts/check_gpu.py with no GPU."""
+"""scripts/check_gpu.py with no GPU: its rehearsal, and how it keeps its books."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
+import time
 
 import check_gpu
-import gpu_training
+import psutil
 import pytest
+from lib.gpu import runner
+from lib.gpu.bench import Skipped
+from lib.gpu.runner import Step
 
+from flowtrain import FlowtrainError
 from tests.helpers import ROOT
 
 
-def test_every_step_exists_without_hydra_and_only_training_needs_opencv():
-    code = "import sys; sys.modules.update(dict.fromkeys(['hydra', 'omegaconf', 'cv2', 'tensorboard']))\n"
-    for module, function, _ in sorted(check_gpu.STEPS.values()):
-        code += "sys.modules.get('cv2') or sys.modules.pop('cv2')\n" * (module == "gpu_training")
-        code += f"from {module} import {function}\n"
-    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT / "scripts").returncode == 0
+def run_script(*arguments, root=ROOT):
+    command = [sys.executable, root / "scripts" / "check_gpu.py", *arguments]
+    return subprocess.run(
+        command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True
+    )
+
+
+def test_the_rehearsal_passes_and_gives_no_figure(tmp_path):
+    result = run_script("--rehearse", "--json", tmp_path / "gpu.json")
+    assert result.returncode == 0, result.stdout + result.stderr
+    report = json.loads((tmp_path / "gpu.json").read_text())
+    assert report["device"] == "rehearsal on a CPU"
+    assert all(outcome.keys() <= {"status", "why", "seconds"} for outcome in report["steps"].values())
+    left_out = {name.rstrip("-12345") for name, one in report["steps"].items() if one["status"] != "passed"}
+    assert left_out == {"sanitizer", "compile", "compiled-slices", "same-code"}
+    assert len(result.stdout.splitlines()) == 1 + len(report["steps"])
+
+
+def test_the_rehearsal_fails_with_a_planted_kernel_bug(tmp_path):
+    for name in ("flowtrain", "kernels", "scripts"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    source = tmp_path / "kernels" / "cuda_tiled_backward.cuh"
+    source.write_text(source.read_text().replace("(of_second ? -shift : shift)", "shift"))
+    result = run_script("--rehearse", "kernels", root=tmp_path)
+    assert result.returncode == 2
+    assert "second gradient is off" in result.stdout
+
+
+def test_with_no_gpu_it_says_so_and_writes_nothing(tmp_path):
+    result = run_script("--json", tmp_path / "gpu.json")
+    assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (2, "", [])
+    assert result.stderr.startswith("error: device=cuda: torch")
+
+
+@pytest.fixture
+def check(monkeypatch, tmp_path):
+    """Runs made-up steps as if on a GPU, and returns the exit code and their outcomes."""
+    monkeypatch.setattr(check_gpu, "describe_run", describe_run)
+    monkeypatch.setattr(check_gpu, "put_on_python_path", lambda *_: None)
+    monkeypatch.setattr(runner, "usable_cores", lambda: 1)
+
+    def run(steps, seconds=60):
+        monkeypatch.setattr(check_gpu, "STEPS", steps)
+        monkeypatch.setattr(check_gpu, "STARTED", time.monotonic())
+        code = check_gpu.check([], False, tmp_path / "gpu.json", seconds)
+        return code, json.loads((tmp_path / "gpu.json").read_text())["steps"]
+
+    return run
+
+
+def describe_run(_):
+    return {"device": "A GPU", "commit": "abc"}
+
+
+def skip(_):
+    raise Skipped("no second GPU")
 
 
 @pytest.mark.parametrize(
-    ("body", "seconds", "outcome"),
+    ("step", "code", "status", "why"),
     [
-        ("pass", 60, "passed"),
-        ("raise ValueError", 60, "FAILED"),
-        ("time.sleep(600)", 2, "FAILED: out of time"),
+        (Step(lambda bench: bench.aim("speed", 3, least=3), 60), 0, "passed", ""),
+        (Step(skip, 60), 0, "skipped", "no second GPU"),
+        (Step(lambda bench: bench.aim("speed", 2, least=3), 60), 1, "failed", "short of the target: speed"),
+        (Step(lambda bench: bench.aim("speed", 1 / 0), 60), 2, "failed", "ZeroDivisionError"),
+        (Step(lambda _: os._exit(0), 60), 2, "failed", "its process died"),
+        (Step(lambda _: time.sleep(60), 0.2), 2, "failed", "did not end within"),
     ],
 )
-def test_a_step_ends_in_time_and_keeps_its_output(body, seconds, outcome, tmp_path, monkeypatch, capsys):
-    (tmp_path / "a_step.py").write_text(f"import time\ndef run():\n    print('begun')\n    {body}\n")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setitem(check_gpu.STEPS, "made up", ("a_step", "run", 60))
-    assert check_gpu.run_step("made up", seconds) == outcome
-    assert capsys.readouterr().out.startswith("begun\n")
+def test_a_step_s_outcome_sets_the_exit_code(check, step, code, status, why):
+    actual, outcomes = check({"only": step})
+    assert (actual, outcomes["only"]["status"]) == (code, status)
+    assert why in outcomes["only"].get("why", "")
 
 
-def test_with_no_gpu_it_says_so():
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    result = subprocess.run(
-        [sys.executable, check_gpu.__file__], env=environment, capture_output=True, text=True
+def test_a_step_that_is_cut_off_is_no_pass_and_a_second_call_goes_on(check, tmp_path):
+    def hang(_):
+        (tmp_path / "child").write_text(str(subprocess.Popen(["sleep", "60"]).pid))
+        time.sleep(60)
+
+    passes, fails = Step(lambda _: None, 60), Step(lambda _: 1 / 0, 60)
+    code, outcomes = check({"a": passes, "b": Step(hang, 60), "c": passes}, seconds=2)
+    assert (code, [one["status"] for one in outcomes.values()]) == (
+        3,
+        ["passed", "not reached", "not reached"],
     )
-    assert result.returncode == 2
-    assert "sees no GPU" in result.stderr
+    child = int((tmp_path / "child").read_text())
+    assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
+    assert check({"a": fails, "b": passes, "c": passes})[0] == 0
 
 
-def test_the_whole_run_passes_on_a_cpu(capsys):
-    gpu_training.whole_run("cpu")
-    assert "step 6: validation EPE" in capsys.readouterr().out
+@pytest.mark.parametrize("text", ["my notes", "[]", '{"device": "A GPU", "commit": "other", "steps": {}}'])
+def test_a_file_that_is_not_this_run_s_is_left_alone(check, tmp_path, text):
+    (tmp_path / "gpu.json").write_text(text)
+    with pytest.raises(FlowtrainError, match=r"gpu\.json: "):
+        check({})
+    assert (tmp_path / "gpu.json").read_text() == text

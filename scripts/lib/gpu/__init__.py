@@ -1,0 +1,1 @@
+"""The steps of scripts/check_gpu.py, and what runs them."""

@@ -1,0 +1,75 @@
+"""The README's commands, as real processes."""
+
+import json
+import math
+import signal
+from pathlib import Path
+
+import numpy as np
+import torch
+from training_jobs import Job, checkpoint_of, differences, on_loopback, records_of, run_to_the_end
+
+from flowtrain import read_flow
+from lib.gpu.bench import Bench, Skipped
+from lib.gpu.sample_files import chairs_recipe, write_pan
+
+_TINY = ["model=pwcnet_small", "data=synthetic", "loss=epe", "augment.crop=[48,48]", "train.batch_size=2"]
+_TINY += ["data.generator.val_size=[48,64]", "data.generator.val_pairs=2"]
+
+
+def from_the_readme(bench: Bench) -> None:
+    """The default run, shortened and with every profiler; then `evaluate` of it, and `predict`."""
+    steps = bench.pick(500, rehearsal=4)
+    recipe = [*bench.pick([], rehearsal=_TINY), f"train.steps={steps}", f"train.steps_per_epoch={steps // 2}"]
+    output = bench.flowtrain("train", *recipe, "profile=all", "run_dir=run")
+    assert f"correlation backend: {bench.device.type}" in output
+    last = records_of(Path("run"))[-1]
+    assert (last["step"], last["skipped_steps"]) == (steps, 0), last
+    bench.figures["validation"] = scores = {key: last["validation"][key] for key in ("epe", "zero_flow_epe")}
+    assert scores["epe"] < bench.pick(0.6, rehearsal=math.inf) * scores["zero_flow_epe"], "it learned nothing"
+    profiles = {path.stem: path.read_text() for path in Path("run/profile").glob("*.txt")}
+    assert profiles.keys() == {"torch", "python", "memory", "nvtx", "gpu"}
+    assert "correlation backward" in profiles["torch"]
+    assert bench.is_rehearsal or not any(
+        "unavailable" in profiles[name] for name in ("torch", "nvtx", "memory")
+    )
+
+    data = [*chairs_recipe(bench)[1:2], "data=chairs"]
+    bench.flowtrain("evaluate", "checkpoint=run/checkpoints/last.pt", *data, "output=scores.json")
+    assert "epe" in json.dumps(json.loads(Path("scores.json").read_text()))
+
+    write_pan(Path("clip.mp4"), bench.pick((360, 640), rehearsal=(64, 96)), 3)
+    bench.flowtrain("predict", "clip.mp4")
+    motion = np.median(read_flow("predicted/000001.flo")[0], (0, 1))
+    assert np.abs(motion - (-2, 0)).max() < 0.2, f"a pan of (-2, 0) px was found to be {motion}"
+    assert Path("predicted/clip_colour.mp4").stat().st_size
+
+
+def kill_and_resume(bench: Bench) -> None:
+    """With speed.deterministic, a killed run must end with the same bits as one that was left alone."""
+    recipe = [*chairs_recipe(bench), f"device={bench.device.type}", "speed.deterministic=true"]
+    steps = bench.pick(45, rehearsal=9)
+    recipe += [f"train.steps={steps}", f"train.steps_per_epoch={steps // 3}", "train.workers=2"]
+    with Job([*recipe, "run_dir=whole"]) as whole, Job([*recipe, "run_dir=killed"]) as killed:
+        killed.wait_until(lambda: records_of(Path("killed")))
+        killed.signal_all(signal.SIGKILL)
+        killed.process.wait()
+        bench.figures["resumed_at_step"] = step = checkpoint_of(Path("killed"))["step"]
+        assert step < steps, "the run ended before it was killed"
+        run_to_the_end(["resume=killed"])
+        whole.finish()
+    assert not (found := differences(Path("killed"), Path("whole"))), f"the resumed run differs in {found}"
+
+
+def under_torchrun(bench: Bench) -> None:
+    """Two ranks against one process. A rehearsal has gloo in place of NCCL."""
+    if not bench.is_rehearsal and torch.cuda.device_count() < 2:
+        raise Skipped("it needs two GPUs")
+    recipe = [*_TINY, f"device={bench.device.type}", "speed.tf32=false", "train.steps=4"]
+    with Job([*recipe, "run_dir=one"]) as alone:
+        run_to_the_end([*recipe, "run_dir=two"], on_loopback(1, 2))
+        alone.finish()
+    one, two = (records_of(Path(name))[-1] for name in ("one", "two"))
+    assert len(two["ranks"]) == 2
+    bench.figures["loss_gap"] = gap = abs(two["train"]["loss"] / one["train"]["loss"] - 1)
+    assert gap < 1e-3, f"two ranks change the loss by {gap:.1e}"

@@ -1,0 +1,93 @@
+"""`flowtrain compare` with its default options, on commits that are planted in the CUDA source."""
+
+import json
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from planted_commits import Edit, PlantedRepository, comment
+from step_measures import Steps
+
+from flowtrain.training.speed import SpeedConfig
+from lib.gpu.bench import Bench, Skipped
+from lib.gpu.sample_files import chairs_recipe
+from lib.gpu.timers import device_seconds
+
+_MORE_WORK = 30 / 29 - 1
+_BACKWARD = "kernels/cuda_tiled_backward.cuh"
+_SCALE = "  const float scale = 1.0f / channels;\n"
+_EMULATED: Edit = (
+    "flowtrain/ops/correlation.py",
+    "",
+    "from lib.gpu.rehearsal import emulate_the_kernels\nemulate_the_kernels([torch.float32])\n",
+)
+
+
+def wrong_kernel(bench: Bench) -> None:
+    """Only at the finest level, which is larger than anything in the kernels' check at first use."""
+    wrong = f"  const float scale = ({_at_the_finest_level(bench)} ? 1.01f : 1.0f) / channels;\n"
+    report, _ = _compare(bench, (_BACKWARD, _SCALE, wrong), (3,), "--budget=1s", "--steps=2")
+    bench.figures["first_tensor"] = first = report["numerics"]["first_tensor"]
+    assert first.startswith("correlation backward at level 2"), f"it blames {first}"
+
+
+def slower_kernel(bench: Bench) -> None:
+    """The last block of one launch in each step spins for 3.4% of the step's time."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:  # whose GPU memory then goes
+        cycles = pool.submit(_cycles_of_more_work, bench).result()
+    spin = f"  if ({_at_the_finest_level(bench)} && blockIdx.x == gridDim.x - 1)\n"
+    spin += f"    for (const i64 begun = clock64(); clock64() - begun < {cycles};) {{}}\n"
+    report, seconds = _compare(
+        bench, (_BACKWARD, _SCALE, spin + _SCALE), bench.pick((1,), rehearsal=(0, 1, 4))
+    )
+    changed = [one["operator"] for one in report["operators"] if one["time_changed"]]
+    bench.figures |= {"phase": report["phase"], "operators": changed[:3]}
+    assert bench.is_rehearsal or (report["phase"], changed[:1]) == ("backward", ["correlation backward"])
+    bench.aim("seconds to find 3.4%", seconds, most=120)
+
+
+def same_code(number: int, bench: Bench) -> None:
+    """A comment of another length each time, so that the two sides are not one and the same text."""
+    if bench.is_rehearsal:
+        raise Skipped("false alarms are a matter of a GPU's noise, and slower-kernel rehearses the same code")
+    _compare(bench, comment(7 * number), (0, 4))
+    assert bench.figures["verdict"] != "faster", "a false alarm"
+
+
+def _compare(bench: Bench, edit: Edit, codes: tuple[int, ...], *options: str) -> tuple[dict[str, Any], float]:
+    """The report, and the whole command's seconds."""
+    (folder := Path("repository").absolute()).mkdir()
+    repository = PlantedRepository(folder)
+    if bench.is_rehearsal:
+        repository.commit("Emulate the CUDA kernels", _EMULATED)
+        options = "--budget=1s", "--steps=2"
+    repository.commit("Planted", edit)
+    arguments = ["HEAD~1", "HEAD", *chairs_recipe(bench), *options, "--json=../report.json"]
+    started = time.monotonic()
+    try:
+        bench.flowtrain("compare", *arguments, codes=codes, cwd=folder)
+    finally:
+        seconds, path = time.monotonic() - started, Path("report.json")
+        report = json.loads(path.read_text()) if path.exists() else {}
+        if "rounds" in report and not options:
+            bench.figures |= {"verdict": report["verdict"], "change": report["change"]}
+            bench.figures |= {"rounds": len(report["rounds"]), "seconds": seconds}
+        bench.figures["numerics"] = report.get("numerics", {}).get("verdict")
+    return report, seconds
+
+
+def _at_the_finest_level(bench: Bench) -> str:
+    return f"problem.height == {bench.pick(96, rehearsal=20)}"
+
+
+def _cycles_of_more_work(bench: Bench) -> int:
+    if bench.is_rehearsal:
+        return 1000
+    steps, cycles = Steps(SpeedConfig(), bench.device, 8, [384, 448]), 10_000_000
+    steps(5)
+    step_seconds = device_seconds(partial(steps, 20)) / 20
+    return round(cycles * _MORE_WORK * step_seconds / device_seconds(partial(torch.cuda._sleep, cycles)))

@@ -1,0 +1,144 @@
+"""The correlation's speed at PWC-Net's five shapes: on the GPU, on the host, and beside other layers."""
+
+import math
+import multiprocessing
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any
+
+import torch
+from correlation_layers import LAYOUTS, SHAPES, Layer, both_passes, label, random_inputs, rivals
+from step_measures import median_seconds
+
+from flowtrain import correlation
+from flowtrain.ops.backends import IMPLEMENTATIONS
+from flowtrain.ops.cuda_plan import Direction
+from flowtrain.ops.reference import cost_volume
+from lib.gpu.bench import Bench, Skipped
+from lib.gpu.timers import Job, replay_seconds
+
+BATCH = 8
+DIRECTIONS: tuple[Direction, ...] = ("forward", "backward")
+_LAUNCHES = 60  # in a graph, so that its own start counts for little
+_SMALL_SHAPES = [(4, 4, 8), (4, 2, 4)]
+
+
+def beside_a_copy(bench: Bench) -> None:
+    source, target = torch.rand(2, bench.pick(2**27, rehearsal=64), device=bench.device)
+    bandwidth = 2 * source.nbytes / replay_seconds([partial(target.copy_, source)] * 4)
+    bench.figures["copy_bytes_per_second"] = bandwidth
+    shapes, backend = bench.pick(SHAPES, rehearsal=_SMALL_SHAPES), IMPLEMENTATIONS[bench.device.type]
+    for dtype in (torch.float32, torch.bfloat16):
+        for layout in LAYOUTS:
+            figures, floors, times = {}, [], []
+            for shape in shapes:
+                for direction in DIRECTIONS:
+                    floors.append(moved_bytes(direction, shape, dtype) / bandwidth)
+                    times.append(pass_seconds(backend, bench.device, direction, shape, dtype, layout))
+                    figures[f"{label(shape)} {direction}"] = {
+                        "us": 1e6 * times[-1],
+                        "share": floors[-1] / times[-1],
+                    }
+            share = sum(floors[:4]) / sum(times[:4])
+            bench.figures[f"{dtype} {layout}".replace("torch.", "")] = figures | {"two finest levels": share}
+            if (dtype, layout) == (torch.float32, torch.contiguous_format):
+                bench.aim("share of a copy's bandwidth at the two finest levels", share, least=0.7)
+
+
+def moved_bytes(direction: Direction, shape: tuple[int, ...], dtype: torch.dtype) -> int:
+    """The least traffic: every tensor is read or written once."""
+    channels, height, width = shape
+    return BATCH * height * width * (81 + channels * (2 if direction == "forward" else 4)) * dtype.itemsize
+
+
+def pass_seconds(
+    backend: Any,
+    device: torch.device,
+    direction: Direction,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    layout: torch.memory_format,
+) -> float:
+    """Over enough sets of tensors that none is still in the L2 cache at its next turn."""
+    cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else 0
+    sets = math.ceil(4 * cache_bytes / moved_bytes(direction, shape, dtype)) + 1
+    jobs = [_pass(backend, device, direction, shape, dtype, layout) for _ in range(sets)]
+    return replay_seconds(jobs * math.ceil(_LAUNCHES / sets) if cache_bytes else jobs)
+
+
+def _pass(
+    backend: Any,
+    device: torch.device,
+    direction: Direction,
+    shape: tuple[int, ...],
+    dtype: torch.dtype = torch.float32,
+    layout: torch.memory_format = torch.contiguous_format,
+) -> Job:
+    first, second, volume = random_inputs((BATCH, *shape), device, dtype, layout)
+    if direction == "forward":
+        return partial(backend.forward, first, second, volume, 4, 1)
+    return partial(backend.backward, volume, first, second, *map(torch.empty_like, (first, second)), 4, 1)
+
+
+def host_time(bench: Bench) -> None:
+    """Of our own part of a launch: from the tensors, through the plan and CuPy, to the driver's return."""
+    shape, calls = bench.pick((SHAPES[-1], 200), rehearsal=(_SMALL_SHAPES[-1], 1))
+    for direction in DIRECTIONS:
+        launch, times = _pass(IMPLEMENTATIONS[bench.device.type], bench.device, direction, shape), []
+        for _ in range(9):
+            torch.cuda.synchronize()  # or a full queue would make the host wait
+            started = time.perf_counter()
+            for _ in range(calls):
+                launch()
+            times.append((time.perf_counter() - started) / calls)
+        bench.aim(f"host microseconds of a {direction} launch", 1e6 * statistics.median(times), most=20)
+
+
+def compile_the_slices(bench: Bench) -> None:
+    """The shapes side by side, into torch's cache, so that `rivals` need not wait for them in turn."""
+    if bench.is_rehearsal:
+        raise Skipped("compiling for a CPU would take minutes, and show nothing of a GPU")
+    with ProcessPoolExecutor(len(SHAPES), multiprocessing.get_context("fork")) as pool:
+        list(pool.map(partial(_check_the_compiled_slices, bench), SHAPES))
+
+
+def _check_the_compiled_slices(bench: Bench, shape: tuple[int, ...]) -> None:
+    inputs = random_inputs((BATCH, *shape), bench.device)
+    torch.testing.assert_close(both_passes(_compiled_slices(), *inputs), both_passes(correlation, *inputs))
+
+
+def _compiled_slices() -> Layer:
+    return partial(torch.compile(cost_volume, dynamic=False), radius=4, dilation=1)
+
+
+def beside_other_layers(bench: Bench) -> None:
+    """Forward plus backward through autograd, with the host's time, as a user's own network would see it."""
+    layers = {"flowtrain": correlation, **rivals()}
+    if not bench.is_rehearsal:
+        layers["compiled slices"] = _compiled_slices()
+    by_shape = dict(_microseconds(bench, layers))
+    totals = {name: sum(row[name] for row in by_shape.values()) for name in layers}
+    bench.figures["us"] = by_shape | {"all five": totals}
+    for name in list(layers)[1:]:
+        bench.aim(f"times as fast as {name}", totals[name] / totals["flowtrain"], least=1)
+
+
+def _microseconds(bench: Bench, layers: dict[str, Any]) -> Iterator[tuple[str, dict[str, float]]]:
+    calls = bench.pick(5, rehearsal=1)
+
+    def repeat(job: Job) -> None:
+        for _ in range(calls):
+            job()
+
+    for shape in bench.pick(SHAPES, rehearsal=_SMALL_SHAPES):
+        inputs = random_inputs((BATCH, *shape), bench.device)
+        jobs = {name: partial(both_passes, layer, *inputs) for name, layer in layers.items()}
+        for job in jobs.values():
+            torch.testing.assert_close(job(), jobs["slices"]())
+        seconds = median_seconds(
+            {name: partial(repeat, job) for name, job in jobs.items()}, calls, bench.device
+        )
+        yield label(shape), {name: 1e6 * one / calls for name, one in seconds.items()}
