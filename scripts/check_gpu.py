@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,9 @@ def exit_code(outcomes: list[Outcome]) -> int:
     return 3 if any(outcome["status"] == "not reached" for outcome in outcomes) else int(bool(failed))
 
 
-def check(names: list[str], is_rehearsal: bool, path: Path | None, seconds: float) -> int:
+def check(
+    names: list[str], is_rehearsal: bool, path: Path | None, seconds: float, keep: Path | None = None
+) -> int:
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:  # see runner.py
         run = pool.submit(describe_run, is_rehearsal).result()
     steps = {name: {"status": "not reached"} for name in STEPS} | (earlier_steps(path, run) if path else {})
@@ -98,7 +101,13 @@ def check(names: list[str], is_rehearsal: bool, path: Path | None, seconds: floa
     save()
     print(f"{run['device']}, torch {torch.__version__}", flush=True)
     put_on_python_path(ROOT / "scripts", ROOT)
-    with tempfile.TemporaryDirectory() as scratch:
+    if keep:
+        keep.mkdir(parents=True, exist_ok=True)
+    with (
+        nullcontext(tempfile.mkdtemp(dir=keep.absolute()))
+        if keep
+        else tempfile.TemporaryDirectory() as scratch
+    ):
         chosen = {name: STEPS[name] for name in due}
         for name, outcome in run_steps(chosen, is_rehearsal, Path(scratch), STARTED + seconds):
             steps[name] = outcome
@@ -117,11 +126,12 @@ def main() -> int:
     parser.add_argument("--json", type=Path, metavar="FILE", help="written again after each step")
     parser.add_argument("--rehearse", action="store_true", help="small, on the CPU, with emulated kernels")
     parser.add_argument("--seconds", type=float, default=530, help="when to stop (%(default)s)")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep each step's log and files in here")
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.steps if name not in STEPS]:
         parser.error(f"no step is called {unknown[0]!r}; choose from {', '.join(STEPS)}")
     try:
-        return check(options.steps, options.rehearse, options.json, options.seconds)
+        return check(options.steps, options.rehearse, options.json, options.seconds, options.keep)
     except FlowtrainError as error:
         parser.exit(2, f"error: {error}\n")
 

@@ -16,6 +16,11 @@ ARCHITECTURES = [75, 80, 90, 120]
 NAMES = [kernel.name for kernel in EVERY_KERNEL]
 
 
+def names_for(architecture):
+    """The other types share the float32 kernels' text, so one architecture does for them."""
+    return [name for name in NAMES if architecture == 90 or "float32" in name]
+
+
 @pytest.fixture(scope="module")
 def nvrtc():
     return (import_module if os.environ.get("CI") else pytest.importorskip)("cupy.cuda").nvrtc
@@ -25,7 +30,7 @@ def nvrtc():
 def programs(nvrtc):
     def compile_for(architecture):
         program = nvrtc.createProgram(CUDA_SOURCE, cuda_plan.SOURCE_NAME, [], [])
-        for name in NAMES:
+        for name in names_for(architecture):
             nvrtc.addNameExpression(program, name)
         # CuPy always adds -ftz.
         options = [*cuda.NVRTC_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
@@ -42,9 +47,9 @@ def programs(nvrtc):
 
 @pytest.fixture(scope="module")
 def ptx_of(nvrtc, programs):
-    ptx = nvrtc.getPTX(programs[80]).decode()
+    ptx = nvrtc.getPTX(programs[90]).decode()
     entries = {entry.partition("(")[0]: entry for entry in ptx.split(".entry ")[1:]}
-    return lambda kernel: entries[nvrtc.getLoweredName(programs[80], kernel)]
+    return lambda kernel: entries[nvrtc.getLoweredName(programs[90], kernel)]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -53,7 +58,7 @@ def test_nvrtc_compiles_every_kernel_with_no_spills(nvrtc, programs, architectur
         pytest.skip("this NVRTC is too old")
     log = nvrtc.getProgramLog(programs[architecture])
     spills = [int(size) for size in re.findall(r"(\d+) bytes stack frame", log)]
-    assert len(spills) == len(NAMES)
+    assert len(spills) == len(names_for(architecture))
     assert max(spills) <= (64 if architecture == 120 else 0)  # its compiler needs a few more registers
     assert "warning" not in log
 
