@@ -27,6 +27,7 @@ from flowtrain import PWCNet
 from flowtrain.allocator import keep_freed_memory
 from flowtrain.cli.configuration import compose_config
 from flowtrain.data.datasets import open_dataset
+from flowtrain.data.handover import Parcel, open_slots
 from flowtrain.data.loading import BatchSource
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.ops.convolution import allowing_winograd
@@ -125,8 +126,9 @@ def reading(root: str) -> Iterator[Row]:
     torch.set_num_threads(1)
     config = compose_config("train", RunConfig, ["experiment=chairs", f"data.root={root}"])
     source = BatchSource(open_dataset(config.data, "train").pairs, config.augment, 8, 0)
-    jobs = {"read": lambda: source.batch(0), "shared": lambda: [t.share_memory_() for t in source.batch(0)]}
-    each = {name: 1000 * seconds / 8 for name, seconds in median_seconds(jobs, 50, CPU).items()}
+    with open_slots(1) as [slot]:
+        jobs = {"read": lambda: source.batch(0), "shared": lambda: Parcel.of(source.batch(0), slot).collect()}
+        each = {name: 1000 * seconds / 8 for name, seconds in median_seconds(jobs, 50, CPU).items()}
     yield "reading a FlyingChairs pair into a batch", f"{each['read']:.2f} ms (target 2)", each["read"] <= 2
     yield "and handing it over from a worker", f"{each['shared']:.2f} ms", None
 

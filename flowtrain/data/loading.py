@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 
 from flowtrain.data.augment_params import AugmentConfig, draw_params
 from flowtrain.data.batch import Collator, RawBatch
+from flowtrain.data.handover import SHARED_MEMORY
 from flowtrain.data.mixture import Mixture
 from flowtrain.data.randomness import Stream, random_at
 from flowtrain.data.sample import FlowDataset, Sample
@@ -23,7 +23,6 @@ from flowtrain.data.workers import Delivery, read_in_workers
 from flowtrain.devices import usable_cores
 from flowtrain.errors import FlowtrainError
 
-_SHARED_MEMORY = Path("/dev/shm")
 log = logging.getLogger(__name__)
 
 
@@ -114,10 +113,10 @@ def choose_workers(device: torch.device, batch_bytes: int, ranks_on_node: int = 
     workers = min(8, max(0, usable_cores() // ranks_on_node - 1))
     # Each worker keeps two batches in shared memory, of which a container may have only 64 MB.
     each = 3 * batch_bytes * ranks_on_node
-    room = shutil.disk_usage(_SHARED_MEMORY).free // each if _SHARED_MEMORY.is_dir() else workers
+    room = shutil.disk_usage(SHARED_MEMORY).free // each if SHARED_MEMORY.is_dir() else workers
     if room < workers:
         log.warning(
-            "%s has room for only %d loader workers; in Docker, raise --shm-size", _SHARED_MEMORY, room
+            "%s has room for only %d loader workers; in Docker, raise --shm-size", SHARED_MEMORY, room
         )
     return min(workers, room)
 

@@ -14,11 +14,13 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from flowtrain.data.batch import RawBatch
+from flowtrain.data.handover import Parcel, open_slots
 from flowtrain.errors import FlowtrainError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 Delivery = tuple[RawBatch, list[str]]  # and what was wrong with each pair that had to be replaced
 _POLL_SECONDS = 1
+_BATCHES_AHEAD = 2  # of each worker
 _SHARED_MEMORY_IS_FULL = (
     "a loader worker ran out of shared memory; lower train.workers, or enlarge /dev/shm (Docker: --shm-size)"
 )
@@ -29,20 +31,19 @@ _PINNING_DIED = (
 
 
 @dataclass(frozen=True)
-class _Deliveries(Dataset[Delivery | BaseException]):
+class _Deliveries(Dataset[tuple[Parcel, list[str]] | BaseException]):
     read: Callable[[int], Delivery]
+    slots: list[int]
 
-    def __getitem__(self, step: int) -> Delivery | BaseException:
+    def __getitem__(self, step: int) -> tuple[Parcel, list[str]] | BaseException:
         try:
             batch, unreadable = self.read(step)
         except (FlowtrainError, MemoryError) as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
         try:
-            for tensor in batch:
-                tensor.share_memory_()  # left to the queue's thread, a failure would lose the batch silently
-        except RuntimeError:
+            return Parcel.of(batch, self.slots[step % len(self.slots)]), unreadable
+        except OSError:
             return FlowtrainError(_SHARED_MEMORY_IS_FULL)
-        return batch, unreadable
 
 
 def read_in_workers(
@@ -54,16 +55,26 @@ def read_in_workers(
     while_waiting: Callable[[], None],
 ) -> Generator[Delivery, None, None]:
     """Closing the generator stops the workers."""
-    loader = DataLoader(
-        _Deliveries(read),
-        batch_size=None,
-        sampler=steps,
-        num_workers=workers,
-        pin_memory=pinned,
-        timeout=_POLL_SECONDS,  # only then does torch look for a dead worker
-        worker_init_fn=_prepare_worker,
-        generator=torch.Generator(),  # leaves torch's global random state alone
-    )
+    # torch asks for a further batch as it hands one over, so that one needs a slot of its own.
+    with open_slots(_BATCHES_AHEAD * workers + 1) as slots:
+        loader = DataLoader(
+            _Deliveries(read, slots),
+            batch_size=None,
+            sampler=steps,
+            num_workers=workers,
+            prefetch_factor=_BATCHES_AHEAD,
+            multiprocessing_context="fork",
+            pin_memory=pinned,
+            timeout=_POLL_SECONDS,  # only then does torch look for a dead worker
+            worker_init_fn=_prepare_worker,
+            generator=torch.Generator(),  # leaves torch's global random state alone
+        )
+        yield from _receive(loader, steps, timeout_minutes, while_waiting)
+
+
+def _receive(
+    loader: DataLoader[Any], steps: range, timeout_minutes: float, while_waiting: Callable[[], None]
+) -> Generator[Delivery, None, None]:
     others, on_child_exit = set(multiprocessing.active_children()), signal.getsignal(signal.SIGCHLD)
     deliveries: Any = iter(loader)
     processes = list(set(multiprocessing.active_children()) - others)
@@ -81,7 +92,8 @@ def read_in_workers(
                 raise FlowtrainError(cause) from None
             if isinstance(delivery, BaseException):
                 raise delivery
-            yield delivery
+            batch, unreadable = delivery
+            yield batch.collect() if isinstance(batch, Parcel) else batch, unreadable
     finally:
         del deliveries
         _kill(processes)  # they ignore the SIGTERM that torch ends a stuck one with
@@ -111,8 +123,6 @@ def _explain(error: Exception, processes: list[BaseProcess]) -> str | None:
         for process in processes:
             process.join(0.2)
     for code in (process.exitcode for process in processes):
-        if code == -signal.SIGBUS:
-            return _SHARED_MEMORY_IS_FULL
         if code == -signal.SIGKILL:
             return "a loader worker was killed, most likely for lack of memory; lower train.workers"
         if code is not None:

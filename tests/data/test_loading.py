@@ -1,8 +1,11 @@
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
+import pytest
 import torch
 
+from flowtrain import FlowtrainError
 from flowtrain.data import loading
 from flowtrain.data.augment_params import AugmentConfig
 from flowtrain.data.loading import BatchSource, load_batches
@@ -19,6 +22,22 @@ def test_batches_depend_on_the_seed_and_step_not_on_workers():
     assert not torch.equal(replace(source, seed=2).batch(0).first, alone[0].first)
 
 
+def test_workers_that_run_ahead_overwrite_no_batch_whatever_its_size():
+    pairs = [GeneratedPairs((8 + 5 * n, 40 - 4 * n), 1, 1)[0] for n in range(7)]
+    source, received = BatchSource(pairs, AugmentConfig(crop=[8, 8]), 1, seed=0), []
+    for batch in load_batches(source, range(3, 20), 2, CPU):
+        time.sleep(0.02)
+        received.append(batch)
+    torch.testing.assert_close(received, [source.batch(step) for step in range(3, 20)], rtol=0, atol=0)
+
+
+def test_full_shared_memory_is_explained(monkeypatch):
+    source = BatchSource(GeneratedPairs((8, 8), 1, 1), AugmentConfig(crop=[8, 8]), 1, seed=0)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: open("/dev/full", "r+b"))  # noqa: PTH123, SIM115
+    with pytest.raises(FlowtrainError, match="ran out of shared memory"):
+        next(load_batches(source, range(1), 1, CPU))
+
+
 def test_every_pass_sees_each_pair_once_in_a_new_order():
     pair = GeneratedPairs((8, 8), 1, 1)[0]
     pairs = [replace(pair, flow=pair.flow * 0 + number) for number in range(7)]
@@ -30,7 +49,7 @@ def test_every_pass_sees_each_pair_once_in_a_new_order():
 
 def test_workers_are_limited_to_what_shared_memory_holds(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(loading, "usable_cores", lambda: 16)
-    monkeypatch.setattr(loading, "_SHARED_MEMORY", tmp_path)
+    monkeypatch.setattr(loading, "SHARED_MEMORY", tmp_path)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=64))
     assert [loading.choose_workers(torch.device("cuda"), size) for size in (1, 10, 24)] == [8, 2, 0]
     assert "--shm-size" in caplog.text
