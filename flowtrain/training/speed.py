@@ -21,10 +21,10 @@ class SpeedConfig:
     compile: bool = False
     winograd: bool = True  # on a CPU; the rest are for a GPU
     tf32: bool = True
-    autotune: bool = False
+    autotune: bool = True
     channels_last: bool | None = None  # None: on a GPU
     overlap_copies: bool = True
-    cuda_graph: bool | None = None  # None: on a GPU
+    cuda_graph: bool = False
     deterministic: bool = False
 
     def __post_init__(self) -> None:
@@ -35,9 +35,6 @@ class SpeedConfig:
             raise FlowtrainError(f"speed.cuda_graph=true needs a GPU, not device={device}")
         if self.precision == "bfloat16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
             raise FlowtrainError("speed.precision=bfloat16: this GPU lacks that type; use float16")
-
-    def uses_graphs(self, device: torch.device) -> bool:
-        return device.type == "cuda" if self.cuda_graph is None else self.cuda_graph
 
     def layout(self, device: torch.device) -> torch.memory_format:
         """Of the weights, which the convolutions' results follow."""

@@ -48,7 +48,7 @@ class TrainingStep:
             self._augmentation = torch.compile(self._augmentation, fullgraph=True)
             self._network = torch.compile(model, fullgraph=True, dynamic=False)
             self._score = torch.compile(multiscale_loss, fullgraph=True, dynamic=False)
-        self.graphs = Graphs(device) if speed.uses_graphs(device) else None
+        self.graphs = Graphs(device) if speed.cuda_graph else None
         # Any other optimizer decides on the host whether to step, which a graph cannot hold.
         self._captures_update = bool(self.graphs and self.optimizer.defaults["fused"])
         self._rate = torch.zeros((), device=device)  # a graph would fix a number
