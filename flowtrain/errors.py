@@ -21,6 +21,18 @@ class WriteError(FlowtrainError):
     """A file cannot be written, as on a full disk."""
 
 
+class UnsupportedError(FlowtrainError):
+    """A file may be sound, but is of a kind that flowtrain does not read."""
+
+
+class ConventionError(FlowtrainError):
+    """Ground truth is sound, but is stored with another meaning than it is read with."""
+
+
+class OutOfMemoryError(FlowtrainError):
+    """The host or the GPU has too little."""
+
+
 class StoppedError(FlowtrainError):
     """A signal asked the run to stop, and it has saved its state."""
 

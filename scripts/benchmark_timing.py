@@ -45,7 +45,7 @@ class Idle:
     def learning_rate(self, step: int) -> float:
         return 0.0
 
-    def save_at(self, *_: Any) -> None:
+    def save(self, *_: Any) -> None:
         pass
 
 

@@ -16,8 +16,9 @@ from step_measures import median_seconds
 
 from flowtrain import load_model
 from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.dis import dis_flow
 from flowtrain.data.sample import Flow, Frame, Sample
-from flowtrain.evaluation.estimates import Predictor, dis_flow
+from flowtrain.evaluation.estimates import Predictor
 from flowtrain.models.loading import SHIPPED
 
 FOLDERS = {

@@ -37,7 +37,6 @@ def main(arguments: Sequence[str]) -> int:
     repository = Repository(options.repo)
     good, bad = map(repository.resolve, names)
     experiments.check_outputs(options)
-    with experiments.stopping_like_ctrl_c():
-        result = bisect(repository, good, bad, settings, options.goal)
+    result = bisect(repository, good, bad, settings, options.goal)
     experiments.deliver(options, "bisection", result, report_bisection(result))
     return result.exit_code

@@ -6,13 +6,14 @@ from dataclasses import asdict, dataclass, field
 
 from tqdm import tqdm
 
-from flowtrain.atomic import check_writable, write_bytes
+from flowtrain.atomic import write_bytes
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.checking import KINDS, Finding, check_pairs, files_to_check, open_for_checking
 from flowtrain.data.datasets import LAYOUTS, DataConfig
 from flowtrain.data.pair_files import StoredPairs
+from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import FlowtrainError
-from flowtrain.evaluation.report import check_replaceable
+from flowtrain.outputs import claim_report, json_with
 from flowtrain.paths import user_path
 
 _ABOUT = """Read every file of a data set, and list the missing, damaged, non-finite and mismatched ones.
@@ -34,10 +35,12 @@ def main(arguments: Sequence[str]) -> int:
     members = [member for member in config.data.members() if member.config.name != "synthetic"]
     if not members:
         raise FlowtrainError("check-data needs data=NAME and data.root=DIR")
+    config.data.refuse_unused_keys()
     opened = [open_for_checking(member) for member in members]
     if config.output is not None:
-        check_replaceable(user_path(config.output), "findings")
-        check_writable(user_path(config.output))
+        claim_report(user_path(config.output), "output=", json_with(("findings",)))
+    for dataset, _ in opened if config.data.check_flow else ():
+        require_fitting_flow(dataset)
     everything: list[dict[str, str]] = []
     faults = 0
     for dataset, findings in opened:
@@ -66,5 +69,6 @@ def _show(findings: list[Finding], files: int) -> None:
             print(f"{kind}: {one.path}: {one.cause}")
         if len(of_kind) > _SHOWN:
             print(f"{kind}: {len(of_kind) - _SHOWN} more; output=FILE.json lists them all")
-        counts.append(f"{len(of_kind)} {kind}")
+        if of_kind or kind != "unsupported":
+            counts.append(f"{len(of_kind)} {kind}")
     print(f"checked {files} files: {', '.join(counts)}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from flowtrain.devices import choose_device
 from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.models.base import FlowNetwork
-from flowtrain.models.loading import load_model
+from flowtrain.models.loading import describe_weights, load_model
 from flowtrain.ops.backends import BACKENDS, prepare_backend
 
 
@@ -26,5 +26,6 @@ def open_model(config: CheckpointConfig, command: str) -> tuple[FlowNetwork, str
     device = choose_device(config.device)
     model = load_model(config.checkpoint, device, config.backend)
     backend = prepare_backend(config.backend, device)
+    print(f"weights: {describe_weights(config.checkpoint)}")
     print(f"model: {model.config.name}, device: {device}, correlation backend: {backend}")
     return model, backend

@@ -49,7 +49,6 @@ def main(arguments: Sequence[str]) -> int:
     revisions = [*map(repository.resolve, names), WORKING_TREE][:2]
     run = read_run(options.run) if options.run else None
     experiments.check_outputs(options)
-    with experiments.stopping_like_ctrl_c():
-        comparison = compare_revisions(repository, revisions, settings, run)
+    comparison = compare_revisions(repository, revisions, settings, run)
     experiments.deliver(options, "revisions", comparison, report_revisions(comparison))
     return comparison.exit_code

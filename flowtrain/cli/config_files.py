@@ -12,7 +12,9 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from flowtrain.errors import FlowtrainError
 
 SUFFIXES = (".yaml", ".yml")
-_NULL = "tag:yaml.org,2002:null"
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_Entry = tuple[str, int, yaml.Node]  # a dotted key, its line and its value
+_Pairs = list[tuple[yaml.Node, yaml.Node]]
 
 
 def read_overrides(path: Path, group: str | None, sections: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -21,6 +23,10 @@ def read_overrides(path: Path, group: str | None, sections: Collection[str]) -> 
         content = path.read_bytes()
         # Nodes and not values, so that `007` stays as typed and a repeated key is not lost.
         top = yaml.compose(content, yaml.SafeLoader)
+        is_global = group in (None, "experiment") or b"@package _global_" in content
+        entries = [] if top is None else list(_flatten(path, top, "" if is_global else f"{group}.", sections))
+    except RecursionError as error:
+        raise FlowtrainError(f"{path}: is nested too deeply; expected lines of `key: value`") from error
     except OSError as error:
         raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:
@@ -28,26 +34,52 @@ def read_overrides(path: Path, group: str | None, sections: Collection[str]) -> 
         raise FlowtrainError(f"{path}{line}: not valid YAML: {error.problem}") from error
     except yaml.YAMLError as error:
         raise FlowtrainError(f"{path}: not valid YAML: expected text in UTF-8 or UTF-16") from error
-    if top is None:
-        return
-    if not isinstance(top, yaml.MappingNode):
-        raise FlowtrainError(f"{path}: expected lines of `key: value`")
-    is_global = group in (None, "experiment") or b"@package _global_" in content
-    for key, node in _flatten(top, "" if is_global else f"{group}.", sections):
-        place = f"{path}, line {node.start_mark.line + 1}"
+    lines: dict[str, int] = {}
+    for key, number, node in entries:
+        place = f"{path}, line {number}"
+        if key in lines:
+            raise FlowtrainError(f"{place}: {key} is set already, in line {lines[key]}")
+        lines[key] = number
         if key.rpartition(".")[2] == "defaults":
             yield from ((override, place) for override in _defaults(node, group, place))
         else:
             yield f"{key}={_text(node, place)}", place
 
 
-def _flatten(node: yaml.Node, prefix: str, sections: Collection[str]) -> Iterator[tuple[str, yaml.Node]]:
-    for name, value in node.value:
+def _flatten(path: Path, node: yaml.Node, prefix: str, sections: Collection[str]) -> Iterator[_Entry]:
+    if not isinstance(node, yaml.MappingNode):
+        raise FlowtrainError(f"{path}: expected lines of `key: value`")
+    entries = _merged(path, node, {})
+    merged_elsewhere = [
+        one for _, value in entries if isinstance(value, yaml.MappingNode) for one in _sources(value)
+    ]
+    for name, value in entries:
         key = f"{prefix}{name.value}"
         if key in sections and isinstance(value, yaml.MappingNode):
-            yield from _flatten(value, f"{key}.", sections)
+            yield from _flatten(path, value, f"{key}.", sections)
+        elif value in merged_elsewhere:
+            continue  # only a place to keep an anchor
         elif not (key in sections and value.tag == _NULL):  # a section whose keys are all commented out
-            yield key, value
+            yield key, name.start_mark.line + 1, value
+
+
+def _merged(path: Path, node: yaml.Node, done: dict[yaml.Node, _Pairs]) -> _Pairs:
+    """A mapping's own entries, after those that `<<` brings and they do not replace."""
+    if not isinstance(node, yaml.MappingNode):
+        raise FlowtrainError(f"{path}, line {node.start_mark.line + 1}: << merges only lines of `key: value`")
+    if node not in done:  # or aliases of aliases would take exponential time
+        own = [(name, value) for name, value in node.value if name.tag != _MERGE]
+        brought = {str(n.value): (n, v) for one in _sources(node)[::-1] for n, v in _merged(path, one, done)}
+        replaced = {str(name.value) for name, _ in own}
+        done[node] = [pair for name, pair in brought.items() if name not in replaced] + own
+    return done[node]
+
+
+def _sources(node: yaml.MappingNode) -> list[yaml.Node]:
+    merges = [value for name, value in node.value if name.tag == _MERGE]
+    return [
+        one for value in merges for one in (value.value if isinstance(value, yaml.SequenceNode) else [value])
+    ]
 
 
 def _defaults(node: yaml.Node, group: str | None, place: str) -> Iterator[str]:

@@ -10,16 +10,20 @@ from typing import Any, TypeVar, cast
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from flowtrain.cli.config_files import SUFFIXES
+from flowtrain.cli.inheritance import is_same_data, model_overrides, recipe_overrides
 from flowtrain.cli.layers import Layers
 from flowtrain.cli.overrides import schema_keys
 from flowtrain.errors import FlowtrainError, require
-from flowtrain.models.loading import MODEL_CONFIGS, load_model
+from flowtrain.models.loading import MODEL_CONFIGS, load_model, stored_config
 from flowtrain.paths import resource_dir, user_path
+from flowtrain.profiling.provenance import note_config_read
 
 Config = TypeVar("Config")
 
@@ -63,30 +67,42 @@ def compose_config(
         store.store(f"{model.name}_schema", model, group="model")
         keys |= schema_keys(model, "model.")
     layers = Layers(keys, _groups(schema), _own_options(config_dir))
-    config = _compose(name, layers.merge(arguments), keys)
-    if "model.name" in keys and config.checkpoint is not None:
-        config = _compose(name, layers.merge([*_model_of(config.checkpoint, arguments), *arguments]), keys)
-    return cast(Config, config)
+    overrides = layers.merge(arguments)
+    if "model.name" in keys and (given := layers.override_of("checkpoint")):
+        checkpoint = _compose(name, [given], keys).checkpoint
+        if checkpoint is not None:
+            return cast(Config, _compose_from_weights(name, checkpoint, arguments, layers))
+    return cast(Config, _compose(name, overrides, keys))
+
+
+def _compose_from_weights(name: str, checkpoint: str, typed: Sequence[str], layers: Layers) -> Any:
+    """With no experiment named, the weights' own recipe goes on, unless the data is other data."""
+    names_recipe = layers.override_of("experiment")
+    names_data = any(map(layers.override_of, ("data", "data.name", "data.sets")))
+    arguments = [*model_overrides(load_model(checkpoint).config, checkpoint, typed), *typed]
+    if names_recipe:
+        return _compose(name, layers.merge(arguments), layers.keys)
+    stored = stored_config(checkpoint)
+    if names_data or not stored:
+        config = _compose(name, layers.merge(["experiment=finetune", *arguments]), layers.keys)
+        if not is_same_data(stored, config.data):
+            return config
+    inherited = recipe_overrides(stored, layers.keys)
+    return _compose(name, layers.merge(["experiment=none", *arguments], inherited), layers.keys)
 
 
 def _compose(name: str, overrides: list[str], keys: Iterable[str]) -> Any:
     try:
         with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
             composed = compose(name, overrides)
+            loader = GlobalHydra.instance().config_loader()
+            for default in loader.compute_defaults_list(name, overrides, RunMode.RUN).defaults:
+                note_config_read(resource_dir("configs") / f"{default.config_path}.yaml")
         for key in keys:
             _check_numbers(key, OmegaConf.select(composed, key))
         return OmegaConf.to_object(composed)
     except (HydraException, OmegaConfBaseException) as error:
         raise FlowtrainError(_explain(error)) from error
-
-
-def _model_of(checkpoint: str, typed: Sequence[str]) -> list[str]:
-    """The overrides that choose a checkpoint's network, so that the recipe's tuning follows it."""
-    stored = dataclasses.asdict(load_model(checkpoint).config)
-    choice = f"model={stored.pop('name')}"
-    if clash := next((one for one in typed if one.startswith("model=") and one != choice), None):
-        raise FlowtrainError(f"{clash} does not go with {checkpoint}, which holds {choice}")
-    return [choice, *(f"model.{key}={value}" for key, value in stored.items())]
 
 
 def _own_options(config_dir: str | None) -> dict[str, Path]:

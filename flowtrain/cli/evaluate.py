@@ -10,12 +10,15 @@ from flowtrain.atomic import check_writable
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.datasets import DataConfig, Dataset, open_dataset
+from flowtrain.data.dis import dis_flow
 from flowtrain.data.pair_files import PairFiles
+from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.evaluation import report
-from flowtrain.evaluation.estimates import Predictor, StoredEstimates, dis_flow
+from flowtrain.evaluation.estimates import Predictor, StoredEstimates
 from flowtrain.evaluation.runner import score
 from flowtrain.evaluation.worst import draw_worst
+from flowtrain.outputs import claim_report
 from flowtrain.paths import user_path
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 
@@ -41,6 +44,7 @@ class EvaluateConfig:
 
     def __post_init__(self) -> None:
         self.network()
+        self.data.refuse_unused_keys()
         require_choice("baseline", self.baseline, ("none", "dis"))
         require(self.worst > 0, "worst", "1 or more", self.worst)
         if self.checkpoint is not None and self.predictions is not None:
@@ -59,7 +63,7 @@ def main(arguments: Sequence[str]) -> int:
             "checkpoint=pwcnet-small comes with flowtrain"
         )
     if config.output is not None:
-        report.check_replaceable(user_path(config.output))
+        claim_report(user_path(config.output), "output=", report.is_a_report)
     # Whatever can be refused is refused before the first pair is scored.
     benchmarks = _open_benchmarks(config)
     predict: Predictor = dis_flow
@@ -68,8 +72,6 @@ def main(arguments: Sequence[str]) -> int:
         model, backend = open_model(config.network(), "evaluate")
         predict, label = model.predict, "model"
     baseline = dis_flow if config.baseline == "dis" and label != "DIS" else None
-    if config.output is not None:
-        check_writable(user_path(config.output))
     if config.pictures is not None:
         check_writable(user_path(config.pictures) / "picture.png")
 
@@ -102,6 +104,8 @@ def _open_benchmarks(config: EvaluateConfig) -> list[tuple[Dataset, StoredEstima
         return (pair.missing_frames() if needs_frames else []) + pair.missing_truth()
 
     datasets = [open_dataset(one.config, "val", one.root_key, lacks) for one in config.data.members()]
+    for dataset in datasets if config.data.check_flow else ():
+        require_fitting_flow(dataset)
     if config.predictions is None:
         return [(dataset, None) for dataset in datasets]
     folders = [StoredEstimates(user_path(config.predictions), one, len(datasets) > 1) for one in datasets]

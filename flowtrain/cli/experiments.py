@@ -4,20 +4,18 @@ import argparse
 import json
 import math
 import re
-import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from flowtrain.atomic import check_writable, write_bytes
+from flowtrain.atomic import write_bytes
 from flowtrain.compare.experiment import Settings
 from flowtrain.compare.reports.document import Document
-from flowtrain.compare.reports.formats import as_html, as_markdown, as_text
+from flowtrain.compare.reports.formats import as_html, as_markdown, as_text, is_our_html, is_our_markdown
 from flowtrain.errors import FlowtrainError, require
+from flowtrain.outputs import claim_report, json_with
 from flowtrain.paths import user_path
 
 REPORT_FORMAT_VERSION = 1
@@ -92,9 +90,16 @@ def _number(text: str) -> float:
 
 def check_outputs(options: argparse.Namespace) -> None:
     """Before the minutes are spent, not after."""
+    is_our_json = json_with(("kind", "numerics"), ("kind", "probes"), ("kind", "a", "b"))
+    recognisers, taken = {"json": is_our_json, "markdown": is_our_markdown, "html": is_our_html}, set()
     for name in _OUTPUTS:
         if path := getattr(options, name):
-            check_writable(path)
+            claim_report(path, f"--{name} ", recognisers[name])
+            if path.resolve() in taken:
+                raise FlowtrainError(
+                    f"--{name} {path}: another report goes there too; give each its own file"
+                )
+            taken.add(path.resolve())
 
 
 def deliver(options: argparse.Namespace, kind: str, result: Any, document: Document) -> None:
@@ -111,19 +116,3 @@ def deliver(options: argparse.Namespace, kind: str, result: Any, document: Docum
     finally:  # neither a full disk nor a closed pipe may cost the other its report
         encoding = sys.stdout.encoding or "utf-8"
         print(as_text(document).encode(encoding, "replace").decode(encoding), flush=True)
-
-
-@contextmanager
-def stopping_like_ctrl_c() -> Iterator[None]:
-    """A cancelled job or a closed terminal also gets the clean-up."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [
-        n for n in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(n) == signal.SIG_DFL
-    ]
-    for number in numbers:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)

@@ -7,11 +7,12 @@ from typing import Any
 
 from flowtrain.cli.config_files import SUFFIXES, read_overrides
 from flowtrain.cli.overrides import prepare_override
+from flowtrain.data.config import DATA_NAMES
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
+from flowtrain.profiling.provenance import note_config_read
 
-_EXPERIMENT, _GROUP, _CONFIG, _TYPED = range(4)  # each overrides those before it
-_SCENES = "data.generator.scenes"
+_EXPERIMENT, _INHERITED, _GROUP, _CONFIG, _TYPED = range(5)  # each overrides those before it
 _KEPT_ON_SWAP = ("augment.crop", "data.root", "data.split_file", "data.generator.")
 
 
@@ -22,11 +23,18 @@ class Layers:
     own_options: dict[str, Path] = field(default_factory=dict)  # the user's files, by GROUP=NAME
     _chosen: dict[str, tuple[str, int]] = field(default_factory=dict)  # each key's override and layer
 
-    def merge(self, arguments: Sequence[str]) -> list[str]:
+    def merge(self, arguments: Sequence[str], inherited: Sequence[str] = ()) -> list[str]:
+        """`inherited` are the keys of a checkpoint's recipe, which stand where an experiment's would."""
         self._chosen.clear()
+        for argument in inherited:
+            self._chosen[_split(argument)[0]] = prepare_override(argument, self.keys, self.groups), _INHERITED
         for argument in sorted(arguments, key=self._layer):
             self._add(argument, self._layer(argument), ())
         return [override for override, _ in self._chosen.values()]
+
+    def override_of(self, key: str) -> str | None:
+        """In the last merge."""
+        return self._chosen[key][0] if key in self._chosen else None
 
     def _layer(self, argument: str) -> int:
         if self._file(argument, ()) is None:
@@ -54,17 +62,22 @@ class Layers:
             and (within or "model" not in self._chosen)
         ):
             self._chosen["model"] = f"model={value}", layer
+        elif (
+            key == "data.name"
+            and value in self.groups.get("data", ())
+            and value not in (*DATA_NAMES, "mixture")
+        ):
+            self._add(f"data={value}", layer, within)  # such as varied, which is an option and no reader
         else:
-            if within and key == "data.name":
-                # A run's config that names no kind of scenes had the plain ones.
-                self._chosen.setdefault(_SCENES, (f"{_SCENES}=plain", layer))
-            if key in self.groups:
+            # Naming the data that a checkpoint's recipe has already keeps its settings.
+            if key in self.groups and self._chosen.get("data.name") != (f"data.name='{value}'", _INHERITED):
                 self._swap(key, layer)
             self._chosen[key] = prepare_override(argument, self.keys, self.groups), layer
 
     def _add_file(self, key: str, path: Path, layer: int, within: tuple[Path, ...]) -> None:
         if path.resolve() in within:
             raise FlowtrainError(f"{path} includes itself")
+        note_config_read(path)
         if key == "experiment":
             self._chosen[key] = "experiment=none", layer
         elif key not in ("config", "model"):

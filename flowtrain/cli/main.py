@@ -1,16 +1,18 @@
 """Choose a command, and turn its outcome into an exit code."""
 
 import argparse
+import io
 import logging
 import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 
 from tqdm import tqdm
 
+from flowtrain.cli.signals import Interrupted, stopping_like_ctrl_c
 from flowtrain.errors import FlowtrainError, StoppedError
 from flowtrain.version import __version__
 
@@ -32,16 +34,24 @@ _INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command = _parser().parse_args(arguments[:1]).command
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in any encoding
     with _messages_above_progress_bars():
         try:
             # Imported late, so that --help does not wait for torch.
-            return import_module(f"flowtrain.cli.{command.replace('-', '_')}").main(arguments[1:])
+            module = import_module(f"flowtrain.cli.{command.replace('-', '_')}")
+            # Training has its own handlers, which save the run between two steps.
+            with nullcontext() if command == "train" else stopping_like_ctrl_c():
+                return module.main(arguments[1:])
         except FlowtrainError as error:
             with suppress(OSError):  # the terminal may have hung up
                 print(error if isinstance(error, StoppedError) else f"error: {error}", file=sys.stderr)
             return exit_code(error)
-        except KeyboardInterrupt:
-            print("interrupted", file=sys.stderr)
+        except KeyboardInterrupt as stop:
+            with suppress(OSError):
+                print("interrupted", file=sys.stderr)
+            if isinstance(stop, Interrupted) and command not in ("compare", "bisect"):
+                return 128 + stop.signal_number
             return _INTERRUPTED
         except Exception:
             # Not the user's mistake, so the traceback stays. Python's own exit code, 1, is reserved.

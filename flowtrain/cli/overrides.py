@@ -2,12 +2,17 @@
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any, get_type_hints
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from flowtrain.errors import FlowtrainError
+
+_NUMBER = re.compile(r"(?<![\w.])\d{1,20}(?:\.\d{0,20})?(?:[eE][-+]?\d{1,2})?(?![\w.])")
+_MOST_BRACKETS = 50  # Hydra's parser recurses into them
 
 
 def schema_keys(schema: type, prefix: str = "") -> dict[str, Any]:
@@ -38,10 +43,22 @@ def prepare_override(argument: str, keys: dict[str, Any], groups: dict[str, list
     elif keys[key] in (str, str | None) and value != "null":
         # A path may hold "=", commas, brackets or accents, or look like a number.
         value = _quoted(value)
+    elif value.count("[") + value.count("{") > _MOST_BRACKETS:
+        raise FlowtrainError(f"{key}: expected one value or a flat list")
+    elif keys[key] in (int, int | None, list[int], list[int] | None):
+        value = _NUMBER.sub(_as_whole_number, value)
+    elif key == "data.flow_scale" and not value.startswith("["):
+        value = f"[{value}]"
     elif keys[key] == list[str] and not value.startswith(("['", '["')):
         items = value[1:-1].split(",") if value[0] + value[-1] == "[]" else [value]
         value = f"[{','.join(_quoted(item.strip()) for item in items if item.strip())}]"
     return f"{key}={value}"
+
+
+def _as_whole_number(written: re.Match[str]) -> str:
+    """1e5 and 2.5e3 count steps well enough. Anything else is left to be refused by its key."""
+    number = Decimal(written[0])
+    return str(int(number)) if number == number.to_integral_value() else written[0]
 
 
 def _quoted(value: str) -> str:

@@ -3,16 +3,17 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tqdm import tqdm
 
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.footage import open_footage
+from flowtrain.data.series import FrameChoice
 from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
-from flowtrain.models.loading import SHIPPED
+from flowtrain.models.loading import SHIPPED_PATH
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.paths import user_path
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
@@ -28,8 +29,9 @@ examples:
 
 @dataclass
 class PredictConfig(OutputConfig, CheckpointConfig):
-    checkpoint: str | None = SHIPPED
     input: str | None = None  # a folder or a video, if none is among the arguments
+    frames: str | None = None  # a pattern for their names: * is any text, and # the frame's number
+    max_step: float | None = None  # of that number within a pair; None: by the usual step
 
     def __post_init__(self) -> None:
         OutputConfig.__post_init__(self)
@@ -44,10 +46,12 @@ def main(arguments: Sequence[str]) -> int:
     config = parse_config("predict", PredictConfig, [word for word in arguments if word not in paths], _ABOUT)
     if not paths and config.input is None:
         raise FlowtrainError("predict needs two images, a folder of frames or a video; see --help")
-    footage = open_footage([user_path(path) for path in paths or [str(config.input)]])
-    model, _ = open_model(config, "predict")
+    choice = FrameChoice(config.frames, config.max_step)
+    footage = open_footage([user_path(path) for path in paths or [str(config.input)]], choice)
+    # By its path, since a run in the current folder may have the shipped weights' name.
+    model, _ = open_model(replace(config, checkpoint=config.checkpoint or str(SHIPPED_PATH)), "predict")
     prediction = Prediction(footage, config)
-    with tqdm(total=max(footage.count - 1, 0) or None, unit="pair", leave=False, disable=None) as bar:
+    with tqdm(total=footage.pair_count or None, unit="pair", leave=False, disable=None) as bar:
         count = prediction.run(SequencePredictor(model), bar.update)
     first = " and ".join(str(path) for path in prediction.paths(0) if path)
     print(f"wrote {first}" if count == 1 else f"wrote {count} pairs, starting with {first}")

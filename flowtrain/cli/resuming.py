@@ -1,6 +1,7 @@
 """The config of `train resume=RUN_DIR`: the run's own, with what was typed on top."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from flowtrain.paths import user_path
 from flowtrain.training.config import RunConfig
 from flowtrain.training.continuation import breaking_changes, refuse_changes
 from flowtrain.training.resuming import run_named_by
+from flowtrain.training.run_directory import holds_a_run
 
 
 def compose_run(
@@ -34,7 +36,7 @@ def compose_run(
         return config
     # Perhaps this is the command that started the run, where a group is tuned by the experiment.
     try:
-        fresh = compose_config(name, schema, typed, config_dir)
+        fresh = _as_first_started(name, schema, typed, config_dir, stored)
     except FlowtrainError:
         refuse_changes(run, changes)
         raise
@@ -46,14 +48,27 @@ def compose_run(
 def _compose_requeued(
     name: str, schema: type[RunConfig], typed: Sequence[str], config_dir: str | None, run: Path
 ) -> RunConfig:
+    stored = _stored(run) if (run / "checkpoints" / "last.pt").exists() and holds_a_run(run) else {}
     try:
-        return compose_config(name, schema, typed, config_dir)
+        return _as_first_started(name, schema, typed, config_dir, stored)
     except FlowtrainError:
-        if not ((run / "checkpoints" / "last.pt").exists() and _stored(run).get("checkpoint")):
+        if not stored.get("checkpoint"):
             raise
     # The weights that the run started from may be gone. Its own are of the same network.
     config = compose_config(name, schema, [*typed, f"checkpoint={run}"], config_dir)
-    config.checkpoint = _stored(run)["checkpoint"]
+    config.checkpoint = stored["checkpoint"]
+    return config
+
+
+def _as_first_started(
+    name: str, schema: type[RunConfig], typed: Sequence[str], config_dir: str | None, stored: dict[str, Any]
+) -> RunConfig:
+    """A run may have been started when `checkpoint=` without an experiment meant the quickstart's recipe."""
+    config = compose_config(name, schema, typed, config_dir)
+    if config.checkpoint and stored and breaking_changes(stored, config):
+        with suppress(FlowtrainError):
+            other = compose_config(name, schema, ["experiment=quickstart", *typed], config_dir)
+            return config if breaking_changes(stored, other) else other
     return config
 
 

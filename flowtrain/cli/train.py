@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from flowtrain.cli.configuration import parse_config
 from flowtrain.cli.main import exit_code
 from flowtrain.cli.resuming import compose_run
+from flowtrain.data.config import FOLDER_KEYS, DataConfig
 from flowtrain.errors import FlowtrainError
 from flowtrain.training.config import RunConfig
 from flowtrain.training.ranks import is_shared, own_rank
@@ -17,6 +18,7 @@ examples:
   flowtrain train
   flowtrain train experiment=chairs data.root=FlyingChairs_release
   flowtrain train run_dir=runs/short seed=1 train.steps=40 train.steps_per_epoch=10
+  flowtrain train checkpoint=pwcnet-small data=folder data.root=my_pairs
   flowtrain train resume=runs/short
   torchrun --nproc-per-node 2 -m flowtrain train"""
 
@@ -32,5 +34,17 @@ def main(arguments: Sequence[str]) -> int:
             error.args = (f"rank {own_rank()}: {error}",)
         raise
     if not own_rank():
-        print(f"finished. To score it: flowtrain evaluate checkpoint={shlex.quote(str(checkpoint))}")
+        keys = shlex.join([f"checkpoint={checkpoint}", *_data_keys(config)])
+        print(f"finished. To score it: flowtrain evaluate {keys}")
     return 0
+
+
+def _data_keys(config: RunConfig) -> list[str]:
+    """Those of the set that the run validated on, if that is one set on disk."""
+    data, plain = config.data, DataConfig()
+    name, root = config.validation.data or data.name, config.validation.root or data.root
+    if name in ("synthetic", "mixture") or root is None:
+        return []
+    own = {key: getattr(data, key) for key in FOLDER_KEYS if getattr(data, key) != getattr(plain, key)}
+    keys = [f"data.{key}={value}" for key, value in own.items() if name == "folder"]
+    return [f"data={name}", f"data.root={root}", *keys]

@@ -31,7 +31,7 @@ class RecordedRun:
 
 def is_run_directory(path: Path) -> bool:
     try:
-        return any((path / name).is_file() for name in ("epochs.jsonl", "run.json", "config.yaml"))
+        return any((path / name).is_file() for name in ("epochs.jsonl", "run.json"))
     except OSError:  # a revision's name need not be a possible path
         return False
 

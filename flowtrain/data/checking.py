@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,13 +12,14 @@ from flowtrain.data import chairs_split
 from flowtrain.data.config import Member
 from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
 from flowtrain.data.flow_files import format_of, is_known
-from flowtrain.data.images import read_frame, read_mask
+from flowtrain.data.flow_formats import read_kitti
+from flowtrain.data.images import read_mask, read_orientation, read_stored
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.data.reading import check_same_size
 from flowtrain.devices import usable_cores
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import ConventionError, FlowtrainError, UnsupportedError
 
-KINDS = ("missing", "damaged", "non-finite", "mismatched")
+KINDS = ("missing", "damaged", "non-finite", "mismatched", "unsupported")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ def open_for_checking(member: Member) -> tuple[Dataset, list[Finding]]:
     try:
         dataset = open_dataset(chosen, "train", member.root_key)
     except FlowtrainError:  # with no whole pair, there is the more to list
+        if config.name == "folder":  # whose missing files have no fixed names
+            raise
         return open_dataset(chosen, "train", member.root_key, lambda _: []), []
     try:
         if config.name == "chairs" and config.split == "auto":
@@ -65,9 +69,12 @@ def files_to_check(pairs: StoredPairs) -> dict[Path, str]:
 def check_pairs(pairs: StoredPairs, files: dict[Path, str], advance: Callable[[], object]) -> list[Finding]:
     """`advance` is called after each file."""
     readings: dict[Path, _Reading] = {}
+    own = {pair.flow: pair for pair in pairs.files + pairs.incomplete if pair.convention}
     pool = ThreadPoolExecutor(min(8, usable_cores()))
     try:
-        for path, reading in zip(files, pool.map(_read, files, files.values()), strict=True):
+        for path, reading in zip(
+            files, pool.map(_read, files, files.values(), map(own.get, files)), strict=True
+        ):
             readings[path] = reading
             advance()
     finally:
@@ -77,23 +84,31 @@ def check_pairs(pairs: StoredPairs, files: dict[Path, str], advance: Callable[[]
     return sorted([*findings, *mismatched.values()], key=lambda one: (KINDS.index(one.kind), one.path))
 
 
-def _read(path: Path, role: str) -> _Reading:
+def _read(path: Path, role: str, own: PairFiles | None) -> _Reading:
+    """`own` is the pair, if this is flow of the user's own."""
     if not path.is_file():
         cause = "a link to nothing" if path.is_symlink() else "no such file"
         return _Reading(finding=Finding("missing", str(path), cause))
     try:
         if role != "flow":
-            return _Reading((read_frame(path) if role == "frame" else read_mask(path)).shape[:2])
-        flow = format_of(path).read(path)
+            return _Reading((read_stored(path) if role == "frame" else read_mask(path)).shape[:2])
+        is_bgr = own and own.convention and own.convention.order == "bgr" and path.suffix.lower() == ".png"
+        flow = read_kitti(path, is_bgr=True) if is_bgr else format_of(path).read(path)
     except FlowtrainError as error:
-        return _Reading(finding=_from_error("damaged", path, error))
-    finding = None
-    if count := np.count_nonzero(~(np.isfinite(flow[..., 0]) & np.isfinite(flow[..., 1]))):
+        kind = "unsupported" if isinstance(error, UnsupportedError | ConventionError) else "damaged"
+        return _Reading(finding=_from_error(kind, path, error))
+    finding, shape = None, flow.shape[:2]
+    with suppress(FlowtrainError):  # a frame's fault is its own finding
+        if own and any(read_orientation(own.first)):
+            shape = own.read_flow()[1].shape
+    # The user's NaN is the format's own mark of unknown flow. An official set's is a flaw of its renderer.
+    is_odd = np.isinf(flow) if own and format_of(path).marks_with_nan else ~np.isfinite(flow)
+    if count := np.count_nonzero(is_odd[..., 0] | is_odd[..., 1]):
         cause = f"{count} of {flow.size // 2} vectors are NaN or infinite, and count as unknown"
         finding = Finding("non-finite", str(path), cause)
     elif not is_known(flow).any():
         finding = Finding("damaged", str(path), "no vector is valid")
-    return _Reading(flow.shape[:2], finding)
+    return _Reading(shape, finding)
 
 
 def _sizes(pair: PairFiles, readings: dict[Path, _Reading]) -> Iterator[Finding]:

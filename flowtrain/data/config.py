@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from flowtrain.data import layouts
+from flowtrain.data.convention import Convention
+from flowtrain.data.series import FrameChoice
 from flowtrain.errors import FlowtrainError, require, require_choice, require_size
 
 LAYOUTS: dict[str, layouts.Layout] = {
@@ -19,6 +21,7 @@ LAYOUTS: dict[str, layouts.Layout] = {
     "folder": layouts.OwnFolder(),
 }
 DATA_NAMES = ("synthetic", *LAYOUTS)
+FOLDER_KEYS = ("frames", "max_step", "flow_order", "flow_scale", "flow_unknown")  # which only it reads
 _BOTH = {"sintel": ("sintel_clean", "sintel_final"), "kitti": ("kitti2012", "kitti2015")}
 
 
@@ -78,6 +81,13 @@ class DataConfig:
     sets: list[str] = field(default_factory=list)  # of a mixture
     weights: list[float] = field(default_factory=list)  # each set's share of the batches; none is equal
     roots: Roots = field(default_factory=Roots)
+    check_flow: bool = True  # test a few pairs' ground truth against their frames first
+    # For data=folder only.
+    frames: str | None = None  # a pattern for their names: * is any text, and # the frame's number
+    max_step: float | None = None  # of that number within a pair; None: by the usual step
+    flow_order: str = "uv"  # or vu; bgr for a KITTI PNG with red and blue swapped
+    flow_scale: list[float] = field(default_factory=lambda: [1.0, 1.0])  # of u and v
+    flow_unknown: float | None = None  # a stored value that marks unknown flow
     # For training only.
     half_size: list[str] = field(default_factory=list)  # the sets to shrink, with their flow
     max_flow: float | None = None  # longer vectors count as unknown
@@ -88,6 +98,12 @@ class DataConfig:
         require_choice("data.render_pass", self.render_pass, ("clean", "final", "both"))
         require_choice("data.views", self.views, ("auto", "left_forward", "all"))
         require(self.max_flow is None or self.max_flow > 0, "data.max_flow", "above 0", self.max_flow)
+        require_choice("data.flow_order", self.flow_order, ("uv", "vu", "bgr"))
+        scale = self.flow_scale
+        require(
+            len(scale) in (1, 2) and all(scale), "data.flow_scale", "one factor or [u,v], and not 0", scale
+        )
+        self.selection()
         for name in self.half_size:
             require_choice("each of data.half_size", name, (*DATA_NAMES, *_BOTH))
         if self.name == "synthetic" and self.root is not None:
@@ -107,6 +123,19 @@ class DataConfig:
         require(0 < len(names) == len(set(names)), "data.sets", "one or more sets, each once", self.sets)
         fits = not self.weights or (len(self.weights) == len(self.sets) and min(self.weights) > 0)
         require(fits, "data.weights", f"a number above 0 for each of {', '.join(self.sets)}", self.weights)
+
+    def selection(self, split: str = "all") -> layouts.Selection:
+        convention = Convention(self.flow_order, (self.flow_scale[0], self.flow_scale[-1]), self.flow_unknown)
+        choice = FrameChoice(self.frames, self.max_step, "data.")
+        return layouts.Selection(split, self.render_pass, self.views, choice, convention)
+
+    def refuse_unused_keys(self, other_set: str | None = None) -> None:
+        """A key that nothing reads would leave its user believing that it is applied."""
+        if "folder" not in (self.name, *self.sets, other_set):
+            plain = DataConfig()
+            for key in FOLDER_KEYS:
+                if getattr(self, key) != getattr(plain, key):
+                    raise FlowtrainError(f"data.{key} is only for data=folder, not data={self.name}")
 
     def chosen_split(self, purpose: str) -> str:
         """`purpose` is "train" or "val"."""
@@ -155,7 +184,7 @@ class Member:
 def splits_of(name: str) -> tuple[str, ...]:
     if name in LAYOUTS:
         return LAYOUTS[name].splits
-    return ("train", "val") if name == "synthetic" else ("train", "val", "all")
+    return ("train", "val") if name == "synthetic" else ("train", "val", "test", "all")
 
 
 def _expand(names: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from flowtrain.data.config import DATA_NAMES, LAYOUTS, DataConfig, GeneratorConf
 from flowtrain.data.layouts import OwnFolder, Selection
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.data.roots import Lack, Search
+from flowtrain.data.splits import UNASSIGNED, by_split, without_split_folder
 from flowtrain.data.synthetic import GeneratedPairs
 from flowtrain.data.varied import VariedPairs
 from flowtrain.errors import FlowtrainError, require_choice
@@ -34,6 +35,7 @@ class Dataset:
     official_pairs: int | None  # in a whole download
     root: Path | None = None
     lacks: Lack = PairFiles.missing
+    left_out: tuple[str, ...] = ()  # a phrase for each kind of whole pair that is not among `pairs`
 
     @property
     def is_partial(self) -> bool:
@@ -46,7 +48,7 @@ class Dataset:
         text = f"{self.name} ({self.split}), {amount}"
         if isinstance(self.pairs, StoredPairs) and (gaps := self.pairs.incomplete):
             text += f"; {len(gaps)} left out for missing files, such as {self.lacks(gaps[0])[0]}"
-        return text
+        return "; ".join([text, *self.left_out])
 
 
 class EmptySplitError(FlowtrainError):
@@ -62,7 +64,7 @@ def open_dataset(
     if config.name == "synthetic":
         return Dataset(config.name, split, _generate(config.generator, held_out=split == "val"), None)
     layout = LAYOUTS[config.name]
-    whole = Selection("all", config.render_pass, config.views)
+    whole = config.selection()
     tree = textwrap.indent(layout.tree(), "  ")
     given, root_key = _given_root(config, root_key, tree)
 
@@ -74,10 +76,11 @@ def open_dataset(
             lacks,
             layout.is_in_a_root,
             tree,
+            layout.why_no_pair,
         )
 
-    if isinstance(layout, OwnFolder) and config.split == "auto" and not layout.has_splits(given):
-        split = "all"
+    if isinstance(layout, OwnFolder):
+        return _own_split(config, purpose, *search(whole).find(given), lacks)
     selection = replace(whole, split=split)
     try:
         root, pairs = search(selection).find(given)
@@ -90,6 +93,29 @@ def open_dataset(
     if not pairs.files:
         raise EmptySplitError(f"{root}: no whole pair is in the {split} split; try data.split=all")
     return Dataset(config.name, split, pairs, layout.whole_count(root, selection), root, lacks)
+
+
+def _own_split(config: DataConfig, purpose: str, root: Path, pairs: StoredPairs, lacks: Lack) -> Dataset:
+    splits, split = by_split(pairs), config.split
+    if split == "auto":
+        wanted = ("train",) if purpose == "train" else ("val", "test")
+        split = (
+            "all" if splits.keys() == {"train"} else next((one for one in wanted if one in splits), "train")
+        )
+    if split == "all":
+        return Dataset(config.name, split, pairs, None, root, lacks)
+    if split not in splits:
+        example = pairs.files[0].name
+        raise EmptySplitError(
+            f"{root}: no whole pair is in the {split} split, by names such as {example}; try data.split=all"
+        )
+    reasons = {"val": "held out", "test": "held out", UNASSIGNED: "in no split's folder"}
+    left_out = tuple(
+        f"{len(others)} {reasons[name]}, such as {others.files[0].name}"
+        for name, others in splits.items()
+        if name != split == "train"
+    )
+    return Dataset(config.name, split, without_split_folder(splits[split]), None, root, lacks, left_out)
 
 
 def open_test_set(config: DataConfig, root_key: str = "data.root") -> Dataset:

@@ -7,18 +7,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowtrain.atomic import replacing
-from flowtrain.data.flow_formats import FORMATS, LARGEST_KNOWN, FlowFormat
+from flowtrain.data.flow_formats import FORMATS, UNKNOWN_FROM, FlowFormat
 from flowtrain.data.sample import Flow, Mask
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import FlowtrainError, UnsupportedError
 from flowtrain.paths import user_path
 
 FLOW_SUFFIXES = tuple(FORMATS)
+UNREAD_FLOW_SUFFIXES = (".exr", ".mat", ".h5", ".hdf5", ".pt", ".pth", ".pkl", ".tif", ".tiff")
 
 
 def read_flow(path: str | os.PathLike[str]) -> tuple[Flow, Mask]:
     """Return the flow, (H, W, 2) float32 pixels, and where it is valid. Elsewhere it is zero."""
     path = user_path(path)
-    flow = format_of(path).read(path)
+    return with_mask(format_of(path).read(path))
+
+
+def with_mask(flow: Flow) -> tuple[Flow, Mask]:
+    """Of a decoder's result, which it changes."""
     valid = is_known(flow)
     if not valid.all():
         np.copyto(flow, 0, where=~valid[..., None])
@@ -43,14 +48,14 @@ def write_flow(path: str | os.PathLike[str], flow: ArrayLike, valid: ArrayLike |
 
 def format_of(path: Path) -> FlowFormat:
     if path.suffix.lower() not in FORMATS:
-        raise FlowtrainError(
-            f"{path}: expected a flow file ending in .pfm, .flo5, .npy, .flo or .png (KITTI)"
+        raise UnsupportedError(
+            f"{path}: expected a flow file ending in .pfm, .flo5, .npy, .npz, .flo or .png (KITTI)"
         )
     return FORMATS[path.suffix.lower()]
 
 
 def is_known(flow: Flow) -> Mask:
-    if flow.min() >= -LARGEST_KNOWN and flow.max() <= LARGEST_KNOWN:  # the usual case, and quicker to see
+    if flow.min() > -UNKNOWN_FROM and flow.max() < UNKNOWN_FROM:  # the usual case, and quicker to see
         return np.ones(flow.shape[:-1], bool)
-    small = np.abs(flow) <= LARGEST_KNOWN  # false for NaN too
+    small = np.abs(flow) < UNKNOWN_FROM  # false for NaN too
     return small[..., 0] & small[..., 1]

@@ -1,12 +1,13 @@
-"""The five flow formats, between bytes and (H, W, 2) float32 pixels. The path only serves the errors.
+"""The flow formats, between bytes and (H, W, 2) float32 pixels. The path only serves the errors.
 
-A decoder leaves unknown flow as its format marks it: not finite, or over LARGEST_KNOWN.
+A decoder leaves unknown flow as its format marks it: not finite, or UNKNOWN_FROM and more.
 """
 
 import io
 import math
 import re
 import struct
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowtrain.data.images import decode_image, encode_png
-from flowtrain.data.reading import check_pixels, read_bytes, read_writable
+from flowtrain.data.reading import MAX_BYTES, MAX_PIXELS, check_pixels, read_bytes, read_writable, too_large
 from flowtrain.data.sample import Flow, Mask
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import ConventionError, FlowtrainError, UnsupportedError
 
-LARGEST_KNOWN = 1e9  # Middlebury marks unknown flow with a larger value
+UNKNOWN_FROM = 1e9  # Middlebury's mark of unknown flow is larger, and some tools write just this
 KITTI_LARGEST = 512 - 1 / 64
 _FLO_HEADER = struct.Struct("<4sii")
 _FLO_TAG = b"PIEH"
@@ -44,7 +45,7 @@ def _read_flo(path: Path) -> Flow:
 
 def _flo_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
     header = _FLO_HEADER.pack(_FLO_TAG, flow.shape[1], flow.shape[0])
-    return [header, _marked(flow, valid, 10 * LARGEST_KNOWN).data]
+    return [header, _marked(flow, valid, 10 * UNKNOWN_FROM).data]
 
 
 def _read_pfm(path: Path) -> Flow:
@@ -63,16 +64,22 @@ def _pfm_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
     return [f"PF\n{flow.shape[1]} {flow.shape[0]}\n-1.0\n".encode(), rows.tobytes()]
 
 
-def _read_kitti(path: Path) -> Flow:
+def read_kitti(path: Path, is_bgr: bool = False) -> Flow:
     image = decode_image(path)
     if image.dtype != np.uint16 or image.shape[2] != 3:
         raise FlowtrainError(
             f"{path}: expected KITTI flow, a 16-bit PNG with 3 channels; "
             f"found {8 * image.itemsize}-bit with {image.shape[2]}"
         )
-    # OpenCV's channel order is valid, v, u.
+    image = image[..., ::-1] if is_bgr else image
+    # OpenCV's channel order is valid, v, u. A u of 0 or 1 everywhere would be -512 px.
+    if image[..., 2].max() <= 1 < image[..., 0].max():
+        raise ConventionError(
+            f"{path}: red and blue seem to be swapped, since the mask is where u should be. "
+            f"Read it with data=folder and data.flow_order={'uv' if is_bgr else 'bgr'}"
+        )
     flow = (image[..., :0:-1].astype(np.float32, order="C") - _KITTI_ZERO) / _KITTI_STEPS_PER_PIXEL
-    return _marked(flow, image[..., 0] > 0, 10 * LARGEST_KNOWN)
+    return _marked(flow, image[..., 0] > 0, 10 * UNKNOWN_FROM)
 
 
 def _kitti_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
@@ -112,8 +119,41 @@ def _flo5_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
 
 
 def _read_npy(path: Path) -> Flow:
+    return _parse_npy(path, read_bytes(path))
+
+
+def _read_npz(path: Path) -> Flow:
+    """Its one array or the one named flow, with the mask named valid if there is one."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(read_bytes(path))) as archive:
+            members = {one.filename.removesuffix(".npy"): one for one in archive.infolist()}
+            if len(members) != 1 and "flow" not in members:
+                raise UnsupportedError(
+                    f"{path}: expected one array, or one named flow; found {list(members)[:4]}"
+                )
+            if any(one.file_size > MAX_BYTES for one in members.values()):
+                raise too_large(path, f"over {MAX_PIXELS:,}")
+            flow = _parse_npy(path, archive.read(members.get("flow") or next(iter(members.values()))))
+            if len(members) == 1 or "valid" not in members:
+                return flow
+            valid = np.load(io.BytesIO(archive.read(members["valid"]))).squeeze()
+    except FlowtrainError:
+        raise
+    except Exception as error:  # zipfile and zlib have many
+        raise FlowtrainError(f"{path}: truncated or not a .npz file: expected a whole zip archive") from error
+    if valid.size != flow.size // 2:
+        raise FlowtrainError(f"{path}: valid is {valid.shape}, expected {flow.shape[:2]} like the flow")
+    return _marked(flow, valid.reshape(flow.shape[:2]) != 0)
+
+
+def _npz_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, flow=_marked(flow, valid))
+    return [buffer.getvalue()]
+
+
+def _parse_npy(path: Path, content: bytes) -> Flow:
     """Not np.load, which allocates what the header claims before it reads."""
-    content = read_bytes(path)
     file, npy = io.BytesIO(content), np.lib.format
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
@@ -176,13 +216,15 @@ def _marked(flow: NDArray[Any], valid: Mask, mark: float = math.nan) -> Flow:
 class FlowFormat(NamedTuple):
     read: Callable[[Path], Flow]
     encode: Callable[[Path, Flow, Mask], Parts]
+    marks_with_nan: bool = True  # unknown flow
 
 
 # Of two files that differ only in their ending, the earlier is read: a .png may be a mere picture.
 FORMATS = {
-    ".flo": FlowFormat(_read_flo, _flo_bytes),
+    ".flo": FlowFormat(_read_flo, _flo_bytes, marks_with_nan=False),
     ".pfm": FlowFormat(_read_pfm, _pfm_bytes),
     ".flo5": FlowFormat(_read_flo5, _flo5_bytes),
     ".npy": FlowFormat(_read_npy, _npy_bytes),
-    ".png": FlowFormat(_read_kitti, _kitti_bytes),
+    ".npz": FlowFormat(_read_npz, _npz_bytes),
+    ".png": FlowFormat(read_kitti, _kitti_bytes, marks_with_nan=False),
 }

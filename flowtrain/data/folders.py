@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
-from flowtrain.data.flow_files import FLOW_SUFFIXES
+from flowtrain.data.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
 from flowtrain.data.images import FRAME_SUFFIXES
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
@@ -43,11 +43,14 @@ class Folder:
         names = self._listing[1].get(stem, {})
         return self.path / next((names[end] for end in suffixes if end in names), stem + suffixes[0])
 
+    def files(self, stem: str, suffixes: Sequence[str]) -> list[Path]:
+        return [self.path / name for end, name in self._listing[1].get(stem, {}).items() if end in suffixes]
+
     def frame(self, stem: str, usual: str = ".png") -> Path:
         return self.file(stem, (usual, *FRAME_SUFFIXES))
 
     def flow(self, stem: str, usual: str = ".flo") -> Path:
-        return self.file(stem, (usual, *FLOW_SUFFIXES))
+        return self.file(stem, (usual, *FLOW_SUFFIXES, *UNREAD_FLOW_SUFFIXES))
 
     @cached_property
     def _listing(self) -> tuple[list[str], dict[str, dict[str, str]]]:
@@ -73,11 +76,3 @@ def natural_order(name: str) -> tuple[list[str | Decimal], str]:
     """A sort key that puts frame2 before frame10, and 0.05 before 0.1."""
     parts = _NUMBER.split(name.casefold())
     return [Decimal(part) if place % 2 else part for place, part in enumerate(parts)], name
-
-
-def name_series(names: Iterable[str]) -> list[list[str]]:
-    """The names in groups that differ only in their numbers."""
-    series: dict[str, list[str]] = {}
-    for name in names:
-        series.setdefault(_NUMBER.sub("#", name.casefold()), []).append(name)
-    return list(series.values())

@@ -1,101 +1,118 @@
-"""The user's own frames in order, from images, a folder or a video. A few are decoded ahead."""
+"""The user's own pairs of frames in order, from images, a folder or a video. A few are decoded ahead."""
 
 import itertools
 import logging
-import os
-from collections.abc import Generator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from flowtrain.data.folders import name_series, natural_order
-from flowtrain.data.images import FRAME_SUFFIXES, opencv_silenced, read_frame
+from flowtrain.data.depth import Scale, StoredFrame
+from flowtrain.data.flow_files import FLOW_SUFFIXES
+from flowtrain.data.folders import Folder
+from flowtrain.data.images import FRAME_SUFFIXES, count_pages, opencv_silenced, read_page, read_stored
 from flowtrain.data.read_ahead import READS_AHEAD, read_ahead
-from flowtrain.data.reading import check_pixels, check_same_size, read_start
+from flowtrain.data.reading import check_same_size
 from flowtrain.data.sample import Frame
+from flowtrain.data.series import FrameChoice, find_series, without_results
 from flowtrain.errors import FlowtrainError
 
+Frames = Generator[Frame, None, None]
+Pairs = Generator[tuple[Frame, Frame], None, None]
 _USUAL_RATE = 25.0
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Images:
-    paths: list[Path]
+    """Each run is a list of frames with no gap. No pair reaches from one run to the next."""
+
     frames_per_second = _USUAL_RATE
 
-    @property
-    def count(self) -> int:
-        return len(self.paths)
+    def __init__(self, *runs: list[Path]) -> None:
+        self._runs, self._firsts = runs, [path for run in runs for path in run[:-1]]
+        self.paths = [path for run in runs for path in run]
+        self.pair_count = len(self._firsts)
 
-    def name(self, index: int) -> str:
-        return self.paths[index].stem
+    def name(self, pair: int) -> str:
+        return self._firsts[pair].stem
 
-    def frames(self) -> Generator[Frame, None, None]:
-        shape, reads = None, (partial(read_frame, path) for path in self.paths)
-        # OpenCV has one log level for all threads, which would otherwise restore it under each other.
-        with opencv_silenced(), closing(read_ahead(reads, threads=READS_AHEAD)) as frames:
-            for path, frame in zip(self.paths, frames, strict=True):
-                shape = shape or frame.shape
-                check_same_size(path, frame.shape, self.paths[0], shape)
-                yield frame
+    def pairs(self) -> Pairs:
+        for run in self._runs:
+            with closing(_shown(partial(_read_images, run), lambda n, run=run: run[n])) as frames:  # type: ignore[misc]
+                yield from itertools.pairwise(frames)
 
 
 class Video:
+    """Or a picture of several pages, such as a TIFF stack."""
+
     def __init__(self, path: Path) -> None:
-        read_start(path, 64)
-        self.paths = [path]
-        capture = self._open()
-        try:
-            width, height, count, rate = (
-                capture.get(getattr(cv2, f"CAP_PROP_{key}"))
-                for key in ("FRAME_WIDTH", "FRAME_HEIGHT", "FRAME_COUNT", "FPS")
-            )
-        finally:
-            capture.release()
-        check_pixels(path, int(width), int(height))
-        self.count = max(int(count), 0)  # in some containers only an estimate, or 0
+        self.paths, rate = [path], 0.0
+        if path.suffix.lower() in FRAME_SUFFIXES and path.suffix.lower() != ".gif":
+            if (count := count_pages(path)) == 1:
+                raise FlowtrainError(f"{path}: is one image; give the second too, or their folder")
+            self._decode = partial(_read_pages, path, count)
+        else:
+            from flowtrain.data import video  # loading FFmpeg takes a while
+
+            (count, rate), self._decode = video.describe(path), partial(video.decode, path)
+        self.pair_count = max(count - 1, 0)  # in some containers only an estimate, or 0
         self.frames_per_second = rate if 0 < rate <= 1000 else _USUAL_RATE
 
-    def name(self, index: int) -> str:
-        return f"{index:06d}"
+    def name(self, pair: int) -> str:
+        return f"{pair:06d}"
 
-    def frames(self) -> Generator[Frame, None, None]:
-        # The capture closes with its last reference. A release() here could come in the middle of a read.
-        reads, read = itertools.repeat(partial(_next_frame, self._open())), 0
-        with closing(read_ahead(reads, threads=1)) as frames:
-            while (frame := next(frames)) is not None:
-                read += 1
-                yield frame
-        if read < 2:
-            raise FlowtrainError(f"{self.paths[0]}: flow needs two frames, and {read} could be decoded")
-        if read < self.count - 2:
-            log.warning(
-                "%s: only %d of about %d frames could be decoded; it may be truncated",
-                *(self.paths[0], read, self.count),
-            )
+    def frames(self) -> Frames:
+        return _shown(self._decode_ahead, lambda number: f"{self.paths[0]}, frame {number}")
 
-    def _open(self) -> cv2.VideoCapture:
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # its complaints name no file
-        with opencv_silenced():
-            # Absolute, or FFmpeg would take a name with a colon for a protocol.
-            capture = cv2.VideoCapture(str(self.paths[0].absolute()), cv2.CAP_FFMPEG)
-        if not capture.isOpened():
-            raise FlowtrainError(f"{self.paths[0]}: truncated, damaged or not a video that OpenCV decodes")
-        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        return capture
+    def pairs(self) -> Pairs:
+        with closing(self.frames()) as frames:
+            first = list(itertools.islice(frames, 2))
+            if len(first) < 2:
+                raise FlowtrainError(
+                    f"{self.paths[0]}: flow needs two frames, and {len(first)} could be decoded"
+                )
+            yield from itertools.pairwise(itertools.chain(first, frames))
+
+    def _decode_ahead(self) -> Generator[StoredFrame, None, None]:
+        with closing(self._decode()) as decoded:
+            reads = itertools.repeat(partial(next, decoded, None))
+            with closing(read_ahead(reads, threads=1)) as frames:
+                while (frame := next(frames)) is not None:
+                    yield frame
 
 
-def _next_frame(capture: cv2.VideoCapture) -> Frame | None:
-    frame = capture.read()[1]
-    return None if frame is None else np.asarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), dtype=np.uint8)
+def _read_images(paths: list[Path]) -> Generator[StoredFrame, None, None]:
+    # OpenCV has one log level for all threads, which would otherwise restore it under each other.
+    with opencv_silenced():
+        yield from read_ahead((partial(read_stored, path) for path in paths), threads=READS_AHEAD)
 
 
-def open_footage(paths: Sequence[Path]) -> Images | Video:
+def _read_pages(path: Path, count: int) -> Generator[StoredFrame, None, None]:
+    yield from (read_page(path, page) for page in range(count))
+
+
+def _shown(
+    read: Callable[[], Generator[StoredFrame, None, None]], name: Callable[[int], Path | str]
+) -> Frames:
+    """All of one size, in 8 bits. Deeper frames are read twice, since one scale must suit them all."""
+    scale, shape = None, None
+    with closing(read()) as frames:
+        for number, frame in enumerate(frames):
+            shape = shape or frame.shape
+            check_same_size(name(number), frame.shape, name(0), shape)
+            if frame.dtype != np.uint8:
+                scale = scale or Scale.of(_until_a_fault(read()))
+            yield scale(frame) if scale else frame
+
+
+def _until_a_fault(frames: Iterator[StoredFrame]) -> Iterator[StoredFrame]:
+    with suppress(FlowtrainError):  # which is raised in its turn, after the pairs before it are written
+        yield from frames
+
+
+def open_footage(paths: Sequence[Path], choice: FrameChoice) -> Images | Video:
     """Two images keep their order. More are sorted as a folder is, since a shell puts 10 before 2."""
     for path in paths:
         if not path.exists():
@@ -103,38 +120,59 @@ def open_footage(paths: Sequence[Path]) -> Images | Video:
     if len(paths) == 2:
         return Images(list(paths))
     if len(paths) > 2:
-        return _in_order(paths)
-    if paths[0].is_dir():
-        return _in_order(_frames_in(paths[0]))
-    if paths[0].suffix.lower() in FRAME_SUFFIXES:
-        raise FlowtrainError(f"{paths[0]}: is one image; give the second too, or their folder")
-    return Video(paths[0])
+        return _in_runs(paths, choice)
+    return _in_runs(_frames_in(paths[0]), choice) if paths[0].is_dir() else Video(paths[0])
 
 
-def _frames_in(folder: Path) -> list[Path]:
+def _frames_in(path: Path) -> list[Path]:
+    folder = Folder(path)
     try:
-        paths = [path for path in folder.iterdir() if not path.name.startswith(".")]
+        below, stems = folder.folders(), folder.stems(FRAME_SUFFIXES)
     except OSError as error:
-        raise FlowtrainError(f"{folder}: cannot be read: {error.strerror}") from error
+        raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
+    if not stems and len(below) == 1 and not (path / below[0]).is_symlink():
+        return _frames_in(path / below[0])
     frames = [
-        p for p in paths if p.suffix.lower() in FRAME_SUFFIXES and not p.stem.endswith(("_colour", "_flow"))
+        one
+        for stem in without_results(stems, folder.stems(FLOW_SUFFIXES))
+        for one in folder.files(stem, FRAME_SUFFIXES)
     ]
-    below = [path for path in paths if path.is_dir() and path.name != "__MACOSX"]
-    if not frames and len(below) == 1 and not below[0].is_symlink():
-        return _frames_in(below[0])
     if len(frames) < 2:
-        raise FlowtrainError(f"{folder}: flow needs two images, and this folder has {len(frames)}")
+        others = f"; give one of its folders, such as {path / below[0]}" if below else ""
+        raise FlowtrainError(f"{path}: flow needs two images, and this folder has {len(frames)}{others}")
     return frames
 
 
-def _in_order(paths: Sequence[Path]) -> Images:
-    ordered = sorted(paths, key=lambda path: natural_order(path.stem))
-    for one, other in itertools.pairwise(ordered):
-        if one.stem == other.stem:
-            raise FlowtrainError(f"{one} and {other} have the same name, so their order is not known")
-    if len(series := [one for one in name_series(path.stem for path in ordered) if len(one) > 1]) > 1:
+def _in_runs(paths: Sequence[Path], choice: FrameChoice) -> Images:
+    by_stem: dict[str, Path] = {}
+    for path in paths:
+        if (other := by_stem.setdefault(path.stem, path)) is not path:
+            raise FlowtrainError(f"{other} and {path} have the same name, so their order is not known")
+    folder = paths[0].parent
+    series = [
+        one for one in find_series(folder, choice.chosen(folder, by_stem), choice) if len(one.names) > 1
+    ]
+    if unlike := next((one for one in series if one.template != series[0].template), None):
         raise FlowtrainError(
-            f"{ordered[0].parent}: holds series like {series[0][0]} and {series[1][0]}, which would be "
-            "paired with each other; give one, as in DIR/left_*.png"
+            f"{folder}: holds series like {series[0].names[0]} and {unlike.names[0]}; "
+            f"choose one, as in {choice.example(series[0].template)}"
         )
-    return Images(ordered)
+    runs = [[by_stem[name] for name in run] for one in series for run in one.runs() if len(run) > 1]
+    if not runs:
+        names = ", ".join(path.name for path in sorted(paths)[:4])
+        raise FlowtrainError(
+            f"{folder}: no frame follows another among {names}; mark the frame's number with #, as in "
+            f"{choice.prefix}frames='name_#', or give two images"
+        )
+    if len(series) > 1:
+        log.info(
+            "%d series, such as %s and %s, are each paired alone",
+            len(series),
+            *(s.names[0] for s in series[:2]),
+        )
+    if gaps := [gap for one in series for gap in one.gaps()]:
+        log.info("%s", choice.describe_gaps(gaps))
+    lone = sorted(by_stem.keys() - {name for one in series for name in one.names})
+    if lone and not choice.pattern:
+        log.info("left out %d image(s) of no series, such as %s", len(lone), by_stem[lone[0]].name)
+    return Images(*runs)

@@ -10,13 +10,23 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
-from flowtrain.data.reading import MAX_PIXELS, check_pixels, read_bytes, read_writable, too_large
+from flowtrain.data.depth import StoredFrame, in_eight_bits
+from flowtrain.data.orientation import Orientation
+from flowtrain.data.reading import MAX_PIXELS, check_pixels, read_bytes, read_start, read_writable, too_large
 from flowtrain.data.sample import Frame, Mask
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import FlowtrainError, UnsupportedError
 
-FRAME_SUFFIXES = (".png", ".ppm", ".pgm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".jpg", ".jpeg")
+_CAMERA_RAW = (".dng", ".cr2", ".nef", ".arw")  # TIFFs whose first picture is a mere preview
+# Most of these do not decode. They are listed so that the error names the format, not a missing frame.
+_RARE = (".jp2", ".avif", ".gif", ".exr", ".hdr", ".heic", ".heif", ".jxl", ".tga", ".dcm", *_CAMERA_RAW)
+FRAME_SUFFIXES = (".png", ".ppm", ".pgm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".jpg", ".jpeg", *_RARE)
+_KINDS = "a PNG, PPM, JPEG, WebP, TIFF or BMP image"
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_RARE_START = re.compile(
+    rb"....(ftyp|JXL )|\xff\n|v/1\x01|#\?RADIANCE|%PDF", re.DOTALL
+)  # under another ending
 _PNG_START = b"\x89PNG"
 _PNG_END = b"IEND\xaeB`\x82"
 _PPM_HEADER = re.compile(rb"P[2356]" + rb"(?:\s|#[^\n]*\n)+(\d{1,20})" * 3)  # width, height, white
@@ -53,9 +63,9 @@ def _decode(path: Path, content: bytes, flags: int) -> NDArray[Any]:
     except cv2.error:
         image = None
     if image is None:
-        raise _damaged(path)
-    if ppm and image.dtype == np.uint16:  # a camera's 10 or 12 bits, which OpenCV leaves dark
-        image = np.rint(np.minimum(image / int(ppm[3]), 1) * 65535).astype(np.uint16)
+        raise _unreadable(path, content)
+    if ppm and image.dtype == np.uint16 and int(ppm[3]) < 65535:  # the header says what is white
+        image = np.rint(np.minimum(image / int(ppm[3]), 1) * 255).astype(np.uint8)
     return np.atleast_3d(image)
 
 
@@ -63,34 +73,81 @@ def _claimed_size(path: Path, content: bytes) -> tuple[int, int]:
     """OpenCV cannot tell a size without allocating it."""
     if content.startswith(_PNG_START) and content[12:16] == b"IHDR":
         return int.from_bytes(content[16:20], "big"), int.from_bytes(content[20:24], "big")
+    with _opened(path, content) as image:
+        return image.size
+
+
+@contextmanager
+def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
+    start = content or read_start(path, 64)
     try:
-        with Image.open(io.BytesIO(content)) as image:
-            return image.size
+        with Image.open(io.BytesIO(content) if content else path) as image:
+            yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise too_large(path, f"over {MAX_PIXELS:,}") from error
+    except FlowtrainError:
+        raise
     except Exception as error:  # each format's parser fails in its own way
-        raise _damaged(path) from error
+        raise _unreadable(path, start) from error
 
 
-def _damaged(path: Path) -> FlowtrainError:
-    return FlowtrainError(
-        f"{path}: truncated or damaged: expected a whole PNG, PPM, JPEG, WebP, TIFF or BMP image"
-    )
+def _unreadable(path: Path, start: bytes) -> FlowtrainError:
+    if path.suffix.lower() in set(FRAME_SUFFIXES) - set(_RARE) and not _RARE_START.match(start):
+        return FlowtrainError(f"{path}: truncated or damaged: expected the whole of {_KINDS}")
+    return UnsupportedError(f"{path}: is not {_KINDS}; if it is a picture of another kind, convert it to PNG")
 
 
 def read_frame(path: Path) -> Frame:
-    """uint8 RGB, from a grey, colour or RGBA picture of 8 or 16 bits."""
+    """On its own scale. The frames of a pair or a sequence need `read_stored`, and one scale for all."""
+    return in_eight_bits([read_stored(path)])[0]
+
+
+def read_stored(path: Path) -> StoredFrame:
+    """RGB, turned as its tag says, from a grey, colour or RGBA picture of 8 or 16 bits."""
     content = read_writable(path)
     if (pixels := _raw_rgb(path, content)) is not None:
         return pixels
-    image = _decode(path, bytes(content), _AS_SHOWN)
-    if image.dtype == np.uint16:
-        image = np.rint(image / 257).astype(np.uint8)
-    if image.dtype != np.uint8:
-        raise FlowtrainError(f"{path}: expected 8 or 16 bits a channel, found {image.dtype}")
-    if image.shape[2] < 3:
-        return np.repeat(image[..., :1], 3, axis=2)
-    return np.asarray(cv2.cvtColor(image, cv2.COLOR_BGR2RGB), dtype=np.uint8)
+    if path.suffix.lower() in _CAMERA_RAW:
+        raise _unreadable(path, b"")
+    if content.startswith(_TIFF_STARTS):
+        return read_page(path, 0, bytes(content))
+    return _as_rgb(path, _decode(path, bytes(content), _AS_SHOWN), is_bgr=True)
+
+
+def read_page(path: Path, page: int, content: bytes | None = None) -> StoredFrame:
+    """Through Pillow, since OpenCV multiplies a TIFF's colours by its alpha."""
+    with _opened(path, content) as image:
+        image.seek(page)
+        check_pixels(path, *image.size)
+        bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [8])
+        if len(bits) > 1 and bits[0] > 8:  # which Pillow would cut to 8 bits
+            stored = np.frombuffer(content, np.uint8) if content else np.memmap(path, np.uint8, "r")
+            with opencv_silenced():
+                return _as_rgb(
+                    path, cv2.imdecodemulti(stored, _AS_SHOWN, None, (page, page + 1))[1][0], is_bgr=True
+                )
+        pixels = np.asarray(image if image.mode.startswith(("I", "F")) else image.convert("RGB"))
+        return _as_rgb(path, np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="))))
+
+
+def count_pages(path: Path) -> int:
+    with _opened(path) as image:
+        # A phone's JPEG holds further pictures, such as a depth map, that are no frames.
+        return 1 if image.format == "MPO" else int(getattr(image, "n_frames", 1))
+
+
+def read_orientation(path: Path) -> Orientation:
+    with _opened(path) as image:
+        has_tags = image.format != "PNG" or "exif" in image.info  # or Pillow would decode it all to look
+        return Orientation.of_exif(image.getexif().get(ExifTags.Base.Orientation) if has_tags else None)
+
+
+def _as_rgb(path: Path, image: NDArray[Any], is_bgr: bool = False) -> StoredFrame:
+    if image.dtype not in (np.uint8, np.uint16):
+        raise UnsupportedError(f"{path}: expected 8 or 16 bits a channel, found {image.dtype}")
+    if image.ndim < 3 or image.shape[2] < 3:
+        return np.repeat(np.atleast_3d(image)[..., :1], 3, axis=2)
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if is_bgr else image
 
 
 def _raw_rgb(path: Path, content: bytearray) -> Frame | None:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from flowtrain.data.config import DataConfig
-from flowtrain.data.datasets import Dataset, open_dataset
+from flowtrain.data.datasets import Dataset
 from flowtrain.data.sample import FlowDataset, Sample
 
 _TURNS = 5040  # in a round. So many small numbers divide it that the usual weights are met exactly
@@ -79,12 +79,11 @@ def _halved(sample: Sample) -> Sample:
     )
 
 
-def open_training_pairs(config: DataConfig) -> tuple[FlowDataset, list[Dataset]]:
-    """The pairs as training sees them, and the data sets that they come from."""
+def training_pairs(config: DataConfig, datasets: Sequence[Dataset]) -> FlowDataset:
+    """The pairs as training sees them, from a data set for each of the config's members."""
     members = config.members()
-    datasets = [open_dataset(member.config, "train", member.root_key) for member in members]
     sets: list[FlowDataset] = [
         _Adjusted(dataset.pairs, member.config.is_halved, config.max_flow)
         for member, dataset in zip(members, datasets, strict=True)
     ]
-    return sets[0] if len(sets) == 1 else Mixture(sets, [member.weight for member in members]), datasets
+    return sets[0] if len(sets) == 1 else Mixture(sets, [member.weight for member in members])

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from flowtrain.data.convention import Convention, as_frames_are_shown
+from flowtrain.data.depth import in_eight_bits
 from flowtrain.data.flow_files import read_flow
-from flowtrain.data.images import read_frame, read_mask
+from flowtrain.data.images import read_mask, read_orientation, read_stored
 from flowtrain.data.reading import check_same_size
 from flowtrain.data.sample import Flow, Frame, Mask, Sample, Truth
 
@@ -20,6 +22,7 @@ class PairFiles:
     flow_noc: Path | None = None  # KITTI's ground truth without the occluded pixels
     mask: Path | None = None  # Sintel's occluded pixels, or KITTI's moving objects
     has_subpixels: bool = False  # Spring's flow has 2x2 vectors for each pixel
+    convention: Convention | None = None  # of the user's own flow
 
     def missing(self) -> list[Path]:
         return self.missing_frames() + ([] if self.flow.is_file() else [self.flow])
@@ -33,14 +36,22 @@ class PairFiles:
 
     def read(self) -> Sample:
         first, second = self.read_frames()
-        flow, valid = read_flow(self.flow)
+        flow, valid = self.read_flow((first, second))
         if self.is_doubled(flow.shape, first.shape):
             flow, valid = flow[::2, ::2].copy(), valid[::2, ::2].copy()  # as Spring's own loader does
         check_same_size(self.flow, flow.shape, self.first, first.shape)
         return Sample(self.name, first, second, flow, valid)
 
+    def read_flow(self, frames: tuple[Frame, Frame] | None = None) -> tuple[Flow, Mask]:
+        if self.convention is None:
+            return read_flow(self.flow)
+        flow, valid = self.convention.read(self.flow)
+        if self.missing_frames() or not any(orientation := read_orientation(self.first)):
+            return flow, valid
+        return as_frames_are_shown(flow, valid, orientation, frames or self.read_frames())
+
     def read_frames(self) -> tuple[Frame, Frame]:
-        first, second = read_frame(self.first), read_frame(self.second)
+        first, second = in_eight_bits([read_stored(self.first), read_stored(self.second)])
         check_same_size(self.second, second.shape, self.first, first.shape)
         return first, second
 
@@ -50,7 +61,7 @@ class PairFiles:
     def read_truth(self, shape: tuple[int, ...], stored_estimate: Path | None = None) -> Truth:
         """All the ground truth that there is. `shape` is the frames', or else the stored estimate's."""
         path = self.flow_noc if self.flow_noc and not self.flow.is_file() else self.flow
-        flow, valid = read_flow(path)
+        flow, valid = self.read_flow() if path == self.flow else read_flow(path)
         if self.is_doubled(flow.shape, shape):
             quarters = [np.s_[y::2, x::2] for y in (0, 1) for x in (0, 1)]
             flow = np.stack([flow[quarter] for quarter in quarters], axis=2)

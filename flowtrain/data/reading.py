@@ -8,7 +8,7 @@ from flowtrain.errors import FlowtrainError, refuse_lfs_pointer
 
 MAX_PIXELS = 8192 * 8192
 _SMALL = 1024  # bytes; an empty file, a pipe or a Git LFS pointer has fewer
-_MAX_BYTES = 17 * MAX_PIXELS  # room for two float64 channels
+MAX_BYTES = 17 * MAX_PIXELS  # room for two float64 channels
 
 
 def read_start(path: Path, count: int) -> bytes:
@@ -29,15 +29,15 @@ def read_bytes(path: Path) -> bytes:
         status = path.stat()
     except OSError as error:
         raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
-    if (size := status.st_size) > _MAX_BYTES:
+    if (size := status.st_size) > MAX_BYTES:
         raise FlowtrainError(f"{path}: has {size:,} bytes, too many for one image or flow")
-    return read_start(path, _MAX_BYTES if stat.S_ISFIFO(status.st_mode) else size)
+    return read_start(path, MAX_BYTES if stat.S_ISFIFO(status.st_mode) else size)
 
 
 def read_writable(path: Path) -> bytearray:
     """The same, for an array to use in place of a copy."""
     with suppress(OSError):
-        if _SMALL < (size := path.stat().st_size) <= _MAX_BYTES:
+        if _SMALL < (size := path.stat().st_size) <= MAX_BYTES:
             content = bytearray(size)
             with path.open("rb") as file:
                 del content[file.readinto(content) :]
@@ -59,7 +59,9 @@ def too_large(path: Path, size: str) -> FlowtrainError:
     )
 
 
-def check_same_size(path: Path, shape: tuple[int, ...], other: Path | str, expected: tuple[int, ...]) -> None:
+def check_same_size(
+    path: Path | str, shape: tuple[int, ...], other: Path | str, expected: tuple[int, ...]
+) -> None:
     if shape[:2] != expected[:2]:
         raise FlowtrainError(
             f"{path}: is {shape[1]}x{shape[0]}, expected {expected[1]}x{expected[0]} like {other}"

@@ -21,6 +21,7 @@ class Search:
     lacks: Lack
     is_in_a_root: Callable[[Path], bool]
     tree: str
+    why_no_pair: Callable[[Path], str | None] = lambda _: None
 
     def find(self, given: Path) -> tuple[Path, StoredPairs]:
         try:
@@ -35,7 +36,7 @@ class Search:
             fault = f"no {self.name} pairs here"
             if incomplete:
                 fault = f"no pair is whole; {self.lacks(incomplete[0])[0]} is missing"
-            raise self._error(given, fault)
+            raise self._error(given, self.why_no_pair(root) or fault)
         if root != given:
             log.info("%s is in %s", self.name, root)
         return root, StoredPairs(usable, incomplete)

@@ -1,21 +1,19 @@
-"""Where an estimate comes from: a network, OpenCV's DIS, or another tool's files."""
+"""Where an estimate comes from: a network or another tool's files."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from flowtrain.data.datasets import LAYOUTS, Dataset
-from flowtrain.data.flow_files import FLOW_SUFFIXES
 from flowtrain.data.folders import Folder
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.data.sample import Flow, Frame
+from flowtrain.data.splits import split_named
 from flowtrain.errors import DivergedError, FlowtrainError
 
 Predictor = Callable[[Frame, Frame], Flow]
-_SMALLEST_FOR_DIS = 64  # it fails on a frame that cannot fill its pyramid
 
 
 def finite_flow(predict: Predictor, first: Frame, second: Frame, name: str) -> Flow:
@@ -23,15 +21,6 @@ def finite_flow(predict: Predictor, first: Frame, second: Frame, name: str) -> F
     if not np.isfinite(flow).all():
         raise DivergedError(f"the model's flow for pair {name} is not finite; it has diverged")
     return flow
-
-
-def dis_flow(first: Frame, second: Frame) -> Flow:
-    """Dense inverse search (Kroeger et al., ECCV 2016), with OpenCV's medium preset, on grey."""
-    height, width = first.shape[:2]
-    padding = [(0, max(0, _SMALLEST_FOR_DIS - side)) for side in (height, width)]
-    one, other = (np.pad(cv2.cvtColor(f, cv2.COLOR_RGB2GRAY), padding, mode="edge") for f in (first, second))
-    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    return np.asarray(dis.calc(one, other, None)[:height, :width], np.float32)  # type: ignore[call-overload]
 
 
 class StoredEstimates:
@@ -47,8 +36,14 @@ class StoredEstimates:
         # The last two are where `submit` puts Sintel's passes.
         own = [folder / dataset.name, folder / dataset.name.replace("_", "/")]
         own.append(folder / dataset.name.rpartition("_")[2])
-        places = [place / inner for place in (own if is_shared else [*own, folder]) for inner in ("", "flow")]
-        files = dataset.pairs.files
+        own += [] if is_shared else [folder]
+        places, files = [place / inner for place in own for inner in ("", "flow")], dataset.pairs.files
+        places += [
+            place / name
+            for place in places
+            for name in Folder(place).folders()
+            if split_named(name) == dataset.split
+        ]
         try:
             self.folder = next(
                 place
@@ -62,6 +57,13 @@ class StoredEstimates:
             ) from None
         except OSError as error:
             raise FlowtrainError(f"{error.filename}: cannot be read: {error.strerror}") from error
+        for pair in files:
+            if (path := self.path(pair)).is_file() and any(
+                truth and truth.is_file() and path.samefile(truth) for truth in (pair.flow, pair.flow_noc)
+            ):
+                raise FlowtrainError(
+                    f"predictions={folder}: {path} is the ground truth itself, not an estimate"
+                )
 
     def path(self, pair: PairFiles) -> Path:
         return self._path(self.folder, pair)
@@ -83,5 +85,5 @@ class StoredEstimates:
         """By the ground truth's name, or else by the first frame's, as `predict` names its files."""
         name = folder / self._layout.flow_name(pair)
         listing = self._folders.setdefault(name.parent, Folder(name.parent))
-        paths = (listing.file(stem, FLOW_SUFFIXES) for stem in (name.name, pair.flow.stem, pair.first.stem))
+        paths = (listing.flow(stem) for stem in (name.name, pair.flow.stem, pair.first.stem))
         return next((path for path in paths if path.is_file()), Path(f"{name}{pair.flow.suffix.lower()}"))

@@ -4,7 +4,6 @@ The calling thread runs the network and colours the flow on its device. Meanwhil
 next frames and write the last pairs' files.
 """
 
-import itertools
 import logging
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from numpy.typing import NDArray
@@ -25,9 +24,12 @@ from flowtrain.data.sample import Frame
 from flowtrain.errors import DivergedError, FlowtrainError, require, require_choice
 from flowtrain.evaluation.colour_wheel import WHEELS, colour_scale, colours_of
 from flowtrain.evaluation.pictures import png_of
-from flowtrain.evaluation.video_file import VideoFile
 from flowtrain.evaluation.write_queue import WriteQueue
+from flowtrain.outputs import claim_file
 from flowtrain.paths import user_path
+
+if TYPE_CHECKING:
+    from flowtrain.evaluation.video_file import VideoFile
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,7 @@ class Prediction:
         self._footage, self._config = footage, config
         output = user_path(config.output)
         self._only_file = output if output.suffix.lower() in FLOW_SUFFIXES and not output.is_dir() else None
-        if self._only_file and (isinstance(footage, Video) or footage.count != 2):
+        if self._only_file and (isinstance(footage, Video) or footage.pair_count != 1):
             raise FlowtrainError(f"output={output}: a file takes one pair; give a folder")
         self.folder = output.parent if self._only_file else output
         by_default = "video" if isinstance(footage, Video) else "png"
@@ -65,7 +67,7 @@ class Prediction:
         self.full_colour_pixels = config.max_flow or 0.0
         self._last_scale = self._lasting_scale = 0.0
         self._inputs = {path.resolve() for path in footage.paths}
-        known_pairs = footage.count - 1 if isinstance(footage, Images) else 1
+        known_pairs = footage.pair_count if isinstance(footage, Images) else 1
         uses = Counter(path for index in range(known_pairs) for path in self.paths(index) if path)
         for path, count in uses.items():
             self._check_free(path)
@@ -91,19 +93,19 @@ class Prediction:
         count, video = 0, None
         with ExitStack() as stack:
             if self._pictures == "video" and (path := self.paths(0)[1]):
+                from flowtrain.evaluation.video_file import VideoFile  # loading FFmpeg takes a while
+
                 video = stack.enter_context(closing(VideoFile(path, self._footage.frames_per_second)))
             queue = stack.enter_context(closing(WriteQueue(advance)))
-            for first, second in itertools.pairwise(stack.enter_context(closing(self._footage.frames()))):
+            for first, second in stack.enter_context(closing(self._footage.pairs())):
                 queue.add_pair(self._start_writing(count, predict(first, second), queue, video))
                 count += 1
-        if video:
-            video.check_whole()
         if isinstance(self._footage, Video) and (next_flow := self.paths(count)[0]) and next_flow.exists():
             log.warning("%s and the files after it are from an earlier, longer video", next_flow)
         return count
 
     def _start_writing(
-        self, index: int, flow: Tensor, queue: WriteQueue, video: VideoFile | None
+        self, index: int, flow: Tensor, queue: WriteQueue, video: "VideoFile | None"
     ) -> list[Future[None]]:
         if not flow.abs().amax().isfinite():  # a maximum keeps NaN, and is quicker than testing each value
             name = self._footage.name(index)
@@ -129,10 +131,7 @@ class Prediction:
         return colours_of(flow, self.full_colour_pixels, self._config.wheel)
 
     def _check_free(self, path: Path) -> None:
-        if path.resolve() in self._inputs:
-            raise FlowtrainError(f"{path}: is an input, and is never replaced; choose another output=")
-        if path.exists() and not self._config.overwrite:
-            raise FlowtrainError(f"{path}: exists; choose another output=, or set overwrite=true")
+        claim_file(path, self._config.overwrite, self._inputs)
 
 
 def _on_host(values: Tensor) -> NDArray[Any]:

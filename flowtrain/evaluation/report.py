@@ -7,11 +7,12 @@ from typing import Any
 from flowtrain.atomic import write_bytes
 from flowtrain.columns import align
 from flowtrain.data.datasets import Dataset
-from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.runner import Scores
+from flowtrain.outputs import json_with
 
 FORMAT_VERSION = 1
 Result = dict[str, Any]
+is_a_report = json_with(("metrics", "per_pair"), ("metrics", "benchmarks"))
 
 
 def table(scores: Scores, label: str = "model") -> str:
@@ -24,22 +25,6 @@ def table(scores: Scores, label: str = "model") -> str:
         figures = [_figure(column[name]).rjust(11) for column in shown.values()]
         rows.append([f"{name} ({scores.units.get(name, 'px' if name == 'epe' else '%')})", *figures, note])
     return "\n".join(align(rows, f"<{'>' * len(shown)}<"))
-
-
-def check_replaceable(path: Path, telling_key: str = "metrics") -> None:
-    """An earlier result may be replaced. A slip must not replace a checkpoint or a run's record."""
-    try:
-        if path.stat().st_size == 0 or telling_key in json.loads(path.read_bytes()):
-            return
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        raise FlowtrainError(f"output={path}: cannot be written: {error.strerror}") from error
-    except (ValueError, TypeError):
-        pass
-    raise FlowtrainError(
-        f"output={path}: exists and is not an earlier result of this command; choose another file"
-    )
 
 
 def result(scores: Scores, dataset: Dataset, context: dict[str, str | None]) -> Result:
@@ -69,10 +54,6 @@ def write_results(path: Path, results: dict[str, Result], is_one: bool) -> None:
     several = {"format_version": FORMAT_VERSION, "metrics": metrics, "benchmarks": results}
     content = next(iter(results.values())) if is_one else several
     write_bytes(path, (json.dumps(content, indent=2) + "\n").encode())
-
-
-def write_json(path: Path, scores: Scores, dataset: Dataset, context: dict[str, str | None]) -> None:
-    write_results(path, {dataset.name: result(scores, dataset, context)}, is_one=True)
 
 
 def _figure(value: float | None) -> str:

@@ -12,8 +12,8 @@ from flowtrain.data.datasets import Dataset
 from flowtrain.data.flow_files import write_flow
 from flowtrain.data.flow_formats import KITTI_LARGEST
 from flowtrain.data.pair_files import PairFiles, StoredPairs
-from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.estimates import Predictor, finite_flow
+from flowtrain.outputs import claim_file
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ class Submission:
 
     def check_free(self, overwrite: bool) -> None:
         paths = [self.folder / pair.flow for pair in self.pairs] + ([self.archive] if self.archive else [])
-        if not overwrite and (taken := next((path for path in paths if path.exists()), None)):
-            raise FlowtrainError(f"{taken}: exists; choose another output=, or set overwrite=true")
+        for path in paths:
+            claim_file(path, overwrite)
         check_writable(paths[0])
 
     def write(self, predict: Predictor, pairs: Iterable[PairFiles]) -> None:

@@ -14,15 +14,23 @@ def draw_worst(
 ) -> list[Path]:
     """`scores` are of all the pairs. The few are estimated again, so that scoring need keep none."""
     errors = [_mean_error(figures) for figures in scores.per_pair.values()]
-    paths = []
+    start, paths = f"{dataset.name}_worst_", []
     for rank, index in enumerate(sorted(range(len(errors)), key=lambda n: -errors[n])[:count], 1):
         case = load_case(source, dataset, index, wants_frames=True)
         sheet = error_sheet(case.sample(), case.estimate, f"{case.name}: EPE {errors[index]:.2f}")
-        paths.append(folder / f"{dataset.name}_worst_{rank:02d}_{case.name.replace('/', '_')}.png")
+        paths.append(folder / f"{start}{rank:02d}_{_file_name(case.name)}")
         write_bytes(paths[-1], png_of(sheet))
-    for earlier in set(folder.glob(f"{dataset.name}_worst_[0-9][0-9]*.png")) - set(paths):
-        earlier.unlink(missing_ok=True)  # or two pictures would claim one rank
+    # Our earlier ones go, or two pictures would claim one rank. A copy under any other name is the user's.
+    ours = set(map(_file_name, scores.per_pair))
+    for earlier in set(folder.glob(f"{start}*")) - set(paths):
+        old_rank, _, name = earlier.name.removeprefix(start).partition("_")
+        if old_rank.isdecimal() and name in ours:
+            earlier.unlink(missing_ok=True)
     return paths
+
+
+def _file_name(pair_name: str) -> str:
+    return f"{pair_name.replace('/', '_')}.png"
 
 
 def _mean_error(figures: dict[str, float | None]) -> float:

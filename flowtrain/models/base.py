@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.models.edits import has_hooks
+from flowtrain.models.room import require_room
 from flowtrain.ops.convolution import allowing_winograd
 
 Result = TypeVar("Result")
@@ -29,6 +30,8 @@ class ModelConfig:
 
 
 class FlowNetwork(nn.Module, ABC):
+    inference_bytes_per_pixel = 0  # roughly the peak, as measured on large frames
+
     def __init__(self, config: ModelConfig, backend: str) -> None:
         super().__init__()
         self.config = config
@@ -75,7 +78,7 @@ class FlowNetwork(nn.Module, ABC):
     @torch.no_grad()
     def predict(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Flow, (H, W, 2) float32 pixels, between two uint8 RGB (H, W, 3) frames of any size."""
-        check_frames(first, second)
+        check_frames(first, second, self)
         with evaluating(self):
             return as_array(self(as_batch(first, self), as_batch(second, self)))
 
@@ -111,12 +114,13 @@ class PyramidNetwork(FlowNetwork):
         return function(*arguments)
 
 
-def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> None:
+def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8], network: FlowNetwork) -> None:
     frames = [np.asarray(frame) for frame in (first, second)]
     shape = frames[0].shape
     if any(f.dtype != np.uint8 or f.shape != shape or shape[2:] != (3,) or not f.size for f in frames):
         found = " and ".join(f"{frame.dtype} {frame.shape}" for frame in frames)
         raise FlowtrainError(f"predict expects two uint8 RGB frames of one shape (H, W, 3), got {found}")
+    require_room(shape[0], shape[1], network.inference_bytes_per_pixel, next(network.parameters()).device)
 
 
 def as_batch(frame: NDArray[np.uint8], network: nn.Module) -> Tensor:

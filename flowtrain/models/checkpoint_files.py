@@ -2,14 +2,18 @@
 
 import re
 import warnings
+import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 
-from flowtrain.errors import FlowtrainError, refuse_lfs_pointer
+from flowtrain.errors import FlowtrainError, UnsupportedError, refuse_lfs_pointer
+
+_SAFETENSORS = re.compile(rb'.{4}\0{4}\{\s*"', re.DOTALL)  # the length of a JSON header, and its start
 
 
 class _Ignored:
@@ -41,7 +45,7 @@ _VALUES = (
 
 
 def read_checkpoint(path: Path) -> Any:
-    """In torch's zip format or its older one."""
+    """In torch's zip format or its older one, or as safetensors."""
     stand_ins: list[Callable[..., Any] | tuple[Callable[..., Any], str]] = [
         *((OrderedDict, name) for name in _OPTIONS),
         *((_Ignored, name) for name in _VALUES),
@@ -52,18 +56,31 @@ def read_checkpoint(path: Path) -> Any:
         raise FlowtrainError(f"{path}: cannot read a checkpoint: {error.strerror}") from error
     with file, warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
         warnings.simplefilter("ignore")  # of odd pickle protocols, in files that are refused anyway
-        refuse_lfs_pointer(path, file.peek(32), "a checkpoint")
+        refuse_lfs_pointer(path, start := file.peek(256), "a checkpoint")
         try:
+            if _SAFETENSORS.match(start):
+                return safetensors.torch.load(file.read())
             return torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # a damaged file can fail anywhere in the unpickler
+            if "TorchScript" in str(error):
+                raise UnsupportedError(
+                    f"{path}: is TorchScript; save the network's state_dict instead"
+                ) from error
             if wanted := re.search(r"GLOBAL (\S+)", str(error)):
                 raise FlowtrainError(
                     f"{path}: not a checkpoint of plain data: opening it would run {wanted[1]}. "
                     "If you trust it, load it yourself and save its state_dict alone"
                 ) from error
-            raise FlowtrainError(
-                f"{path}: truncated, damaged or not a checkpoint; expected a .pt file"
-            ) from error
+            raise _unreadable(path, start) from error
+
+
+def _unreadable(path: Path, start: bytes) -> FlowtrainError:
+    expected = "expected a file of torch.save, or safetensors"
+    is_named_so = path.suffix.lower() in (".pt", ".pth", ".ckpt", ".safetensors")
+    # Other tools' files, such as .npz, are zip archives too, but whole ones.
+    if is_named_so or (start.startswith((b"PK", b"\x80")) and not zipfile.is_zipfile(path)):
+        return FlowtrainError(f"{path}: truncated, damaged or not a checkpoint; {expected}")
+    return UnsupportedError(f"{path}: not a checkpoint of a kind that flowtrain reads; {expected}")
 
 
 def check_fit(path: Path, network: str, expected: Mapping[str, Any], found: Mapping[str, Any]) -> None:

@@ -4,19 +4,22 @@ from collections.abc import Iterable
 
 from torch import nn
 
+_KINDS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
 
 def has_hooks(modules: Iterable[nn.Module]) -> bool:
-    """On these, or on any module within them."""
-    for module in modules:
-        for part in module.modules():
-            if (
-                part._forward_hooks
-                or part._forward_pre_hooks
-                or part._backward_hooks
-                or part._backward_pre_hooks
-            ):
-                return True
-    return False
+    """On these, on any module within them, or on all modules. A replaced `forward` counts as one."""
+    if any(getattr(nn.modules.module, f"_global{kind}") for kind in _KINDS):
+        return True
+    return any(
+        part._forward_hooks
+        or part._forward_pre_hooks
+        or part._backward_hooks
+        or part._backward_pre_hooks
+        or "forward" in vars(part)
+        for module in modules
+        for part in module.modules()
+    )
 
 
 def outline(module: nn.Module) -> list[tuple[object, ...]]:

@@ -49,22 +49,39 @@ def load_model(
     path_or_name: str | os.PathLike[str], device: str | torch.device = "cpu", backend: str = "auto"
 ) -> FlowNetwork:
     """In evaluation mode, from our checkpoint, a run directory, a public port's file or "pwcnet-small"."""
-    path = user_path(path_or_name)
-    is_run = (path / "config.yaml").exists()
-    if path.is_dir():
-        path = path / "last.pt" if (path / "last.pt").exists() else path / "checkpoints" / "last.pt"
-    if path_or_name == SHIPPED and not (is_run or path.exists()):
-        path = SHIPPED_PATH
-    if path_or_name in [kind.name for kind in MODEL_CONFIGS] and not path.exists():
-        raise FlowtrainError(
-            f"{path_or_name}: names a network, not its weights; those that come with flowtrain are {SHIPPED}"
-        )
+    path = weights_file(path_or_name)
     checkpoint = read_checkpoint(path)
     # The weights are about to be replaced, so the caller's random state should not move.
     with torch.random.fork_rng(devices=[]):
         is_ours = isinstance(checkpoint, dict) and "format_version" in checkpoint
         model = _rebuild(path, checkpoint, backend) if is_ours else import_port(path, checkpoint, backend)
     return model.to(device).eval()
+
+
+def weights_file(path_or_name: str | os.PathLike[str]) -> Path:
+    path = user_path(path_or_name)
+    is_run = (path / "run.json").exists()
+    if path.is_dir():
+        path = path / "last.pt" if (path / "last.pt").exists() else path / "checkpoints" / "last.pt"
+    if path_or_name == SHIPPED and not (is_run or path.exists()):
+        return SHIPPED_PATH
+    if path_or_name in [kind.name for kind in MODEL_CONFIGS] and not path.exists():
+        raise FlowtrainError(
+            f"{path_or_name}: names a network, not its weights; those that come with flowtrain are {SHIPPED}"
+        )
+    return path
+
+
+def describe_weights(path_or_name: str) -> str:
+    path = weights_file(path_or_name)
+    return f"{SHIPPED} (shipped with flowtrain)" if path == SHIPPED_PATH else str(path)
+
+
+def stored_config(path_or_name: str) -> dict[str, Any]:
+    """Of the run that trained these weights. Empty for another project's."""
+    checkpoint = read_checkpoint(weights_file(path_or_name))
+    config = checkpoint.get("config") if "format_version" in checkpoint else None
+    return config if isinstance(config, dict) else {}
 
 
 def refuse_newer_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:

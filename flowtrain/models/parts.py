@@ -22,9 +22,21 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, 3, stride, padding=dilation, dilation=dilation)
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.stride == (1, 1) and self.padding_mode == "zeros":
+        if isinstance(self.dilation, tuple) and self.keeps_the_size(self.dilation[0]):
             return convolve(input, self.weight, self.bias, self.dilation[0])
         return super().forward(input)
+
+    def keeps_the_size(self, dilation: int = 1) -> bool:
+        """As a plain 3x3 convolution does. A program may have edited any of these."""
+        geometry = (
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.groups,
+            self.padding_mode,
+            self.weight.shape[2:],
+        )
+        return geometry == ((1, 1), (dilation, dilation), (dilation, dilation), 1, "zeros", (3, 3))
 
 
 def conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -76,8 +88,9 @@ def _is_as_made(layer: Any) -> bool:
     if [type(part) for part in layer.modules()] != [nn.Sequential, Conv, nn.LeakyReLU]:
         return False
     convolution, activation = layer
-    settings = convolution.bias is None, convolution.dilation, convolution.padding_mode
-    return settings == (False, (1, 1), "zeros") and bool(activation.negative_slope == SLOPE)
+    return bool(
+        convolution.bias is not None and convolution.keeps_the_size() and activation.negative_slope == SLOPE
+    )
 
 
 def channels_last(tensor: Tensor) -> Tensor:

@@ -65,6 +65,11 @@ def import_port(path: Path, checkpoint: Any, backend: str) -> PWCNet:
         our_keys = list(PWCNet().state_dict())
     matches = {port: sum(port.key(key) in stored for key in our_keys) for port in (_NVLABS, _SNIKLAUS)}
     port = max(matches, key=matches.__getitem__)
+    if not matches[port] and any(key.startswith(("pyramid.0.0.0.", "encoder.0.0.")) for key in stored):
+        raise FlowtrainError(
+            f"{path}: holds a bare state_dict, without the settings that rebuild its network, such as "
+            "normalize_features; give the run's checkpoint, or make the network and call load_state_dict"
+        )
     if not matches[port]:
         found = ", ".join(list(stored)[:4]) or "none"
         raise FlowtrainError(

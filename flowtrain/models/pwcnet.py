@@ -61,6 +61,7 @@ class Decoder(nn.Module):
             len(inputs) > 1
             and is_autocast(features)
             and type(self.head) is parts.Conv
+            and self.head.keeps_the_size()
             and not has_hooks([self.head])
         ):
             return self._mixed_head(features, inputs[-2]), features
@@ -119,6 +120,7 @@ class PWCNet(PyramidNetwork):
     """`normalize_features` centres the frames and the features that are correlated; it adds no weights."""
 
     config: PWCNetConfig
+    inference_bytes_per_pixel = 170
 
     def __init__(
         self,

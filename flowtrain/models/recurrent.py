@@ -45,8 +45,6 @@ class RecurrentConfig(SmallConfig):
 
 
 class RecurrentDecoder(MatchingDecoder):
-    _widest, _reach = 0, 1  # no bands for a module that was pickled without these
-
     def __init__(self, config: RecurrentConfig) -> None:
         super().__init__()
         side, widths = 2 * config.radius + 1, config.widths
@@ -95,6 +93,7 @@ class PWCNetRecurrent(PyramidNetwork):
     def __init__(self, config: RecurrentConfig | None = None, backend: str = "auto") -> None:
         super().__init__(config := config or RecurrentConfig(), backend)
         features = config.features
+        self.inference_bytes_per_pixel = 200 + 10 * features
         self.encoder = nn.Sequential(
             parts.conv(3, 16, stride=2),
             parts.conv_stack(16, [features] * 2, [1, 1]),

@@ -21,7 +21,7 @@ class SequencePredictor:
     @torch.no_grad()
     def __call__(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> Tensor:
         network = self._network
-        check_frames(first, second)
+        check_frames(first, second, network)
         with evaluating(network):
             if isinstance(network, PyramidNetwork):
                 flow = self._reusing_features(network, first, second)

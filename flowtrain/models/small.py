@@ -67,6 +67,7 @@ class SharedDecoder(MatchingDecoder):
 
 class PWCNetSmall(PyramidNetwork):
     config: SmallConfig
+    inference_bytes_per_pixel = 240
 
     def __init__(self, config: SmallConfig | None = None, backend: str = "auto") -> None:
         super().__init__(config := config or SmallConfig(), backend)

@@ -1,16 +1,18 @@
 """Choose a correlation backend for a device, and say which kernel it runs."""
 
 import hashlib
+import os
 import warnings
 from functools import cache
+from pathlib import Path
 
 import torch
 
 from flowtrain.errors import FlowtrainError
-from flowtrain.ops import cpu, cuda, cuda_plan, reference
-from flowtrain.ops.compiler import NoCompilerError
+from flowtrain.ops import cpu, cuda, cuda_plan, reference, winograd
+from flowtrain.ops.compiler import NoCompilerError, machine_flags
 from flowtrain.ops.sources import whole_text
-from flowtrain.paths import PACKAGE_DIR, resource_dir
+from flowtrain.paths import resource_dir
 
 IMPLEMENTATIONS = {"cuda": cuda, "cpu": cpu, "reference": reference}
 BACKENDS = ("auto", *IMPLEMENTATIONS)
@@ -42,10 +44,15 @@ def _best_backend(device: torch.device) -> str:
 
 
 def kernel_hash(backend: str) -> str:
-    """Identifies the source text that a resolved backend runs."""
-    source = {
-        "cuda": resource_dir("kernels") / cuda_plan.SOURCE_NAME,
-        "cpu": resource_dir("kernels") / cpu.SOURCE_NAME,
-        "reference": PACKAGE_DIR / "ops" / "reference.py",
-    }[backend]
-    return hashlib.sha256(whole_text(source).encode()).hexdigest()[:16]
+    """Identifies all that a resolved backend runs: sources, compiler flags, and the code that sets tiles."""
+    settings = [*machine_flags(), *os.environ.get("CXX", "").split()[1:]]
+    if backend == "cuda":
+        sources, modules = [cuda_plan.SOURCE_NAME], [cuda_plan]
+        settings = [*cuda.NVRTC_OPTIONS, repr(cuda_plan.TILES)]
+    elif backend == "cpu":
+        sources, modules = [cpu.SOURCE_NAME, winograd.SOURCE_NAME], [cpu, winograd]
+    else:  # which still convolves by Winograd's kernel on a CPU
+        sources, modules = [winograd.SOURCE_NAME], [reference, winograd]
+    texts = [whole_text(resource_dir("kernels") / name) for name in sources]
+    texts += [Path(str(module.__file__)).read_text(encoding="utf-8") for module in modules]
+    return hashlib.sha256(repr((texts, settings)).encode()).hexdigest()[:16]

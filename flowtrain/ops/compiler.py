@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import torch
@@ -28,7 +29,7 @@ class NoCompilerError(FlowtrainError):
 def load_library(source: Path, *extra_flags: str) -> ctypes.CDLL:
     """Load `source` as a library. Processes that start together each build, then rename into place."""
     compiler = _find_compiler()
-    flags = [*_COMMON_FLAGS, *_VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), []), *extra_flags]
+    flags = [*machine_flags(), *extra_flags]
     version = _run([*compiler, "--version"]).stdout
     identity = repr((whole_text(source), compiler, version, flags, platform.machine(), platform.libc_ver()))
     name = f"{source.stem}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
@@ -41,6 +42,21 @@ def load_library(source: Path, *extra_flags: str) -> ctypes.CDLL:
         if library.stem == f"{name}-{_digest(library.read_bytes())}":
             return _load(library)
     return _build(compiler, flags, source, cache, name)
+
+
+def machine_flags() -> list[str]:
+    return [*_COMMON_FLAGS, *_VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])]
+
+
+def has_working_compiler() -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        (source := Path(scratch) / "probe.cpp").write_text("#include <optional>\nstd::optional<int> probe;\n")
+        try:
+            return not _run(
+                [*_find_compiler(), *machine_flags(), str(source), "-o", f"{scratch}/out"]
+            ).returncode
+        except NoCompilerError:
+            return False
 
 
 def _find_compiler() -> list[str]:
@@ -73,15 +89,19 @@ def writable_folder(path: Path) -> Path | None:
 def _build(compiler: list[str], flags: list[str], source: Path, folder: Path, name: str) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "kernel.so"
-        for threading in _threading_flags(compiler):
+        for threading in (choices := _threading_flags(compiler)):
             result = _run([*compiler, *flags, threading, str(source), "-o", str(output)])
             if result.returncode == 0:
                 break
         else:
             log = "\n".join(result.stderr.strip().splitlines()[:12])
             raise FlowtrainError(
-                f"{source}: {compiler[0]} could not compile it. Set CXX to a C++17 compiler, or choose "
-                f"the slow backend 'reference'.\n{log}".strip()
+                f"{source}: {compiler[0]} could not compile it. If the file is as released, set CXX to a "
+                f"C++17 compiler, or choose the slow backend 'reference'.\n{log}".strip()
+            )
+        if threading != choices[0]:
+            warnings.warn(
+                f"{source.name} does not compile with {choices[0]}; using slower threads", stacklevel=2
             )
         content = output.read_bytes()
     library = folder / f"{name}-{_digest(content)}.so"

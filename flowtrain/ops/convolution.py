@@ -1,5 +1,6 @@
 """The 3x3 convolution that keeps a map's size: by Winograd's method where that is faster, else by torch."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -13,6 +14,7 @@ from torch.profiler import record_function
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import winograd
+from flowtrain.ops.compiler import has_working_compiler
 from flowtrain.ops.precision import is_autocast
 
 _FEWEST_PIXELS = 512  # in a batch; below, transforming the weights costs more than it saves
@@ -59,12 +61,24 @@ def suits_winograd(like: Tensor, weight: Tensor, bias: Tensor | None = None, dil
     return pixels >= _FEWEST_PIXELS and fills_its_tiles and _can_compile()
 
 
+def prepare_convolution(device: torch.device, is_plain_float32: bool = True) -> str:
+    """Compile Winograd's kernel if it is to be used, and name what convolves."""
+    return (
+        "winograd"
+        if device.type == "cpu" and _allows_winograd and is_plain_float32 and _can_compile()
+        else "torch"
+    )
+
+
 @cache
 def _can_compile() -> bool:
-    """If not, the correlation has said so, or was told to do without a compiler."""
+    """Without a working compiler, torch convolves. With one, a fault in our source is an error."""
     try:
         winograd.library()
     except FlowtrainError:
+        if has_working_compiler():
+            raise
+        warnings.warn("using torch's slower convolutions: there is no working C++ compiler", stacklevel=2)
         return False
     return True
 

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from flowtrain.profiling.data_wait import advise_on_data_wait
 from flowtrain.profiling.hooks import Hook, Progress
 from flowtrain.profiling.phases import SET_APART, spoken
-from flowtrain.profiling.records import EpochRecord
+from flowtrain.profiling.records import CHANGED_SET, PART_OF_THE_SET, EpochRecord, score_label
 from flowtrain.units import duration
 
 
@@ -30,6 +30,10 @@ class ConsoleHook(Hook):
             smoothing=0.05,
             mininterval=0.2 if sys.stderr.isatty() else 30,  # a log file keeps every redraw
         )
+
+    def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
+        with suppress(OSError):
+            tqdm.write(f"start, step 0: {score_label(validated_on)} {_beside_zero_flow(scores)}")
 
     def after_step(self, step: int) -> None:
         state = self._bar.format_dict
@@ -58,7 +62,7 @@ class ConsoleHook(Hook):
 def summarize(record: EpochRecord, epochs: int) -> str:
     scores = f"loss {record.train['loss']:.3f}, EPE {_beside_zero_flow(record.train)}"
     if record.validation:
-        scores += f", validation EPE {_beside_zero_flow(record.validation)}"
+        scores += f", {score_label(record.validated_on)} {_beside_zero_flow(record.validation)}"
     memory = f"peak memory {record.peak_memory_bytes / 2**20:.0f} MiB"
     if record.peak_device_memory_bytes is not None:
         memory += f" (GPU {record.peak_device_memory_bytes / 2**20:.0f} MiB)"
@@ -82,6 +86,8 @@ def _remarks(record: EpochRecord) -> Iterator[str]:
         yield f"skipped {record.skipped_steps} of {record.steps} steps, whose loss or gradient was not finite"
     if record.skipped_pairs:
         yield f"skipped {len(record.skipped_pairs)} unreadable pair(s)"
+    if record.validated_on in (PART_OF_THE_SET, CHANGED_SET):
+        yield "this score is of other pairs than the run's earlier ones, so it does not compete for best.pt"
     if slow := record.straggler:
         yield (
             f"rank {slow['rank']} on {slow['host']} is a straggler: the others waited "

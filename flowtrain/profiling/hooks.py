@@ -22,6 +22,7 @@ class Hook:
     """Hooks watch and never steer. They are called in this order:
 
     before_training        again each time the run is resumed
+    on_starting_scores     if a new run starts from trained weights
     for each epoch:
         for each step:
             after_step
@@ -37,6 +38,9 @@ class Hook:
 
     def before_training(self) -> None:
         pass
+
+    def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
+        """As an EpochRecord's `validation` and `validated_on`."""
 
     def after_step(self, step: int) -> None:
         """`step` counts the steps done."""

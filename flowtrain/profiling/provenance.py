@@ -1,6 +1,7 @@
 """What ran, and on what: enough to say later how two runs differed."""
 
 import json
+import os
 import platform
 import subprocess
 from importlib import metadata
@@ -17,6 +18,9 @@ from flowtrain.paths import PACKAGE_DIR, SOURCE_FOLDERS
 from flowtrain.version import __version__
 
 _PACKAGES = ("numpy", "hydra-core", "omegaconf", "tensorboard", "cupy", "cupy-cuda12x", "cupy-cuda13x")
+_SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp")
+_NOT_HIDDEN = (".", ":(exclude,glob)**/.*", ":(exclude,glob)**/.*/**")  # such as a tracked .env
+_configs_read: set[Path] = set()
 
 
 def describe_machine(device: torch.device, backend: str) -> dict[str, Any]:
@@ -54,6 +58,10 @@ def describe_machine(device: torch.device, backend: str) -> dict[str, Any]:
     }
 
 
+def note_config_read(path: Path) -> None:
+    _configs_read.add(path.resolve())
+
+
 def describe_source(checkout: Path = PACKAGE_DIR.parent) -> tuple[dict[str, Any], bytes]:
     """The commit of flowtrain's own code, and a patch of the changes made to it since."""
     # Git would also find a repository that merely holds the virtual environment.
@@ -61,12 +69,20 @@ def describe_source(checkout: Path = PACKAGE_DIR.parent) -> tuple[dict[str, Any]
     if not commit:
         return {"commit": _installed_commit(), "dirty": None}, b""
     diff = "diff", "--binary", "--no-ext-diff", "--no-color", "--src-prefix=a/", "--dst-prefix=b/"
-    patch = _git(checkout, *diff, "HEAD")
-    # Only source folders: other untracked files may be data or runs.
-    new_files = _git(checkout, "ls-files", "-z", "--others", "--exclude-standard", "--", *SOURCE_FOLDERS)
-    for name in filter(None, new_files.split(b"\0")):
-        patch += _git(checkout, *diff, "--no-index", "--", "/dev/null", name)
+    patch = _git(checkout, *diff, "--no-renames", "--diff-filter=a", "HEAD", "--", *_NOT_HIDDEN)
+    untracked = _git(checkout, "ls-files", "-z", "--others", "--exclude-standard", "--", *SOURCE_FOLDERS)
+    added = _git(checkout, "diff", "-z", "--name-only", "--no-renames", "--diff-filter=A", "HEAD")
+    for name in filter(None, (untracked + added).split(b"\0")):
+        if _is_part_of_the_run(checkout, Path(os.fsdecode(name))):
+            patch += _git(checkout, *diff, "--no-index", "--", "/dev/null", name)
     return {"commit": commit.decode().strip(), "dirty": bool(patch)}, patch
+
+
+def _is_part_of_the_run(checkout: Path, name: Path) -> bool:
+    """Of a file that is not committed. Any other may hold secrets or data, and runs get shared."""
+    is_hidden = any(part.startswith(".") for part in name.parts)
+    is_source = name.suffix in _SOURCE_SUFFIXES and name.parts[0] != "configs" and not is_hidden
+    return is_source or (checkout / name).resolve() in _configs_read
 
 
 def _git(checkout: Path, *arguments: str | bytes) -> bytes:

@@ -16,6 +16,11 @@ from flowtrain.profiling.usage import Usage
 from flowtrain.version import RECORD_FORMAT_VERSION, __version__
 
 FORMAT_VERSION = RECORD_FORMAT_VERSION
+# What an epoch's validation scores are of.
+HELD_OUT = "held-out pairs"
+TRAINING_PAIRS = "training pairs"
+PART_OF_THE_SET = "part of the held-out pairs"
+CHANGED_SET = "changed held-out pairs"
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,11 @@ class EpochRecord:
     skipped_pairs: list[str] = field(default_factory=list)
     ranks: list[dict[str, Any]] = field(default_factory=list)
     straggler: dict[str, Any] | None = None
+    validated_on: str | None = None
+
+
+def score_label(validated_on: str | None) -> str:
+    return "validation EPE" if validated_on in (HELD_OUT, None) else f"EPE on {validated_on}"
 
 
 def make_record(

@@ -5,12 +5,15 @@ from pathlib import Path
 from flowtrain.data.sample import Frame
 from flowtrain.profiling.event_files import EventFile, cut_events
 from flowtrain.profiling.hooks import Hook, Progress
-from flowtrain.profiling.records import EpochRecord
+from flowtrain.profiling.records import HELD_OUT, EpochRecord
 
 
 class TensorBoardHook(Hook):
     def __init__(self, folder: Path) -> None:
         self._events = EventFile(folder)
+
+    def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
+        self._events.add_scalars(0, _in_group(_score_group(validated_on), scores))
 
     def on_progress(self, progress: Progress) -> None:
         figures = {name: value for name, value in vars(progress).items() if name != "step"}
@@ -18,7 +21,7 @@ class TensorBoardHook(Hook):
 
     def on_pictures(self, step: int, pictures: dict[str, Frame]) -> None:
         for name, picture in pictures.items():
-            self._events.add_picture(step, f"flow/{name}", picture)
+            self._events.add_picture(step, f"flow/{name}".encode(errors="replace").decode(), picture)
 
     def before_checkpoint(self, step: int) -> None:
         self._events.make_durable()
@@ -37,7 +40,7 @@ class TensorBoardHook(Hook):
         groups: dict[str, dict[str, float]] = {
             "timing": timing,
             "phase_seconds": record.phase_seconds,
-            "validation": record.validation or {},
+            _score_group(record.validated_on): record.validation or {},
             "skipped": {"steps": record.skipped_steps, "pairs": len(record.skipped_pairs)},
         }
         for group, figures in groups.items():
@@ -55,6 +58,11 @@ def rewind_curves(folder: Path, step: int, ends_epoch: bool, record: EpochRecord
         hook = TensorBoardHook(folder)
         hook.after_epoch(record)
         hook.close()
+
+
+def _score_group(validated_on: str | None) -> str:
+    """Scores of other pairs get curves of their own."""
+    return "validation" if validated_on in (HELD_OUT, None) else f"on {validated_on}".replace(" ", "_")
 
 
 def _in_group(group: str, figures: dict[str, float]) -> dict[str, float]:

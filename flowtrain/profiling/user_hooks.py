@@ -80,6 +80,9 @@ class Guarded(Hook):
     def before_training(self) -> None:
         self._call("before_training")
 
+    def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
+        self._call("on_starting_scores", scores, validated_on)
+
     def after_step(self, step: int) -> None:
         self._call("after_step", step)
 

@@ -18,6 +18,7 @@ from flowtrain.training.position import Means, Position
 from flowtrain.training.ranks import Ranks, shared
 from flowtrain.training.scaler import STEPS_TO_SETTLE
 from flowtrain.training.step import StepFigures
+from flowtrain.training.validation import Score
 
 _STEPS_NAMED = 3
 
@@ -69,20 +70,21 @@ class Books:
             return None
         return Progress(self.position.step, learning_rate=learning_rate, **_of_all(means))
 
-    def record(self, scores: dict[str, float] | None) -> EpochRecord:
+    def record(self, score: Score | None) -> EpochRecord:
         """Of the epoch so far."""
         position, epoch = self.position, self.position.open_epoch
         steps, batch_size = range(epoch.first_step, position.step), self._config.train.batch_size
-        train = _of_all(epoch.figures)
+        train, scores = _of_all(epoch.figures), score.figures if score else None
         return replace(
             make_record(position.epoch + 1, steps, batch_size, epoch.times, epoch.usage, train, scores),
+            validated_on=score.validated_on if score else None,
             interrupted=epoch.interrupted,
             skipped_steps=epoch.skipped_steps,
             skipped_pairs=list(epoch.skipped_pairs),
         )
 
-    def close_epoch(self, scores: dict[str, float] | None, ranks: Ranks) -> EpochRecord:
-        record = self.record(scores)
+    def close_epoch(self, score: Score | None, ranks: Ranks) -> EpochRecord:
+        record = self.record(score)
         if ranks.count > 1:
             each = ranks.gather({"host": platform.node(), "phase_seconds": self._own_times.phase_seconds})
             straggler = find_straggler(each)

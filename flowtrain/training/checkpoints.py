@@ -11,28 +11,29 @@ import torch
 
 from flowtrain.atomic import replacing, write_bytes
 from flowtrain.models.loading import model_entries
+from flowtrain.profiling.records import HELD_OUT
 from flowtrain.training.config import RunConfig
 from flowtrain.training.optimizers import restore_state
-from flowtrain.training.position import OpenEpoch, Position
+from flowtrain.training.position import Position
 from flowtrain.training.step import TrainingStep
+from flowtrain.training.validation import Score
 
 Checkpoint = dict[str, Any]
 
 
 class Checkpoints:
-    """`last.pt`, a few that it replaced as `step_N.pt`, and `best.pt`, of the lowest validation EPE."""
+    """`last.pt`, a few that it replaced as `step_N.pt`, and `best.pt`, of the lowest held-out EPE."""
 
     def __init__(self, folder: Path, config: RunConfig, last: Checkpoint | None = None) -> None:
         self.last_path, self.best_path = folder / "last.pt", folder / "best.pt"
         self.last_step: int | None = last["step"] if last else None
         self._config = config
         self._best_epe: float | None = last["best_validation_epe"] if last else None
+        self._set_digest: str | None = last.get("validation_set") if last else None
 
-    def save(self, trainer: TrainingStep, epoch: int, step: int, epe: float | None) -> None:
-        """At the end of an epoch."""
-        self.save_at(trainer, Position(step, epoch, OpenEpoch(step)), epe)
-
-    def save_at(self, trainer: TrainingStep, position: Position, epe: float | None) -> None:
+    def save(self, trainer: TrainingStep, position: Position, score: Score | None) -> None:
+        epe = score.figures["epe"] if score and score.validated_on == HELD_OUT else None
+        self._set_digest = score.set_digest if score else self._set_digest
         is_best = epe is not None and (self._best_epe is None or epe < self._best_epe)
         if is_best:
             self._best_epe = epe
@@ -44,6 +45,7 @@ class Checkpoints:
             **position.entries(),
             "validation_epe": epe,
             "best_validation_epe": self._best_epe,
+            "validation_set": self._set_digest,
         }
         # Through memory, because torch reports a full disk as an obscure RuntimeError.
         buffer = io.BytesIO()

@@ -87,5 +87,6 @@ class RunConfig:
             raise FlowtrainError(
                 "resume=auto needs run_dir=DIR, so that the same command finds its run again"
             )
+        self.data.refuse_unused_keys(self.validation.data)
         if self.data.generator.size is None:
             self.data.generator.size = list(self.augment.crop)

@@ -13,7 +13,7 @@ from flowtrain.training.config import RunConfig
 # Keys and sections that say where and how a run goes on, and not what it learns.
 _FREE = (
     *("run_dir", "resume", "device", "backend", "hooks", "follows", "profile", "speed", "train"),
-    *("data.root", "data.roots", "data.split_file", "validation.root", "validation.every"),
+    *("data.root", "data.roots", "data.split_file", "data.check_flow", "validation.root", "validation.every"),
 )
 _FIXED = ("train.batch_size",)
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def refuse_changes(run: Path, changes: list[str]) -> None:
     if changes:
         raise FlowtrainError(
             f"{run} cannot go on with {', '.join(changes)}. To start a new run from its weights, "
-            f"use checkpoint={run} in place of resume="
+            f"with its recipe and these changes, use checkpoint={run} in place of resume="
         )
 
 

@@ -19,7 +19,7 @@ from flowtrain.training.position import Position
 from flowtrain.training.ranks import is_shared
 from flowtrain.training.speed import explaining_compile_errors
 from flowtrain.training.step import TrainingStep
-from flowtrain.training.validation import Validation
+from flowtrain.training.validation import Score, Validation
 from flowtrain.training.watch import Watch
 
 
@@ -42,11 +42,22 @@ class Loop:
         self.books = Books(self.config, self.start, self.names)
         self._timed_from = self.start.step + self.config.train.untimed_steps
         self.watch.skipped = self.start.open_epoch.skipped_pairs
+        self._starting_score: Score | None = None
+
+    def validate_start(self) -> None:
+        """Trained weights are the score to beat, so best.pt is never worse than they are."""
+        if self.validation:
+            with self.clock.phase("warmup"):
+                self._starting_score = self.validation(self.trainer.model, self.watch)
 
     def run(self, epochs: list[range]) -> None:
         """`epochs` holds the steps of each that has no record yet. The first may be under way."""
         for hook in self.hooks:
             hook.before_training()
+        if score := self._starting_score:
+            for hook in self.hooks:
+                hook.on_starting_scores(score.figures, score.validated_on)
+            self._save(score=score)
         for steps in epochs:
             with self._saving_before_a_stop():
                 for step in range(self.books.position.step, steps.stop):
@@ -54,8 +65,8 @@ class Loop:
                     self.watch.stop_if_asked()
                     if self.watch.is_save_due and (step < steps[-1] or self.validation):
                         self._save()
-                scores = self._validate(is_last=steps is epochs[-1])
-            self._end_epoch(scores)
+                score = self._validate(is_last=steps is epochs[-1])
+            self._end_epoch(score)
 
     def _step(self, step: int, ends_epoch: bool) -> None:
         # At least one step of every epoch is timed.
@@ -73,22 +84,22 @@ class Loop:
                 for hook in self.hooks:
                     hook.on_progress(progress)
 
-    def _validate(self, is_last: bool) -> dict[str, float] | None:
+    def _validate(self, is_last: bool) -> Score | None:
         position = self.books.position
         if not self.validation or not (is_last or (position.epoch + 1) % self.config.validation.every == 0):
             return None
         with self.clock.phase("validation"):
             if self.trainer.graphs:
                 self.trainer.graphs.make_room()
-            scores, pictures = self.validation(self.trainer.model, self.watch)
+            score = self.validation(self.trainer.model, self.watch)
         for hook in self.hooks:
-            hook.on_pictures(position.step, pictures)
-        return scores
+            hook.on_pictures(position.step, score.pictures)
+        return score
 
-    def _end_epoch(self, scores: dict[str, float] | None) -> None:
-        self._save(ends_epoch=True, scores=scores)
+    def _end_epoch(self, score: Score | None) -> None:
+        self._save(ends_epoch=True, score=score)
         self.books.add_times(self.clock.finish_epoch(), self.usage.read())
-        record = self.books.close_epoch(scores, self.watch.ranks)
+        record = self.books.close_epoch(score, self.watch.ranks)
         self.watch.skipped = self.books.position.open_epoch.skipped_pairs
         with self.watch.ranks.together():
             if self.watch.ranks.is_first:
@@ -96,18 +107,18 @@ class Loop:
             for hook in self.hooks:
                 hook.after_epoch(record)
 
-    def _save(self, ends_epoch: bool = False, scores: dict[str, float] | None = None) -> None:
+    def _save(self, ends_epoch: bool = False, score: Score | None = None) -> None:
         self.books.read_figures()
         self.books.add_times(self.clock.finish_epoch(), self.usage.read())
         position = self.books.position
         if ends_epoch:
             # Used only if the run is killed before the epoch's line is written.
-            position = position.after_epoch(asdict(self.books.record(scores)) | {"interrupted": True})
+            position = position.after_epoch(asdict(self.books.record(score)) | {"interrupted": True})
         with self.clock.phase("checkpoint"), self.watch.ranks.together():
             for hook in self.hooks:
                 hook.before_checkpoint(position.step)
             if self.watch.ranks.is_first:
-                self.checkpoints.save_at(self.trainer, position, scores["epe"] if scores else None)
+                self.checkpoints.save(self.trainer, position, score)
         self.watch.note_save()
 
     @contextmanager

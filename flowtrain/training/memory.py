@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import OutOfMemoryError
 
 IN_A_STEP = (
     "set train.micro_batch_size to fewer pairs at a time, which keeps the result, "
@@ -14,10 +14,6 @@ IN_A_STEP = (
 IN_VALIDATION = "validation takes whole frames; validation.every=0 leaves it out"
 IN_INFERENCE = "the network takes whole frames, so it needs smaller ones or a device with more memory"
 IN_READING = "lower train.workers or train.batch_size"
-
-
-class OutOfMemoryError(FlowtrainError):
-    pass
 
 
 @contextmanager

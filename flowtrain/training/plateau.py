@@ -54,7 +54,7 @@ class PlateauHook(Hook):
         if learned and validation["epe"] > _STUCK * validation["zero_flow_epe"]:
             self._warned_of_validation = True
             log.warning(
-                "the network learns its training crops, but on whole validation frames it is no better "
+                "the network learns its training crops, but on whole frames it is no better "
                 "than zero flow. Try a larger augment.crop, stronger augmentation or more pairs."
             )
 

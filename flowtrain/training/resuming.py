@@ -28,14 +28,7 @@ class EarlierRun:
     checkpoint: Checkpoint | None  # None: it was stopped before its first
     position: Position
     facts: dict[str, Any]  # of its latest start
-
-    def check_pairs(self, pairs: int) -> None:
-        before = self.facts.get("training_pairs", pairs)
-        if self.checkpoint and pairs != before:
-            raise FlowtrainError(
-                f"{self.folder} was trained on {before} pairs and the data now has {pairs}, which changes "
-                "their order; check data.root, and put back any file that was removed"
-            )
+    skipped_pairs: list[str]  # the message on each unreadable pair that it met
 
     def remark_on(self, facts: dict[str, Any]) -> None:
         """On what keeps the result from being the same to the last bit."""
@@ -54,7 +47,7 @@ def run_named_by(resume: str) -> Path:
         folder = folder.parent.parent
     if not holds_a_run(folder):
         raise FlowtrainError(
-            f"resume={resume}: holds no run; expected a run's directory, with its config.yaml. "
+            f"resume={resume}: holds no run; expected a run's directory, with its run.json. "
             "run_dir=DIR resume=auto starts a run if there is none"
         )
     return folder
@@ -69,7 +62,9 @@ def reopen_run(config: RunConfig, launchers: list[str], stack: ExitStack) -> Ear
     facts, found = _latest(read_facts(folder)), find_checkpoint(folder)
     if found.checkpoint:
         check_continuation(folder, found.checkpoint, config)
-    return EarlierRun(folder, found.checkpoint, rewind(folder, found), facts)
+    position = rewind(folder, found)
+    skipped = [cause for _, record in found.records for cause in record.get("skipped_pairs", ())]
+    return EarlierRun(folder, found.checkpoint, position, facts, skipped + position.open_epoch.skipped_pairs)
 
 
 def _choose(config: RunConfig, launchers: list[str]) -> Path | None:

@@ -11,7 +11,7 @@ import torch
 
 from flowtrain.allocator import keep_freed_memory
 from flowtrain.data.loading import load_batches
-from flowtrain.errors import DivergedError, FlowtrainError, StoppedError
+from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, StoppedError
 from flowtrain.profiling.console import ConsoleHook
 from flowtrain.profiling.hooks import Hook
 from flowtrain.profiling.slow_epochs import SlowEpochHook
@@ -21,7 +21,7 @@ from flowtrain.profiling.window import WindowHook
 from flowtrain.training.checkpoints import Checkpoints
 from flowtrain.training.config import LoopConfig, RunConfig
 from flowtrain.training.loop import Loop
-from flowtrain.training.memory import IN_READING, OutOfMemoryError, explaining_memory_errors
+from flowtrain.training.memory import IN_READING, explaining_memory_errors
 from flowtrain.training.plateau import PlateauHook
 from flowtrain.training.position import Position
 from flowtrain.training.preparation import Prepared, prepare
@@ -60,8 +60,11 @@ def train(config: RunConfig) -> Path:
             with prepared.clock.phase("warmup"):
                 prepared.trainer.replicate()
         folder, loop, epochs = _assemble(config, prepared, earlier, ranks, device, stack)
+        starts_from_weights = config.checkpoint is not None and not (earlier and earlier.checkpoint)
         del earlier, prepared  # they hold a checkpoint
         with _saying_how_to_go_on(folder, loop):
+            if starts_from_weights:
+                loop.validate_start()
             loop.run(epochs)
     return folder
 
@@ -83,6 +86,7 @@ def _assemble(
     with ranks.together():
         if ranks.is_first:
             folder = _open_directory(config, prepared, earlier, stack)
+            prepared.pair_list.write(folder)
             optional = _optional_hooks(config, prepared, folder, device, start.step)
             hooks = standard_hooks(config, folder, start.epoch + len(epochs), start.step, prepared.workers)
             hooks += optional

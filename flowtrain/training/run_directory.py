@@ -14,6 +14,7 @@ import yaml
 
 from flowtrain.atomic import write_bytes
 from flowtrain.errors import FlowtrainError
+from flowtrain.outputs import json_with
 from flowtrain.paths import user_path
 from flowtrain.profiling.provenance import describe_source
 from flowtrain.profiling.records import FORMAT_VERSION, refuse_newer_format
@@ -21,15 +22,23 @@ from flowtrain.training.config import RunConfig
 from flowtrain.training.lock import LOCK_FILE, InUseError, locked
 
 RUNS = Path("runs")
-_RUN_FILES = ("config.yaml", "run.json", "epochs.jsonl", "checkpoints")
+# All that a run writes, and so may later replace, cut or delete.
+_RUN_FILES = (
+    *("config.yaml", "run.json", "epochs.jsonl", "pairs.json", "uncommitted*.patch"),
+    *("checkpoints/*.pt", "profile/*", "events.out.tfevents.*"),
+)
 
 
 def create_run_directory(config: RunConfig, facts: dict[str, Any], stack: ExitStack | None = None) -> Path:
     """Writes config.yaml, run.json and any uncommitted changes. It stays locked until `stack` closes."""
     with ExitStack() as brief:
         folder = _claim_a_folder(config.run_dir, stack or brief)
+        start, patch = _describe_start(facts)
+        _write_facts(
+            folder, {"format_version": FORMAT_VERSION, **start}
+        )  # first: it marks the folder as ours
         _write_config(folder, config)
-        _write_facts(folder, {"format_version": FORMAT_VERSION, **_describe_start(folder, facts, "")})
+        _write_patch(folder / "uncommitted.patch", patch)
     return folder
 
 
@@ -37,7 +46,8 @@ def note_resume(folder: Path, config: RunConfig, facts: dict[str, Any], step: in
     """Returns the facts of this start, which run.json gains under "resumes"."""
     record = read_facts(folder)
     resumes = record.get("resumes", [])
-    start = {"step": step, **_describe_start(folder, facts, f"_{len(resumes) + 1}")}
+    start, patch = _describe_start({"step": step} | facts)
+    _write_patch(folder / f"uncommitted_{len(resumes) + 1}.patch", patch)
     _write_config(folder, config)
     _write_facts(
         folder, {"format_version": FORMAT_VERSION, **(record or start), "resumes": [*resumes, start]}
@@ -57,11 +67,25 @@ def read_facts(folder: Path) -> dict[str, Any]:
 
 
 def holds_a_run(folder: Path) -> bool:
-    """Other files may be there already, such as a cluster job's log."""
+    """By what its files hold, since a user's own may have the same names."""
     try:
-        return any((folder / name).exists() for name in _RUN_FILES)
+        if (facts := folder / "run.json").is_file() and json_with(("started",))(facts.read_bytes()):
+            return True
+        # A run that has lost that file still has every key in its config, and has saved something.
+        if not (folder / "config.yaml").is_file() or not any(folder.glob("checkpoints/*.pt")):
+            return False
+        stored = yaml.safe_load((folder / "config.yaml").read_bytes())
     except OSError as error:
         raise FlowtrainError(f"run_dir: {folder} cannot be read: {error.strerror}") from error
+    except (yaml.YAMLError, RecursionError):
+        return False
+    return isinstance(stored, dict) and stored.keys() >= {
+        "model",
+        "augment",
+        "validation",
+        "run_dir",
+        "backend",
+    }
 
 
 def release_if_unused(folder: Path) -> None:
@@ -69,7 +93,8 @@ def release_if_unused(folder: Path) -> None:
     if any((folder / name).exists() for name in ("epochs.jsonl", "checkpoints")):
         return
     events = folder.glob(f"events.out.tfevents.*.{os.getpid()}.*")
-    others = (folder / name for name in ("uncommitted.patch", "run.json", "config.yaml", LOCK_FILE))
+    names = "uncommitted.patch", "pairs.json", "config.yaml", "run.json", LOCK_FILE
+    others = (folder / name for name in names)
     with suppress(OSError):
         for path in (*events, *others):
             path.unlink(missing_ok=True)
@@ -98,16 +123,25 @@ def _claim(folder: Path, stack: ExitStack) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     if holds_a_run(folder):
         return False
+    taken = next((path for pattern in _RUN_FILES for path in folder.glob(pattern)), None)
+    if taken and not holds_a_run(folder):  # another process may just have begun one
+        raise FlowtrainError(
+            f"run_dir={folder}: a run would replace {taken}, which is not part of one; "
+            f"choose another folder, such as run_dir={folder / 'run'}"
+        )
     stack.enter_context(locked(folder))
     return not holds_a_run(folder)  # another process may have come and gone
 
 
-def _describe_start(folder: Path, facts: dict[str, Any], suffix: str) -> dict[str, Any]:
+def _describe_start(facts: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
     source, patch = describe_source()
-    if patch:
-        write_bytes(folder / f"uncommitted{suffix}.patch", patch)
     started = datetime.now().astimezone().isoformat(timespec="seconds")
-    return {"started": started, "arguments": sys.argv[1:], **source, **facts}
+    return {"started": started, "arguments": sys.argv[1:], **source, **facts}, patch
+
+
+def _write_patch(path: Path, patch: bytes) -> None:
+    if patch:
+        write_bytes(path, patch)
 
 
 def _write_config(folder: Path, config: RunConfig) -> None:

@@ -1,18 +1,20 @@
 """Validation during training, always on whole frames."""
 
+import hashlib
 import logging
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
+from flowtrain.data.datasets import Dataset
+from flowtrain.data.identity import fingerprints
+from flowtrain.data.pair_files import StoredPairs
 from flowtrain.data.sample import Frame
-from flowtrain.errors import DivergedError, FlowtrainError
+from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError
 from flowtrain.evaluation.pictures import comparison_panels
 from flowtrain.evaluation.runner import PairTallies, load_case, sum_up, tally_case
 from flowtrain.models.base import FlowNetwork
-from flowtrain.training.config import RunConfig
+from flowtrain.profiling.records import CHANGED_SET, HELD_OUT, PART_OF_THE_SET, TRAINING_PAIRS
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
 from flowtrain.training.ranks import shared
 from flowtrain.training.watch import Watch
@@ -22,22 +24,34 @@ _Scored = tuple[PairTallies, Frame | None]
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Score:
+    figures: dict[str, float]
+    validated_on: str  # only HELD_OUT scores compete for best.pt
+    pictures: dict[str, Frame]  # of the first few pairs
+    set_digest: str | None  # of the set that the run's scores compete on, once it has had one
+
+
 class Validation:
-    def __init__(self, config: RunConfig, training: Dataset) -> None:
-        """Of a mixture, `training` is the first data set."""
-        self._dataset = _open(config, training)
-        count = len(self._dataset.pairs)
-        chosen = min(count, config.validation.max_pairs or count)
+    def __init__(
+        self, dataset: Dataset, is_held_out: bool, max_pairs: int | None, set_digest: str | None
+    ) -> None:
+        """`set_digest` is that of a resumed run's checkpoint."""
+        self._dataset, self._is_held_out, self._set_digest = dataset, is_held_out, set_digest
+        count = len(dataset.pairs)
+        chosen = min(count, max_pairs or count)
         self._indices = [n * count // chosen for n in range(chosen)]
         # A wrong file is better found now than after the first epoch.
-        self._dataset.pairs[0]
-        log.info("validation: %s%s", self._dataset.describe(), f"; using {chosen}" if chosen < count else "")
+        dataset.pairs[0]
+        log.info("validation: %s%s", dataset.describe(), f"; using {chosen}" if chosen < count else "")
+        if not is_held_out:
+            log.warning(
+                "no pairs are held out, so the scores are on training pairs and choose no best.pt; "
+                "to score others, set validation.data=NAME validation.root=DIR"
+            )
 
-    def __call__(
-        self, model: FlowNetwork, watch: Watch | None = None
-    ) -> tuple[dict[str, float], dict[str, Frame]]:
-        """The metrics, and pictures of the first few pairs. Each pair is scored by one rank."""
-        watch = watch or Watch()
+    def __call__(self, model: FlowNetwork, watch: Watch) -> Score:
+        """Each pair is scored by one rank."""
         ranks, own = watch.ranks, dict[int, _Scored]()
         for turn in range(0, len(self._indices), ranks.count):
             with watch.sharing(), explaining_memory_errors(IN_VALIDATION):
@@ -48,35 +62,32 @@ class Validation:
             raise shared(FlowtrainError("no validation pair could be read"))
         pairs = [of_all[place] for place in sorted(of_all)]
         scores = sum_up([tallies for tallies, _ in pairs], self._dataset.name)
-        figures = {**scores.metrics, "zero_flow_epe": scores.zero_flow["epe"]}
+        every = {**scores.metrics, "zero_flow_epe": scores.zero_flow["epe"]}
+        figures = {name: value for name, value in every.items() if value is not None}
         pictures = {tallies.name: picture for tallies, picture in pairs if picture is not None}
-        return {name: value for name, value in figures.items() if value is not None}, pictures
+        return Score(figures, self._judge_the_set(len(pairs), figures), pictures, self._set_digest)
+
+    def _judge_the_set(self, scored: int, figures: dict[str, float]) -> str:
+        """The first whole set that a run scores is the one that later scores must match."""
+        if not self._is_held_out:
+            return TRAINING_PAIRS
+        if scored < len(self._indices):
+            return PART_OF_THE_SET
+        marks: list[object] = [self._indices]  # generated pairs follow from the config, which cannot change
+        if isinstance(self._dataset.pairs, StoredPairs):
+            files = [self._dataset.pairs.files[index] for index in self._indices]
+            marks = [*fingerprints(files), f"{figures.get('zero_flow_epe', 0):.5g}"]
+        digest = hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
+        self._set_digest = self._set_digest or digest
+        return HELD_OUT if digest == self._set_digest else CHANGED_SET
 
     def _score(self, model: FlowNetwork, place: int, watch: Watch) -> dict[int, _Scored]:
         try:
             case = load_case(model.predict, self._dataset, self._indices[place], wants_frames=True)
-        except DivergedError:
+        except (DivergedError, OutOfMemoryError):
             raise
         except FlowtrainError as error:
             watch.note_unreadable([str(error)])
             return {}
         picture = np.hstack(comparison_panels(case.sample(), case.estimate)) if place < _PICTURES else None
         return {place: (tally_case(case, self._dataset.name), picture)}
-
-
-def _open(config: RunConfig, training: Dataset) -> Dataset:
-    if config.validation.data is not None:
-        # Only a mixture's root is a folder of several data sets.
-        shared = config.data.root if config.data.name in ("mixture", config.validation.data) else None
-        other = replace(config.data, root=shared, split="auto").member(config.validation.data).config
-        return open_dataset(
-            replace(other, root=config.validation.root or other.root), "val", "validation.root"
-        )
-    if training.split == "train":
-        with suppress(EmptySplitError):
-            return open_dataset(replace(config.data.members()[0].config, split="val"), "val")
-    log.warning(
-        "no pairs are held out, so validation scores the training pairs; "
-        "to score others, set validation.data=NAME validation.root=DIR"
-    )
-    return training

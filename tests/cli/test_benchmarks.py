@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from flowtrain import load_model, read_flow, write_flow
-from flowtrain.evaluation.estimates import dis_flow
+from flowtrain.data.dis import dis_flow
 from tests.helpers import CHECKPOINT, SAMPLE_FOLDERS, moving_frames, pair_paths, write_dataset, write_frame
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 
+import cv2
 import numpy as np
 import pytest
 
@@ -28,13 +29,24 @@ def test_each_fault_is_listed_once_under_its_kind(cli, tmp_path, name):
     assert (code, "3 of the files" in error, f"damaged: {damaged}: truncated" in output) == (2, True, True)
 
 
-@pytest.mark.parametrize(("name", "code"), [("folder", 2), ("things", 0)])
-def test_nan_is_listed_and_is_a_fault_unless_the_official_files_hold_it(cli, tmp_path, name, code):
+@pytest.mark.parametrize(
+    ("name", "suffix", "is_listed", "code"),
+    [
+        ("folder", ".npy", False, 0),
+        ("folder", ".pfm", False, 0),
+        ("folder", ".flo", True, 2),
+        ("things", ".pfm", True, 0),
+    ],
+)
+def test_nan_is_a_fault_only_where_it_does_not_mark_unknown_flow(
+    cli, tmp_path, name, suffix, is_listed, code
+):
     path = write_dataset(tmp_path, name) / pair_paths(name, 1)[2]
     path.unlink()
-    write_flow(path.with_suffix(".npy"), np.zeros((40, 56, 2)), np.eye(40, 56) == 0)
+    path, sparse = path.with_suffix(suffix), np.where(np.eye(40, 56)[..., None], np.nan, np.zeros(2))
+    (cv2.writeOpticalFlow if suffix == ".flo" else write_flow)(str(path), sparse.astype(np.float32))
     result = cli("check-data", f"data={name}", f"data.root={tmp_path}")
-    assert (result[0], f"non-finite: {path.with_suffix('.npy')}: 40 of 2240" in result[1]) == (code, True)
+    assert (result[0], f"non-finite: {path}: 40 of 2240" in result[1]) == (code, is_listed)
 
 
 def test_a_missing_split_file_is_found_before_the_run(cli, tmp_path):

@@ -108,7 +108,7 @@ def test_a_runs_config_repeats_the_run(cli, tmp_path):
     assert cli("train", *TINY, "train.steps=1", "run_dir=a")[0] == 0
     assert replace(compose("config=a/config.yaml"), run_dir=None) == run_config("train.steps=1")
     stored = compose(f"config={FIXTURES}/run_format_1/config.yaml")
-    assert (stored.model.name, stored.data.generator.scenes) == ("pwcnet_small", "plain")
+    assert stored.model.name == "pwcnet_small"
     assert compose("config=a/config.yaml", "data=varied").data.generator.scenes == "varied"
 
 
@@ -129,3 +129,41 @@ def test_a_mistake_is_named_with_its_file(tmp_path, monkeypatch, content, messag
         (tmp_path / "own.yaml").write_text(content)
     with pytest.raises(FlowtrainError, match=rf"own\.yaml.*{message}"):
         compose("config=own.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "typed"),
+    [
+        ("data.name: synthetic", ["data.name=synthetic"]),
+        ("data: {name: varied}\nexperiment: none", ["experiment=none", "data=varied"]),
+        (
+            "train: {steps: 1e5}\nschedule.milestones: [2e4, 2.5e4]",
+            ["train.steps=100000", "schedule.milestones=[20000,25000]"],
+        ),
+        (
+            "shared: &a {lr: 0.5, clip_norm: 2}\noptimizer: {<<: *a, lr: 0.25}",
+            ["optimizer.lr=0.25", "optimizer.clip_norm=2"],
+        ),
+        ("<<: [{seed: 1}, {seed: 2, device: cpu}]", ["seed=1", "device=cpu"]),
+    ],
+)
+def test_a_file_means_what_the_same_keys_typed_mean(tmp_path, text, typed):
+    (tmp_path / "own.yaml").write_text(text)
+    assert compose(f"config={tmp_path / 'own.yaml'}") == compose(*typed)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seed: 1\nseed: 2", "line 2: seed is set already, in line 1"),
+        ("train: {steps: 1}\ntrain.steps: 2", "line 2: train.steps is set already"),
+        ("train.steps: 1.5e0", "train.steps"),
+        ("seed: " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("train: &a {<<: *a}", "nested too deeply"),
+    ],
+    ids=["twice", "twice in two forms", "a fraction", "brackets", "a merge of itself"],
+)
+def test_a_file_that_is_ambiguous_gets_a_short_error(cli, tmp_path, text, message):
+    (tmp_path / "own.yaml").write_text(text)
+    code, _, error = cli("train", "config=own.yaml")
+    assert code == 2 and message in error and len(error) < 200

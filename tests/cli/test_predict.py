@@ -42,16 +42,16 @@ def test_two_images_keep_their_order(predict, tmp_path, size):
 
 
 @pytest.mark.parametrize(
-    "given", [["clip"], ["input=clip"], ["."], ["clip/f10.png", "clip/f2.png", "clip/f9.png"]]
+    "given", [["clip"], ["input=clip"], ["."], ["clip/f10.png", "clip/f8.png", "clip/f9.png"]]
 )
 def test_frames_go_in_their_numbers_order(predict, tmp_path, given):
     frames = moving_frames(3)
-    for number, frame in zip((2, 9, 10), frames, strict=True):
+    for number, frame in zip((8, 9, 10), frames, strict=True):
         write_frame(tmp_path / "clip" / f"f{number}.png", frame)
-    for litter in (".DS_Store", "._f2.png", "notes.txt"):
+    for litter in (".DS_Store", "._f8.png", "notes.txt"):
         (tmp_path / "clip" / litter).write_text("litter")
     assert predict(*given, "format=pfm", "pictures=none")[0] == 0
-    assert sorted(path.name for path in Path("predicted").iterdir()) == ["f2.pfm", "f9.pfm"]
+    assert sorted(path.name for path in Path("predicted").iterdir()) == ["f8.pfm", "f9.pfm"]
     np.testing.assert_array_equal(read_flow("predicted/f9.pfm")[0], expected_flow(*frames[1:]))
 
 
@@ -98,7 +98,7 @@ def test_a_truncated_video_is_named(predict, tmp_path):
     os.truncate(path, 100)
     assert predict("a.avi")[::2] == (
         2,
-        "error: a.avi: truncated, damaged or not a video that OpenCV decodes\n",
+        "error: a.avi: truncated, or not a video that FFmpeg decodes\n",
     )
 
 

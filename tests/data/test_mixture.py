@@ -8,12 +8,14 @@ from flowtrain import write_flow
 from flowtrain.data.augment_params import AugmentConfig
 from flowtrain.data.augmentation import Augmentation
 from flowtrain.data.loading import BatchSource
-from flowtrain.data.mixture import Mixture, open_training_pairs
+from flowtrain.data.mixture import Mixture, training_pairs
+from flowtrain.training.held_out import open_run_data
 from tests.helpers import pair_paths, run_config, write_dataset
 
 
 def source(*overrides, batch_size=4):
-    pairs, _ = open_training_pairs(run_config(*overrides).data)
+    config = run_config(*overrides)
+    pairs = training_pairs(config.data, open_run_data(config).training)
     return BatchSource(pairs, AugmentConfig(crop=[40, 56]), batch_size, seed=0)
 
 

@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 from concurrent.futures import Future
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import torch
 
 from flowtrain import FlowtrainError, read_flow, write_flow
 from flowtrain.data.footage import Images, Video
-from flowtrain.data.images import read_frame
+from flowtrain.data.images import read_stored
 from flowtrain.data.read_ahead import READS_AHEAD, read_ahead
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
 from flowtrain.evaluation.write_queue import PAIRS_IN_WRITING, WriteQueue
@@ -73,9 +74,9 @@ def test_decoding_the_network_and_writing_overlap(job, monkeypatch):
     def read(path):
         if path.stem == "3":
             all_three.wait()
-        return read_frame(path)
+        return read_stored(path)
 
-    monkeypatch.setattr("flowtrain.data.footage.read_frame", read)
+    monkeypatch.setattr("flowtrain.data.footage.read_stored", read)
     before_each_write(monkeypatch, lambda pair: pair == 0 and all_three.wait())
     assert job.run(lambda pair, _: pair == 1 and all_three.wait(), pictures="video") == FRAMES - 1
     job.assert_wrote(FRAMES - 1)
@@ -144,15 +145,20 @@ def test_a_full_disk_stops_the_network_and_names_the_first_file(job, monkeypatch
 
 
 def test_a_video_that_cannot_be_made_costs_no_other_file(job, monkeypatch):
-    monkeypatch.setattr("cv2.CAP_FFMPEG", -7)
-    with pytest.raises(FlowtrainError, match="cannot write this video"):
-        job.run(pictures="video")
+    for path in job.frames:
+        write_frame(path, np.zeros((2, 8192, 3), np.uint8))  # too wide for the codec
+    prediction = Prediction(Images(job.frames), OutputConfig(str(job.output), pictures="video"))
+    with pytest.raises(FlowtrainError, match="cannot be encoded"):
+        prediction.run(lambda *_: torch.zeros(2, 8192, 2), lambda: None)
     assert not list(job.output.iterdir())
 
 
-def test_a_video_that_lost_pictures_is_named(job, monkeypatch):
-    monkeypatch.setattr("cv2.copyMakeBorder", lambda picture, *_: picture[:8])  # OpenCV drops these silently
-    with pytest.raises(FlowtrainError, match="was not written whole"):
+def test_a_full_disk_under_the_video_is_named(job, monkeypatch):
+    opens = Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda path, *a: opens(Path("/dev/full") if path.suffix == ".mp4" else path, *a)
+    )
+    with pytest.raises(FlowtrainError, match=r"colour\.mp4: cannot be written: No space"):
         job.run(pictures="video")
 
 

@@ -8,7 +8,7 @@ from check_weights import FOLDERS, error, shifted_error
 from flowtrain import load_model, read_flow
 from flowtrain.cli.configuration import compose_config
 from flowtrain.data.datasets import DataConfig, open_dataset
-from flowtrain.evaluation.estimates import dis_flow
+from flowtrain.data.dis import dis_flow
 from flowtrain.models.loading import SHIPPED_PATH
 from flowtrain.training.config import RunConfig
 from flowtrain.training.continuation import breaking_changes

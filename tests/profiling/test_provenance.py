@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from flowtrain.profiling.provenance import describe_source
+from tests.helpers import run_config
 
 
 @pytest.fixture
@@ -35,3 +36,24 @@ def test_the_patch_restores_edited_and_new_source_files(git, tmp_path):
 
 def test_a_repository_round_the_installation_is_not_taken_for_ours(git, tmp_path):
     assert describe_source(tmp_path / "kernels")[0]["dirty"] is None
+
+
+def test_secrets_beside_the_source_stay_out_of_the_patch(git, tmp_path):
+    (tmp_path / ".env").write_text("")
+    git("add", ".env")
+    git("commit", "-m", "Add a template")
+    (tmp_path / "configs").mkdir()
+    for name in (
+        ".env",
+        "staged.json",
+        "configs/.env",
+        "configs/secrets.yaml",
+        "configs/keys.py",
+        "kernels/id_rsa",
+    ):
+        (tmp_path / name).write_text("hunter2\n")
+    git("add", "staged.json")
+    (tmp_path / "configs/mine.yaml").write_text("seed: 7\n")
+    run_config(f"config={tmp_path / 'configs/mine.yaml'}")
+    patch = describe_source(tmp_path)[1]
+    assert b"hunter2" not in patch and b"+seed: 7" in patch

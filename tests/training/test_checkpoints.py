@@ -5,8 +5,11 @@ import pytest
 import torch
 
 from flowtrain import FlowtrainError, PWCNetSmall
+from flowtrain.profiling.records import HELD_OUT
 from flowtrain.training.checkpoints import Checkpoints
+from flowtrain.training.position import OpenEpoch, Position
 from flowtrain.training.step import TrainingStep
+from flowtrain.training.validation import Score
 from tests.helpers import run_config
 
 
@@ -17,7 +20,12 @@ def save(tmp_path):
         Checkpoints(tmp_path, config),
         TrainingStep(PWCNetSmall(), config, torch.device("cpu")),
     )
-    return lambda epoch, epe: checkpoints.save(trainer, epoch, epoch, epe)
+
+    def save(epoch, epe):
+        score = None if epe is None else Score({"epe": epe}, HELD_OUT, {}, "set")
+        checkpoints.save(trainer, Position(epoch, epoch, OpenEpoch(epoch)), score)
+
+    return save
 
 
 def saved_epochs(folder):

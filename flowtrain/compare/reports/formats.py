@@ -25,6 +25,14 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
+def is_our_markdown(content: bytes) -> bool:
+    return re.match(rb"## flowtrain (compare|bisect)(: two recorded runs)?\n\n", content) is not None
+
+
+def is_our_html(content: bytes) -> bool:
+    return f'content="{_POLICY}">\n<title>flowtrain '.encode() in content[:1000]
+
+
 def _plain(part: Part) -> str:
     text = part.text if isinstance(part, Code) else part
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -19,6 +19,7 @@ from flowtrain.compare.reports.plots import Series, line_plot
 from flowtrain.compare.reports.tables import difference_table
 from flowtrain.compare.runs import RunsComparison, RunSummary
 from flowtrain.profiling.phases import spoken
+from flowtrain.profiling.records import HELD_OUT
 from flowtrain.units import duration, size, time_unit
 
 _MOST_LISTED = 4
@@ -145,6 +146,8 @@ def _losses(result: RunsComparison) -> Iterator[Block]:
     for name, epochs in zip("AB", by_step, strict=True):
         epoch = epochs[max(shared or epochs)]
         validation = f"{epoch['validation']['epe']:.4f}" if epoch["validation"] else "none"
+        if (validated_on := epoch.get("validated_on")) not in (HELD_OUT, None):
+            validation += f", on {validated_on}"
         train = epoch["train"]
         rows.append([name, f"{epoch['step']:,}", f"{train['loss']:.4f}", f"{train['epe']:.4f}", validation])
     yield Table(["", "at step", "loss", "EPE", "validation EPE"], rows, "<>>>>")

@@ -4,13 +4,15 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from flowtrain.data.convention import Convention
 from flowtrain.data.flow_files import FLOW_SUFFIXES
 from flowtrain.data.folders import Folder
 from flowtrain.data.images import FRAME_SUFFIXES
 from flowtrain.data.pair_files import PairFiles
+from flowtrain.data.series import FrameChoice
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Selection:
     split: str = "all"
     render_pass: str = "clean"
     views: str = "auto"
+    frames: FrameChoice = field(default_factory=FrameChoice)
+    convention: Convention = field(default_factory=Convention)
 
     def cameras_and_steps(self, by_default: str) -> list[tuple[str, int]]:
         """A step is 1 for forward flow and -1 for backward."""
@@ -60,6 +64,10 @@ class Layout(ABC):
     def is_in_a_root(self, folder: Path) -> bool:
         """Might this folder's parent be the root?"""
         return bool(re.fullmatch(self.top_folders, folder.name))
+
+    def why_no_pair(self, root: Path) -> str | None:
+        """For a layout with no fixed names, which would have to make up those of missing files."""
+        return None
 
     def tree(self) -> str:
         return inspect.getdoc(self) or ""

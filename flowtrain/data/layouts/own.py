@@ -1,19 +1,29 @@
-"""The user's own frames and flow."""
+"""The user's own frames and flow: which folders hold them."""
 
-import itertools
-import re
+import os
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flowtrain.data.flow_files import FLOW_SUFFIXES
-from flowtrain.data.folders import Folder, name_series, natural_order
+from flowtrain.data.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
+from flowtrain.data.folders import Folder, natural_order
 from flowtrain.data.images import FRAME_SUFFIXES
-from flowtrain.data.layouts.base import EVERYTHING, Layout, Selection, shifted
+from flowtrain.data.layouts.base import EVERYTHING, Layout, Selection
+from flowtrain.data.layouts.own_names import (
+    BACKWARD_WORDS,
+    FLOW_WORDS,
+    FRAME_WORDS,
+    ROLES,
+    NamedPair,
+    key_of,
+    match_flows,
+    words,
+)
 from flowtrain.data.pair_files import PairFiles
+from flowtrain.data.series import without_results
+from flowtrain.data.splits import split_named
 
-_FRAMES, _FLOWS = ("frames", "images"), ("flow", "flows")
 _NOT_PICTURES = tuple(suffix for suffix in FLOW_SUFFIXES if suffix not in FRAME_SUFFIXES)
-_NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
 
 
 class OwnFolder(Layout):
@@ -24,102 +34,166 @@ class OwnFolder(Layout):
     or NAME_img1.png, NAME_img2.png and NAME_flow.flo
     """
 
-    splits = ("train", "val", "all")
-    top_folders = "|".join(_FRAMES + _FLOWS)
+    splits = ("train", "val", "test", "all")
 
     def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
-        folder = _skip_wrappers(Folder(root))
-        if selection.split != "all":
-            folder /= selection.split
-        return _walk(folder, folder, "", frozenset())
+        """Of all splits, which the pairs' names tell apart."""
+        folder = _skip_wrappers(Folder(root), selection)
+        return _Place(folder, folder, selection).walk()
 
     def is_in_a_root(self, folder: Path) -> bool:
-        """Or any folder named images would stand for all that is beside it."""
-        return super().is_in_a_root(folder) and any((folder.parent / name).is_dir() for name in _FLOWS)
+        """Not any folder named images, or it would stand for all that is beside it."""
+        is_a_part = _is_flow_folder(folder.name) or set(words(folder.name)) <= FRAME_WORDS
+        return is_a_part and bool(folder.name) and _flow_folder(Folder(folder.parent)) is not None
 
-    @staticmethod
-    def has_splits(root: Path) -> bool:
-        return _is_split(_skip_wrappers(Folder(root)))
+    def why_no_pair(self, root: Path) -> str:
+        frames, flows = list[str](), list[str]()
+        for folder, below, names in os.walk(root):
+            below[:] = sorted(name for name in below if not name.startswith("."))
+            is_apart = any(map(_is_flow_folder, Path(folder).relative_to(root).parts))
+            for path in (Path(folder, name) for name in sorted(names, key=natural_order) if name[0] != "."):
+                if (suffix := path.suffix.lower()) in (
+                    *FRAME_SUFFIXES,
+                    *FLOW_SUFFIXES,
+                    *UNREAD_FLOW_SUFFIXES,
+                ):
+                    is_flow = is_apart or suffix not in FRAME_SUFFIXES
+                    (flows if is_flow else frames).append(str(path.relative_to(root)))
+            if frames and flows:
+                return (
+                    f"no flow file is named after a frame that has a next one. It has frames such as "
+                    f"{' and '.join(frames[:2])}, and flow such as {' and '.join(flows[:2])}. "
+                    "data.frames=PATTERN chooses among the frames"
+                )
+        if frames or flows:
+            found = (
+                f"frames such as {frames[0]}, but no flow"
+                if frames
+                else f"flow such as {flows[0]}, but no frames"
+            )
+            return f"it has {found}"
+        return "no folder pairs here"
 
 
-def _is_split(folder: Folder) -> bool:
-    return all((folder.path / name).is_dir() for name in ("train", "val"))
+@dataclass(frozen=True)
+class _Place:
+    """A folder of frames. Its flow is beside them, or at the same place under a folder such as flow/."""
+
+    frames: Folder
+    flows: Folder
+    selection: Selection
+    seconds: Folder | None = None  # if the pairs' second frames have a folder of their own
+    prefix: str = ""  # of the pairs' names
+    above: frozenset[Path] = frozenset()
+
+    def walk(self) -> Iterator[PairFiles]:
+        if (place := self.frames.path.resolve()) in self.above:  # a link back up
+            return
+        is_apart = self.frames is not self.flows
+        if not is_apart and (flows := _flow_folder(self.frames)):
+            frames, seconds = _frame_folders(self.frames)
+            yield from replace(self, frames=frames, flows=flows, seconds=seconds).walk()
+            if frames.path != self.frames.path:  # a split beside them is a set of its own
+                yield from self._below(list(filter(split_named, self.frames.folders())), place)
+            return
+        for pair in self._across_two_folders() if self.seconds else self._named():
+            first, second = self.frames.frame(pair.first), (self.seconds or self.frames).frame(pair.second)
+            flow = pair.flow or self.flows.path / f"{pair.name}.flo"
+            yield PairFiles(
+                self.prefix + pair.name, first, second, flow, convention=self.selection.convention
+            )
+        yield from self._below([*self.frames.folders(), *self.flows.folders()], place)
+
+    def _below(self, names: list[str], place: Path) -> Iterator[PairFiles]:
+        for name in sorted(set(names), key=natural_order):
+            frames = self.frames / name
+            is_backward = set(words(name)) <= BACKWARD_WORDS | FLOW_WORDS and not frames.stems(FRAME_SUFFIXES)
+            if frames.path != self.flows.path and not is_backward:
+                is_beside = self.frames is self.flows or _flow_folder(frames) is not None
+                flows, seconds = (
+                    frames if is_beside else self.flows / name,
+                    self.seconds and self.seconds / name,
+                )
+                yield from _Place(
+                    frames, flows, self.selection, seconds, f"{self.prefix}{name}/", self.above | {place}
+                ).walk()
+
+    def _named(self) -> list[NamedPair]:
+        flows, choice = self._flow_files(), self.selection.frames
+        pictures = {
+            path.stem
+            for path in flows.values()
+            if path.parent == self.frames.path and path.suffix.lower() == ".png"
+        }
+        stems = without_results(self.frames.stems(FRAME_SUFFIXES), self.frames.stems(FLOW_SUFFIXES))
+        chosen = [
+            stem for stem in stems if stem not in pictures and (not choice.pattern or choice.match(stem))
+        ]
+        return match_flows(self.frames.path, chosen, flows, choice, self.frames is not self.flows)
+
+    def _across_two_folders(self) -> Iterator[NamedPair]:
+        assert self.seconds is not None
+        firsts, seconds = (
+            {key_of(s): s for s in one.stems(FRAME_SUFFIXES)} for one in (self.frames, self.seconds)
+        )
+        flows = {key_of(stem): path for stem, path in self._flow_files().items()}
+        for key, name in sorted(firsts.items(), key=lambda item: natural_order(item[1])):
+            yield NamedPair(name, name, seconds.get(key, name), flows.get(key))
+
+    def _flow_files(self) -> dict[str, Path]:
+        """Beside the frames, a PNG is flow only if its name says so and theirs do not."""
+        folder, is_apart = self.flows, self.frames is not self.flows
+        found = {stem: folder.file(stem, _NOT_PICTURES) for stem in folder.stems(_NOT_PICTURES)}
+        pngs = [stem for stem in folder.stems([".png"]) if not stem.endswith("_colour")]
+        if not is_apart:
+            named = [stem for stem in pngs if "flow" in words(stem)]
+            pngs = named if len(named) < len(without_results(folder.stems(FRAME_SUFFIXES), ())) else []
+            pngs += [stem for stem in named if stem.endswith("_flow")]
+        found = {stem: folder.file(stem, [".png"]) for stem in pngs} | found
+        # So that reading says what is wrong with them, where otherwise they would be called missing.
+        unread = [suffix for suffix in UNREAD_FLOW_SUFFIXES if is_apart or suffix not in FRAME_SUFFIXES]
+        return found or {stem: folder.file(stem, unread) for stem in folder.stems(unread)}
 
 
-def _skip_wrappers(folder: Folder) -> Folder:
-    """So that a root one folder too high gives the pairs the same names and splits."""
+def _is_flow_folder(name: str) -> bool:
+    return set(words(name)) <= FLOW_WORDS and "flow" in name.casefold()
+
+
+def _flow_folder(folder: Folder) -> Folder | None:
+    names = sorted(
+        filter(_is_flow_folder, folder.folders()), key=lambda name: ("gt" not in words(name), len(name))
+    )
+    if not names:
+        return None
+    flows = folder / names[0]
+    forward = [name for name in flows.folders() if set(words(name)) <= FLOW_WORDS]
+    return flows / forward[0] if forward else flows
+
+
+def _frame_folders(folder: Folder) -> tuple[Folder, Folder | None]:
+    """That of the frames, or those of the first and of the second frames."""
+    names = {words(name): name for name in folder.folders()}
+    if plain := [name for parts, name in names.items() if parts and set(parts) <= FRAME_WORDS]:
+        return folder / min(plain, key=lambda name: (name.casefold() not in ("frames", "images"), name)), None
+    # image_0 and image_1, or a and b, may be two cameras or two scenes. Those have their own folders of flow.
+    roles = {
+        "".join(str(w) for w in parts if w not in (*FRAME_WORDS, "t")): name for parts, name in names.items()
+    }
+    flows = _flow_folder(folder)
+    for first, second in ROLES:
+        if {first, second} <= roles.keys() and flows and roles[first] not in flows.folders():
+            if first.isdecimal() and sum(map(str.isdecimal, roles)) > 2:
+                break
+            return folder / roles[first], folder / roles[second]
+    return Folder(folder.path), None
+
+
+def _skip_wrappers(folder: Folder, selection: Selection) -> Folder:
+    """So that a root one folder too high gives the pairs the same names."""
     names = folder.folders()
-    if folder.stems(FRAME_SUFFIXES) or _is_split(folder) or not set(names).isdisjoint(_FRAMES + _FLOWS):
+    if folder.stems(FRAME_SUFFIXES) or any(map(split_named, names)) or _flow_folder(folder):
         return folder
     below = [folder / name for name in names]
-    if len(below) > 1 and any(map(_is_split, below)):
-        below = [one for one in below if any(not p.missing() for p in _walk(one, one, "", frozenset()))]
+    if len(below) > 1 and any(split_named(name) for one in below for name in one.folders()):
+        below = [one for one in below if any(not p.missing() for p in _Place(one, one, selection).walk())]
     return below[0] if len(below) == 1 else folder
-
-
-def _walk(frames: Folder, flows: Folder, prefix: str, above: frozenset[Path]) -> Iterator[PairFiles]:
-    """Each folder is a sequence. Its flow is beside the frames, or at the same place under flow/."""
-    if (place := frames.path.resolve()) in above:  # a link back up
-        return
-    above |= {place}
-    if frames is flows and (frames.folders("|".join(_FLOWS)) or frames.folders("|".join(_FRAMES))):
-        own_flows = flows.first_of(*_FLOWS)
-        own_frames = frames.first_of(*_FRAMES) if frames.folders("|".join(_FRAMES)) else Folder(frames.path)
-        if own_flows.path.is_dir():
-            yield from _walk(own_frames, own_flows, prefix, above - {place})
-            return
-    yield from _pairs(frames, flows, prefix)
-    for name in sorted({*frames.folders(), *flows.folders()}, key=natural_order):
-        below = frames / name
-        if below.path != flows.path:
-            yield from _walk(below, below if frames is flows else flows / name, f"{prefix}{name}/", above)
-
-
-def _pairs(frames: Folder, flows: Folder, prefix: str) -> Iterator[PairFiles]:
-    frame_stems = {stem for stem in frames.stems(FRAME_SUFFIXES) if not stem.endswith(("_flow", "_colour"))}
-    # Beside the frames, a .png is flow only if its name says so.
-    suffixes = _NOT_PICTURES if frames is flows else FLOW_SUFFIXES
-    flow_paths = {
-        stem: flows.file(stem, suffixes) for stem in flows.stems(suffixes) if stem[-7:] != "_colour"
-    }
-    flow_paths |= {stem: flows.flow(stem) for stem in flows.stems(FLOW_SUFFIXES) if stem.endswith("_flow")}
-    flow_paths = {stem.removesuffix("_flow"): path for stem, path in flow_paths.items()}
-
-    def pair(name: str, first: str, second: str) -> PairFiles:
-        flow = flow_paths.get(name) or flow_paths.get(first) or flows.path / f"{name}.flo"
-        return PairFiles(prefix + name, frames.frame(first), frames.frame(second), flow)
-
-    if names := {stem[:-5] for stem in frame_stems if stem.endswith(("_img1", "_img2"))}:
-        names |= {stem.removesuffix("_img1") for stem in flow_paths}
-        for name in sorted(names, key=natural_order):
-            yield pair(name, f"{name}_img1", f"{name}_img2")
-        return
-    for stems in _sequences(frame_stems, set(flow_paths)):
-        neighbours = list(itertools.pairwise(stems))
-        # Where the numbers mostly rise by one, a jump is a missing frame and not a pair.
-        counts_up = 2 * sum(_is_next(*both) for both in neighbours) >= len(neighbours)
-        for first, second in neighbours:
-            if not counts_up or _is_next(first, second):
-                yield pair(first, first, second)
-            elif first in flow_paths:
-                yield pair(first, first, _next_name(first))
-        if stems[-1] in flow_paths:
-            yield pair(stems[-1], stems[-1], _next_name(stems[-1]))
-
-
-def _sequences(frames: set[str], flows: set[str]) -> list[list[str]]:
-    """Pictures beside the frames, such as 0001_mask.png, are a series of their own, which has no flow."""
-    stems = sorted(frames | flows, key=natural_order)
-    series = name_series(stems)
-    if all(len(one) == 1 for one in series) and not any(map(_NUMBERED.fullmatch, flows)):
-        return [stems] if stems else []  # such as before.png and later.png
-    return [one for one in series if not flows or not flows.isdisjoint(one)]
-
-
-def _next_name(stem: str) -> str:
-    parts = _NUMBERED.fullmatch(stem)
-    return parts[1] + shifted(parts[2], 1) + parts[3] if parts else f"the frame after {stem}"
-
-
-def _is_next(first: str, second: str) -> bool:
-    return natural_order(_next_name(first))[0] == natural_order(second)[0]

@@ -1,0 +1,200 @@
+"""Does the ground truth describe its frames' motion, or is it stored with another sign, order or scale?
+
+DIS measures the motion of a few pairs. It is often wrong itself, so it counts only at textured pixels where
+it agrees with its own backward flow. There, the stored flow is contradicted if it differs from DIS and also
+matches the frames clearly worse.
+"""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from flowtrain.data.convention import Convention, warp_errors
+from flowtrain.data.datasets import Dataset
+from flowtrain.data.dis import dis_flow
+from flowtrain.data.pair_files import PairFiles, StoredPairs
+from flowtrain.data.sample import Sample
+from flowtrain.errors import ConventionError, FlowtrainError
+
+_PAIRS = 6
+_LONGEST_SIDE = 1280  # larger frames are shrunk, for speed
+_FEWEST_PIXELS = 200
+_LEAST_MOTION = 0.3  # pixels
+_LEAST_MARKER = 500
+Array = NDArray[Any]
+
+
+class _Remedy(NamedTuple):
+    """On top of how the flow is read now. Without a scale, nothing was found that makes it fit."""
+
+    swaps: bool = False
+    scale: tuple[float, float] | None = None
+    unknown: float | None = None
+
+    def applied(self, stored: Array) -> Array:
+        return (stored[:, ::-1] if self.swaps else stored) * (self.scale or 1)
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """A row for each pixel at which DIS is trusted and sees motion."""
+
+    pair: PairFiles
+    stored: Array
+    measured: Array
+    matches_worse: Array  # the stored flow, than DIS's
+    size: tuple[int, int]  # width, height
+
+    def agrees(self, flow: Array) -> Array:
+        limit = np.maximum(_LEAST_MOTION, 0.15 * np.linalg.norm(self.measured, axis=1))
+        return np.linalg.norm(flow - self.measured, axis=1) < limit
+
+    def judge(self, remedy: _Remedy) -> int:
+        """1 if this pair speaks for the remedy, -1 if against, and 0 if it cannot tell."""
+        before = self.agrees(self.stored)
+        is_contradicted = self.matches_worse & ~before
+        if remedy.unknown == 0:
+            is_zero = ~self.stored.any(1)
+            is_sparse = 0.3 < is_zero.mean() < 1 and before[~is_zero].mean() > 0.5
+            return 1 if is_sparse and is_contradicted[is_zero].mean() > 0.5 else -1
+        if remedy.scale is None:
+            return 1 if before.mean() < 0.05 and is_contradicted.mean() > 0.7 else -1
+        after = self.agrees(remedy.applied(self.stored))
+        gained, lost = (after & is_contradicted).mean(), (before & ~after).mean()
+        return 1 if gained > 0.1 and gained > 10 * lost else -1 if lost > 0.02 else 0
+
+
+def require_fitting_flow(dataset: Dataset) -> None:
+    """Raises if most of a few pairs clearly do not fit. A whole official download is taken as it is."""
+    if not isinstance(dataset.pairs, StoredPairs) or len(dataset.pairs) == dataset.official_pairs:
+        return
+    files, everything = dataset.pairs.files, []
+    count = min(_PAIRS, len(files))
+    for pair in (files[n * len(files) // count] for n in range(count)):
+        try:
+            sample = pair.read()
+        except ConventionError:
+            raise
+        except FlowtrainError:
+            continue  # each command has its own way with a missing or damaged file
+        if (marker := _marker(sample)) is not None:
+            raise _error(pair, _Remedy(unknown=marker))
+        with suppress(cv2.error):  # DIS refuses some very narrow frames
+            everything += _gather(pair, sample)
+    remedies = Counter(remedy for one in everything for remedy in _fitted(one))
+    for remedy in (*(one for one, _ in remedies.most_common()), _Remedy(unknown=0), _Remedy()):
+        verdicts = [one.judge(remedy) for one in everything]
+        if sum(verdicts) > 0:
+            raise _error(everything[verdicts.index(1)].pair, remedy)
+
+
+def _marker(sample: Sample) -> float | None:
+    """A value that is repeated, huge, and far from all others."""
+    flow = sample.flow
+    value = float(flow.flat[np.abs(flow).argmax()])
+    if abs(value) < _LEAST_MARKER:
+        return None
+    is_marked = (flow == value).any(2)
+    rest = flow[sample.valid & ~is_marked]
+    return value if is_marked.sum() > 1 and rest.size and abs(value) > 2 * np.abs(rest).max() else None
+
+
+def _gather(pair: PairFiles, sample: Sample) -> list[_Evidence]:
+    height, width = sample.valid.shape
+    step = -(-max(height, width) // _LONGEST_SIDE)
+    stored, valid = sample.flow[::step, ::step] / step, sample.valid[::step, ::step]
+    frames: list[Array] = [
+        cv2.blur(one, (step, step))[::step, ::step].copy() for one in (sample.first, sample.second)
+    ]
+    measured, backward = dis_flow(*frames), dis_flow(*frames[::-1])
+    first, second = (np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), np.uint8) for frame in frames)
+
+    def errors(flow: Array) -> Array:
+        return cv2.blur(warp_errors(first, second, flow), (7, 7))
+
+    rows, columns = np.indices(valid.shape, np.float32)
+    back = cv2.remap(backward, columns + measured[..., 0], rows + measured[..., 1], cv2.INTER_LINEAR)
+    length, own_errors = np.linalg.norm(measured, axis=2), errors(measured)
+    is_trusted = (
+        valid & (length > _LEAST_MOTION) & (np.linalg.norm(measured + back, axis=2) < 0.1 + 0.05 * length)
+    )
+    # It must match better than its neighbours in both directions, which rules out flat areas and edges.
+    for shift in ((1, 0), (0, 1)):
+        is_trusted &= errors(measured + np.array(shift, np.float32)) > 1.2 * own_errors + 0.3
+    if is_trusted.sum() < _FEWEST_PIXELS:
+        return []
+    # The holes of sparse flow would blur into their neighbours' errors.
+    is_worse = errors(np.where(valid[..., None], stored, measured)) > 1.2 * own_errors + 0.3
+    return [_Evidence(pair, stored[is_trusted], measured[is_trusted], is_worse[is_trusted], (width, height))]
+
+
+def _fitted(evidence: _Evidence) -> list[_Remedy]:
+    """The order and the two factors that bring the stored flow nearest to DIS's, if they mend it."""
+    found = []
+    for swaps in (False, True):
+        stored = evidence.stored[:, ::-1] if swaps else evidence.stored
+        u, v = (_factor(stored[:, n], evidence.measured[:, n], evidence.size[n]) for n in (0, 1))
+        if u or v:  # an axis with no motion gets the other's size
+            remedy = _Remedy(swaps, (u or abs(v), v or abs(u)))
+            share = evidence.agrees(remedy.applied(evidence.stored)).mean()
+            found += [(share, remedy)] if share > 0.6 and evidence.judge(remedy) > 0 else []
+    # Where all moves one way, scaling each axis can imitate a swap. The plainer remedy is then the likelier.
+    return [
+        remedy
+        for _, remedy in sorted(found, key=lambda one: (len(set(map(abs, one[1].scale or ()))), -one[0]))[:1]
+    ]
+
+
+def _factor(stored: Array, measured: Array, side: int) -> float:
+    """0 if there is too little motion along this axis to tell."""
+    moves = np.abs(measured) > np.maximum(_LEAST_MOTION, np.median(np.abs(measured)))
+    if moves.mean() < 0.05 or not (inverse := float(np.median(stored[moves] / measured[moves]))):
+        return 0.0
+    size = abs(1 / inverse)
+    usual = [side, side / 2, *(base**power for base in (10, 20) for power in (-1, 1)), 100, 0.01, 1000, 0.001]
+    nearest = min(
+        [*(2.0**power for power in range(-10, 11)), *usual], key=lambda one: abs(np.log(one / size))
+    )
+    return float(np.sign(inverse) * (nearest if abs(np.log(nearest / size)) < 0.1 else float(f"{size:.2g}")))
+
+
+def _error(pair: PairFiles, remedy: _Remedy) -> ConventionError:
+    now, causes, keys = pair.convention or Convention(), [], []
+    if remedy.unknown is not None:
+        causes.append(f"the value {remedy.unknown:g} seems to mark unknown flow")
+        keys.append(f"data.flow_unknown={remedy.unknown:.9g}")
+    if remedy.swaps:
+        causes.append("u and v seem to be swapped")
+        keys.append(f"data.flow_order={'uv' if now.order == 'vu' else 'vu'}")
+    if remedy.scale:
+        causes += _scale_causes(*remedy.scale)
+        before = now.scale[::-1] if remedy.swaps else now.scale
+        scale = tuple(old * new for old, new in zip(before, remedy.scale, strict=True))
+        keys += ['"data.flow_scale=[{:g},{:g}]"'.format(*scale)] if scale != now.scale else []
+    cause = (
+        ", and ".join(causes) or "no other sign, order or scale does either, so it may belong to other frames"
+    )
+    remedies = (
+        [f"Read it with {'' if pair.convention else 'data=folder and '}{' '.join(keys)}"] if keys else []
+    )
+    advice = ". ".join([*remedies, "If it is right as it is, set data.check_flow=false"])
+    return ConventionError(
+        f"{pair.flow}: does not fit the motion from {pair.first.name} to {pair.second.name}: "
+        f"{cause}. {advice}"
+    )
+
+
+def _scale_causes(u: float, v: float) -> list[str]:
+    causes = []
+    if u < 0 and v < 0:
+        causes.append("both signs seem reversed (unless this is backward flow, which no key mends)")
+    elif u < 0 or v < 0:
+        causes.append(f"the sign of {'u' if u < 0 else 'v'} seems reversed")
+    if (abs(u), abs(v)) != (1, 1):
+        causes.append("its scale seems not to be pixels")
+    return causes
