@@ -1,5 +1,6 @@
 """Where a change in time went. This explains a verdict, and never makes one."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from flowtrain.profiling.operators import OUTSIDE, Cost, Operators, Place
 
 # An operator is timed in one pair of processes, so only a large change of it is believed.
 _LEAST_OF_STEP, _LEAST_OF_ITSELF = 0.0025, 0.1
+_OF_THE_SCATTER = 3  # times what the other operators differ by
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,10 @@ class _Pair:
         timed = [(x, y) for x, y in shared if min(*x, *y) > 0.001 * self._step_seconds]
         ratios = [median([y[n] / x[n] for x, y in timed] or [1.0]) for n in range(self._steps)]
         self._swings = [ratio / median(ratios) for ratio in ratios]  # what lasts through all steps stays
+        # Other work on the machine only adds time, so an operator's quickest step is its least disturbed.
+        quickest = [math.log(min(y) / min(x)) for x, y in timed] or [0.0]
+        usual = median(quickest)
+        self._scatter = math.expm1(_OF_THE_SCATTER * median(abs(one - usual) for one in quickest))
 
     def change(self, name: Place, places: list[Place]) -> OperatorChange:
         a, b = ([side.costs[place] for place in places if place in side.costs] for side in self._sides)
@@ -112,11 +118,14 @@ class _Pair:
             [sum(column) for column in zip(*(self._seconds(p, side) for p in places), strict=True)]
             for side in self._sides
         )
+        at_best = min(after) - min(before)
         after = [seconds / swing for seconds, swing in zip(after, self._swings, strict=False)]
         gaps = [y - x for x, y in zip(before, after, strict=False)]
         least = max(_LEAST_OF_STEP * self._step_seconds, _LEAST_OF_ITSELF * fmean(before))
         # By agreement in sign, since one interrupted call would widen an interval past any use.
         agreeing = sum(gap * median(gaps) > 0 for gap in gaps)
+        is_steady = len(gaps) > 1 and abs(median(gaps)) > least and agreeing >= 0.9 * len(gaps)
+        least_at_best = max(_LEAST_OF_ITSELF, self._scatter) * min(*before, *after)
         shapes_a, shapes_b = _shapes(a), _shapes(b)
         return OperatorChange(
             *name,
@@ -127,7 +136,7 @@ class _Pair:
             ),
             shapes=(self._each(shapes_a - shapes_b), self._each(shapes_b - shapes_a)),
             seconds=(fmean(before), fmean(after)),
-            time_changed=len(gaps) > 1 and abs(median(gaps)) > least and agreeing >= 0.9 * len(gaps),
+            time_changed=is_steady and at_best * median(gaps) > 0 and abs(at_best) > least_at_best,
         )
 
     def _seconds(self, place: Place, side: Operators) -> list[float]:

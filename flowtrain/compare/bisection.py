@@ -51,7 +51,7 @@ class Bisection:
 def result_changes(numerics: Numerics) -> list[str]:
     """The gravest first."""
     found = {
-        "different": numerics.verdict == "different",
+        "different": numerics.from_same_inputs == "different",
         "not comparable": numerics.verdict == "not comparable",
         "batches changed": numerics.batches_changed,
         "initial weights changed": numerics.initial_weights_changed,

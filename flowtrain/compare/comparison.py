@@ -7,7 +7,7 @@ from statistics import fmean, median
 from typing import Any
 
 from flowtrain.compare import attribution
-from flowtrain.compare.differences import Difference, differences, files_not_run
+from flowtrain.compare.differences import Difference, differences, files_not_run, is_source
 from flowtrain.compare.experiment import Experiment, Settings, open_experiment
 from flowtrain.compare.inspection import Findings
 from flowtrain.compare.numerics import Numerics
@@ -36,7 +36,7 @@ class SideSummary:
 class Comparison:
     verdict: Verdict
     change: Interval
-    rounds_needed: int | None  # if inconclusive
+    rounds_needed: int | None  # if inconclusive, and more would help
     epoch: Projection
     cpu_change: Interval
     phase: str | None  # that holds most of a change
@@ -57,11 +57,7 @@ class Comparison:
 
     @property
     def exit_code(self) -> int:
-        return (
-            3
-            if self.numerics.verdict == "different"
-            else {"slower": 1, "inconclusive": 4}.get(self.verdict, 0)
-        )
+        return {"slower": 1, "inconclusive": 4}.get(self.verdict, 0) if self.numerics.passes else 3
 
 
 @dataclass(frozen=True)
@@ -94,7 +90,7 @@ def time_and_conclude(
     try:
         rounds = experiment.time(findings, is_settled, briefly)
     except SideError as error:
-        if findings.numerics.verdict != "different":
+        if findings.numerics.from_same_inputs != "different":
             raise
         return Untimed(findings.numerics, str(error))
     return conclude(experiment, findings, rounds, run)
@@ -112,10 +108,14 @@ def conclude(
     )
     phases = attribution.phase_changes(rounds)
     files = changed_files(*(side.checkout for side in experiment.sides))
+    not_run = files_not_run(files, findings.facts)
+    needed = rounds_to_decide(log_ratios, settings.margin) if verdict == "inconclusive" else None
+    if not_run and verdict != "slower" and len(not_run) == sum(map(is_source, files)):
+        verdict, needed = "inconclusive", None  # the same code was timed twice
     return Comparison(
         verdict=verdict,
         change=change,
-        rounds_needed=rounds_to_decide(log_ratios, settings.margin) if verdict == "inconclusive" else None,
+        rounds_needed=needed,
         epoch=_project(change, a, b, rounds if settings.whole_epochs else None, run),
         cpu_change=relative_change([_cpu_log_ratio(one) for one in rounds]),
         phase=attribution.leading_phase(phases, verdict),
@@ -128,7 +128,7 @@ def conclude(
         differences=differences(a.facts["config"], b.facts["config"])
         + differences(a.facts, b.facts, ["config"]),
         changed_files=files,
-        files_not_run=files_not_run(files, findings.facts),
+        files_not_run=not_run,
         has_workers=findings.has_workers,
         run_differences=_workload_differences(run, a) if run else [],
         settings=settings,

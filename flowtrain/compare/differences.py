@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from flowtrain.paths import SOURCE_FOLDERS
 from flowtrain.training.continuation import flatten
 
 ABSENT = "(absent)"
@@ -31,8 +32,15 @@ def files_not_run(changed_files: Sequence[str], facts: Sequence[Mapping[str, Any
     return [
         name
         for name in changed_files
-        if name.startswith(_CHOSEN_AMONG) and name not in used and not name.endswith((".md", "__init__.py"))
+        if name.startswith(_CHOSEN_AMONG)
+        and name not in used
+        and is_source(name)
+        and not name.endswith("__init__.py")
     ]
+
+
+def is_source(name: str) -> bool:
+    return name.partition("/")[0] in SOURCE_FOLDERS and not name.endswith(".md")
 
 
 def changed_requirements(changed_files: Sequence[str]) -> list[str]:

@@ -10,6 +10,7 @@ GRADIENTS = ("1/gradient/head", "2/gradient/head")
 def tensors():
     random = np.random.default_rng(0)
     found = {"0/correlation/backward at level 2, first input": random.normal(size=99)}
+    found |= {"0/initial/head": random.normal(size=99), "1/input/flow": random.normal(size=(9, 2))}
     for step in "12":
         weights = random.normal(size=99)
         found |= {f"{step}/weights/head": weights, f"{step}/flow/level 2": random.normal(size=99)}
@@ -20,9 +21,10 @@ def tensors():
 
 @pytest.fixture
 def compare(tmp_path):
-    def run(edits, nudged=None, misfit=None, hashes=HASHES):
+    def run(edits, nudged=None, misfit=None, hashes=HASHES, both=None):
         for name, changes in (("a", {}), ("b", edits), ("nudged", nudged or {})):
-            np.savez(tmp_path / name, **{key: changes.get(key, np.copy)(v) for key, v in tensors().items()})
+            shared = {key: (both or {}).get(key, np.copy)(v) for key, v in tensors().items()}
+            np.savez(tmp_path / name, **{key: changes.get(key, np.copy)(v) for key, v in shared.items()})
         return compare_tensors(
             tmp_path / "a.npz", tmp_path / "b.npz", lambda: tmp_path / "nudged.npz", misfit, (HASHES, hashes)
         )
@@ -73,10 +75,31 @@ def test_with_other_weights_only_the_correlation_is_compared(compare):
     assert compare(wrong_kernel, misfit="why").first_tensor == "correlation backward at level 2, first input"
 
 
-def test_batches_and_first_weights_are_told_apart_from_the_verdict(compare):
-    found = compare({}, hashes=HASHES | {"batches": ["c"]})
-    assert (found.verdict, found.batches_changed, found.initial_weights_changed) == (
-        "bit-identical",
-        True,
-        False,
-    )
+@pytest.mark.parametrize(
+    ("edits", "verdict", "first"),
+    [
+        ({"1/input/flow": np.fliplr}, "different", "`flow` of the batch that was read in step 1"),
+        (scaled(1e-7, "1/input/flow"), "within rounding", None),
+        ({}, "different", "a later batch"),
+    ],
+)
+def test_a_side_s_own_batches_count(compare, edits, verdict, first):
+    found = compare(edits, hashes=HASHES | {"batches": ["c"]})
+    assert (found.verdict, found.first_tensor, found.from_same_inputs) == (verdict, first, "bit-identical")
+
+
+def test_a_side_s_own_first_weights_count(compare):
+    assert compare(scaled(-1, "0/initial/head")).first_tensor == "the initial value of head"
+
+
+@pytest.mark.parametrize(
+    "both", [scaled(np.nan, GRADIENTS[0]), scaled(-1, *GRADIENTS, "1/gradient/bias", "2/gradient/bias")]
+)
+def test_what_shows_nothing_on_either_side_does_not_pass(compare, both):
+    found = compare({}, both=both)
+    assert (found.verdict, found.passes) == ("not comparable", False)
+
+
+def test_a_step_with_no_gradient_excuses_no_other(compare):
+    found = compare(scaled(0.025, GRADIENTS[1]), both=scaled(-1, GRADIENTS[0]))
+    assert found.first_tensor == "the gradient of head in step 2"

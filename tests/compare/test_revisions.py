@@ -118,7 +118,10 @@ def test_whole_epochs_of_the_working_tree_with_a_wrong_gradient(cli, planted, ti
             ("configs/train.yaml", "backend: auto", "backend: reference"),
             ("within rounding", None, False, False),
         ),
-        (("configs/train.yaml", "seed: 0", "seed: 1"), ("bit-identical", None, True, True)),
+        (
+            ("configs/train.yaml", "seed: 0", "seed: 1"),
+            ("different", "the initial value of encoder.0.0.0.weight", True, True),
+        ),
         (
             ("configs/model/pwcnet_small.yaml", "features: 24", "features: 16"),
             ("not comparable", None, False, True),

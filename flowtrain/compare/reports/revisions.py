@@ -31,7 +31,7 @@ _TONES: dict[str, Tone] = {
     "slower": "bad",
     "different": "bad",
     "inconclusive": "unsure",
-    "not comparable": "unsure",
+    "not comparable": "bad",
 }
 
 
@@ -86,6 +86,8 @@ def _time_verdict(result: Comparison) -> Paragraph:
             f" after {len(result.rounds)} rounds. About {result.rounds_needed} would settle it: "
             f"try --budget {int(1.25 * more / 60) + 1}m, or a quieter machine."
         )
+    elif result.verdict == "inconclusive":
+        text += ", but none of the changed files ran."
     else:
         lead = next(one for one in result.phases if one.phase == result.phase)
         share = lead.change_seconds.mean / (result.b.seconds - result.a.seconds or 1)
@@ -93,6 +95,13 @@ def _time_verdict(result: Comparison) -> Paragraph:
         timed = [o for o in result.operators if o.time_changed and o.phase == lead.phase]
         timed = [o for o in timed if (o.seconds[1] - o.seconds[0]) / lead.change_seconds.mean > 0.25]
         text += f": {', '.join(o.operator for o in timed)}." if timed else "."
+    if result.verdict in ("same", "inconclusive") and (
+        marked := [o for o in result.operators if o.time_changed]
+    ):
+        changes = (
+            f"{o.operator} ({1e3 * o.seconds[0]:.1f} to {1e3 * o.seconds[1]:.1f} ms)" for o in marked[:3]
+        )
+        text += f" On its own, the time of {' and '.join(changes)} clearly changed."
     if stalled := result.stalled_steps:
         text += f" It is a stall, in steps {', '.join(map(str, stalled))}."
     return Paragraph([text], f"Time: {result.verdict}.", _TONES.get(result.verdict, "good"))
@@ -106,6 +115,8 @@ def _epoch(result: Comparison) -> Paragraph:
     times = epoch.a_seconds, after.mean, after.low, after.high
     before, mean, low, high = (f"{time / length:.{digits}f}" for time in times)
     text = f"{before} {unit} becomes {mean} {unit}, between {low} and {high}"
+    if result.verdict == "inconclusive":
+        text = f"not known yet. {before} {unit} becomes anything from {low} to {high}"
     if epoch.run:
         return Paragraph([f"{text}, for the run ", Code(epoch.run), "."], "Epoch:")
     steps = " and ".join(dict.fromkeys(f"{side.facts['steps_per_epoch']:,}" for side in (result.a, result.b)))
@@ -124,7 +135,7 @@ def _numerics_verdict(numerics: Numerics) -> Paragraph:
             f"The first tensor that differs is {numerics.first_tensor} (relative error: {_error(error)})."
         ]
     elif numerics.verdict == "not comparable":
-        parts = [f"The sides cannot be given the same weights and batch: {numerics.reason}."]
+        parts = [f"The results could not be checked: {numerics.reason}."]
     own = {"batches": numerics.batches_changed, "initial weights": numerics.initial_weights_changed}
     if changed := [name for name, is_changed in own.items() if is_changed]:
         parts.append(f" B's own {' and '.join(changed)} changed, so its runs will not repeat A's.")
@@ -135,7 +146,7 @@ def _numerics_verdict(numerics: Numerics) -> Paragraph:
 
 
 def _error(error: float | None) -> str:
-    return "not finite, or another shape" if error is None else f"{error:.1e}"
+    return "not measurable" if error is None else f"{error:.1e}"
 
 
 def _warnings(result: Comparison) -> Iterator[Paragraph]:

@@ -5,7 +5,7 @@ So no difference carries on into later tensors, and Adam cannot magnify the roun
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from flowtrain.training.loop import Loop
 
 _NUDGE = 2.0**-21  # a few float32 rounding errors
+_LOSS_SCALE = 64  # float16 starts so high that the first gradients would overflow, and show nothing
 
 
 class Recording:
@@ -33,7 +34,9 @@ class Recording:
         self._reference = np.load(reference) if reference else None
         self._misfit: str | None = None
         self._weights_hash = _digest(self._weights.values())
+        self._keep("initial", self._weights)
         self._batch_hashes: list[str] = []
+        self._restore_speed = _compute_exactly(loop)
         self._handles = [self._model.register_forward_hook(self._after_forward)]
         for name, weight in self._weights.items():
             if weight.requires_grad:
@@ -62,6 +65,7 @@ class Recording:
             for handle in self._handles:
                 handle.remove()
             self._trainer_class.__call__ = self._take_step
+            self._restore_speed()
         return figures
 
     def before_update(self) -> None:
@@ -78,6 +82,7 @@ class Recording:
             tensors = {name: value for name, value in batch._asdict().items() if isinstance(value, Tensor)}
             # By the frames and flow, and the numbers that augment them.
             self._batch_hashes.append(_digest(tensors.values()))
+            self._keep("input", tensors)
             self._take("batch", tensors, whole=False)
             self._take("weights", self._weights, whole=True)
             if self._nudge and self._step <= self._steps:
@@ -138,6 +143,21 @@ class Recording:
             yield f"0/correlation/forward at {place}", _array(volume)
             for name, gradient in zip(("first", "second"), gradients, strict=True):
                 yield f"0/correlation/backward at {place}, {name} input", _array(gradient)
+
+
+def _compute_exactly(loop: "Loop") -> Callable[[], None]:
+    """TF32 rounds a thousand times more, and autotuning picks by timing. Both hide faults and feign them."""
+    cudnn: Any = torch.backends.cudnn
+    matmul: Any = torch.backends.cuda.matmul
+    before = cudnn.benchmark, cudnn.conv.fp32_precision == "tf32", matmul.fp32_precision == "tf32"
+    cudnn.benchmark = cudnn.allow_tf32 = matmul.allow_tf32 = False
+    if scaler := getattr(loop.trainer, "scaler", None):
+        scaler.scale.fill_(_LOSS_SCALE)
+
+    def restore() -> None:
+        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = before
+
+    return restore
 
 
 def _array(tensor: Tensor) -> Any:
