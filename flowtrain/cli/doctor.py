@@ -9,7 +9,7 @@ import torch
 
 from flowtrain.devices import why_no_gpu
 from flowtrain.errors import FlowtrainError
-from flowtrain.ops import cpu, cuda
+from flowtrain.ops import cpu, cuda, winograd
 from flowtrain.ops.compiler import NoCompilerError
 from flowtrain.ops.sources import ELEMENT_TYPES
 from flowtrain.ops.verification import verify
@@ -28,9 +28,7 @@ def main(arguments: Sequence[str]) -> int:
     _report("reference", "ready: plain PyTorch, slow, for any device")
 
     processor = f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} thread(s)"
-    checks: dict[str, tuple[str, Check]] = {
-        "cpu": (processor, partial(verify, cpu.forward, cpu.backward, torch.device("cpu")))
-    }
+    checks: dict[str, tuple[str, Check]] = {"cpu": (processor, _check_the_cpu)}
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         checks[f"cuda:{index}"] = torch.cuda.get_device_name(index), partial(cuda.kernels, index)
     broken = [name for name, check in checks.items() if not _is_sound(name, *check)]
@@ -39,6 +37,11 @@ def main(arguments: Sequence[str]) -> int:
     if broken:
         raise FlowtrainError(f"the correlation is broken on {', '.join(broken)}")
     return 0
+
+
+def _check_the_cpu(dtype: torch.dtype) -> None:
+    verify(cpu.forward, cpu.backward, torch.device("cpu"), dtype)
+    winograd.library()
 
 
 def _is_sound(name: str, hardware: str, check: Check) -> bool:

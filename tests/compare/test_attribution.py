@@ -65,6 +65,14 @@ def test_a_slower_kernel_is_named_with_its_level():
     assert not second.time_changed
 
 
+def test_an_operator_that_other_work_delays_in_most_steps_is_not_named():
+    busy = profile(1)
+    seconds = busy.costs[Place("forward", "op0", 3)].host_seconds
+    quickest = seconds.index(min(seconds))
+    seconds[:] = [one if step == quickest else 3 * one for step, one in enumerate(seconds)]
+    assert not any(one.time_changed for one in operator_changes(profile(0), busy))
+
+
 def test_a_slowdown_of_every_operator_is_not_taken_for_the_machine():
     changes = operator_changes(profile(0), profile(1, everything=1.5))
     assert all(one.time_changed and one.seconds[1] > 1.3 * one.seconds[0] for one in changes)

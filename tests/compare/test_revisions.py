@@ -143,6 +143,19 @@ def test_numerics(inspect, edit, expected):
     ) == expected
 
 
+def test_a_reader_that_swaps_u_and_v_changes_the_results(inspect):
+    line = "        return Sample(self.name, first, second, flow"
+    found = inspect(("flowtrain/data/pair_files.py", line, f"{line}[..., ::-1].copy()")).numerics
+    assert (found.passes, found.first_tensor) == (False, "`flow` of the batch that was read in step 1")
+
+
+def test_recorded_steps_have_no_tf32_or_autotuning(inspect):
+    is_rough = "(torch.backends.cudnn.allow_tf32 or torch.backends.cudnn.benchmark)"
+    assert inspect(
+        (plant.STEP, "scaled.backward()", f"(scaled * (1 + {is_rough})).backward()")
+    ).numerics.passes
+
+
 def test_a_gradient_that_is_not_finite_is_a_difference_though_it_cannot_be_timed(inspect):
     edit = plant.STEP, "scaled.backward()", "(scaled * float('nan')).backward()"
     result = inspect(edit, then=time_and_conclude)

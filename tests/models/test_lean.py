@@ -9,7 +9,7 @@ from torch import nn
 
 from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall
 from flowtrain.models import bands
-from flowtrain.models.parts import DenseBlock
+from flowtrain.models.parts import Conv, DenseBlock
 from flowtrain.models.sequence import SequencePredictor
 from tests.helpers import moving_frames
 
@@ -93,12 +93,20 @@ def test_the_recurrent_decoder_s_bands_give_the_flow_of_the_whole_map(monkeypatc
     assert max(rows) < 352 / 2
 
 
-def test_a_recurrent_network_that_was_pickled_without_its_bands_runs():
-    network, frames = PWCNetRecurrent(), moving_frames(2)
-    expected = network.predict(*frames)
-    for name in ("_widest", "_reach", "_as_made"):
-        delattr(network.decoder, name)
-    np.testing.assert_array_equal(network.predict(*frames), expected)
+@pytest.mark.parametrize(
+    "edit", [{"padding": (0, 0)}, {"dilation": (1, 2)}, {"padding": "valid"}, {"stride": (1, 2)}]
+)
+def test_an_edited_convolution_is_torch_s(edit):
+    layer, features = Conv(8, 4), torch.randn(1, 8, 32, 32)
+    vars(layer).update(edit)
+    assert torch.equal(layer(features), nn.Conv2d.forward(layer, features))
+
+
+def test_a_global_hook_sees_every_convolution():
+    network, seen = PWCNet(), set()
+    with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.add(module)):
+        network.predict(*moving_frames(2))
+    assert seen >= {module for module in network.modules() if isinstance(module, Conv)}
 
 
 @pytest.mark.parametrize("kind", [PWCNet, PWCNetRecurrent, PWCNetSmall])

@@ -7,6 +7,7 @@ import types
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from flowtrain import FlowtrainError, PWCNet, load_model, read_flow
 from flowtrain.data.images import read_frame
@@ -61,6 +62,11 @@ def test_a_training_scripts_wrappers_and_options_are_passed_over(tmp_path, monke
             )
         torch.save(checkpoint, tmp_path / "a.ckpt", _use_new_zipfile_serialization=is_zip)
     assert_reads_bgr_like(tmp_path / "a.ckpt", network)
+
+
+def test_safetensors_are_read(tmp_path, network):
+    save_file(as_port(network), tmp_path / "model.safetensors")
+    assert_reads_bgr_like(tmp_path / "model.safetensors", network)
 
 
 def test_sniklauss_two_spellings_and_its_looser_warp(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from flowtrain import FlowtrainError, correlation
-from flowtrain.ops import backends, compiler, cpu
+from flowtrain.ops import backends, compiler, convolution, cpu, cuda_plan, winograd
 from flowtrain.ops.reference import cost_volume
 
 
@@ -37,12 +37,31 @@ def test_an_edit_recompiles_and_a_repeat_does_not(tmp_path, cache, monkeypatch):
 def test_an_edit_to_a_header_recompiles_and_changes_the_kernel_hash(tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "resource_dir", lambda _: tmp_path)
     (tmp_path / cpu.SOURCE_NAME).write_text('#include "answer.cpp"  // a header\n')
+    (tmp_path / winograd.SOURCE_NAME).touch()
     hashes = set()
     for value in (1, 2):
         source_returning(tmp_path, value)
         assert compiler.load_library(tmp_path / cpu.SOURCE_NAME).answer() == value
         hashes.add(backends.kernel_hash("cpu"))
     assert len(hashes) == 2
+
+
+def test_the_kernel_hash_covers_the_convolution_the_flags_and_the_tiles(tmp_path, monkeypatch):
+    hashes = [backends.kernel_hash(name) for name in ("cpu", "cuda")]
+    monkeypatch.setitem(cuda_plan.TILES, "forward", ())
+    hashes.append(backends.kernel_hash("cuda"))
+    monkeypatch.setattr(compiler, "_COMMON_FLAGS", ["-O0"])
+    hashes.append(backends.kernel_hash("cpu"))
+    monkeypatch.setattr(winograd, "SOURCE_NAME", "numbers.h")
+    assert len({*hashes, backends.kernel_hash("cpu")}) == 5
+
+
+def test_a_convolution_that_does_not_compile_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        winograd, "library", lambda: compiler.load_library(source_returning(tmp_path, "oops"))
+    )
+    with pytest.raises(FlowtrainError, match="could not compile it"):
+        convolution._can_compile.__wrapped__()
 
 
 def test_processes_may_start_at_once_and_a_damaged_cache_is_rebuilt(tmp_path, cache):

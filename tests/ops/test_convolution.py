@@ -86,7 +86,8 @@ def test_with_no_compiler_torch_convolves(layer, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr(winograd, "library", winograd.library.__wrapped__)
     monkeypatch.setattr(convolution, "_can_compile", convolution._can_compile.__wrapped__)
-    assert torch.equal(convolve(*layer), conv2d(*layer, padding=1))
+    with pytest.warns(UserWarning, match="torch's slower convolutions"):
+        assert torch.equal(convolve(*layer), conv2d(*layer, padding=1))
 
 
 def test_a_tracer_sees_the_convolution_and_a_wrong_bias_is_refused(layer):
