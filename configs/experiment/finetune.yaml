@@ -1,6 +1,6 @@
 # @package _global_
 # Adapt trained weights to other data. `train checkpoint=ANY data=OTHER` takes it if no experiment is named.
-# What depends on the network is in tuning/.
+# These values are tuned on the shipped weights. tuning/ has those for pwcnet.
 defaults:
   - override /model: pwcnet_recurrent
   - override /data: varied
@@ -11,16 +11,23 @@ defaults:
 
 augment:
   crop: [128, 192]
+  zoom: [0.35, 1.2] # zooming out brings large motion, and what it hides, within a small crop
+  rotation_degrees: 15
   horizontal_flip: 0.5
-  vertical_flip: 0.1
+  vertical_flip: 0.5
+  relative_shift: 0.01
+  relative_zoom: 0.01
+  relative_rotation_degrees: 0.5
+  relative_colour: 0.02
+  noise_share: 0.5
 
 optimizer:
-  lr: 2.0e-4
+  lr: 1.0e-3
 
 train:
-  steps: 500
-  steps_per_epoch: 125
+  steps: 700
+  steps_per_epoch: 175
   batch_size: 2
 
 validation:
-  max_pairs: 16
+  max_pairs: 8
