@@ -99,7 +99,10 @@ def records_of(run: Path) -> list[dict[str, Any]]:
 
 def outcome_of(run: Path) -> dict[str, Any]:
     """All but the times."""
-    last, best = checkpoint_of(run), checkpoint_of(run, "best.pt")
+    last, best = (
+        checkpoint_of(run),
+        checkpoint_of(run, "best.pt") if (run / "checkpoints/best.pt").exists() else None,
+    )
     events = EventAccumulator(str(run), {"scalars": 0, "images": 0}, purge_orphaned_data=False).Reload()
     tags = events.Tags()
     learned = [tag for tag in tags["scalars"] if tag.startswith(("train/", "validation/"))]
@@ -108,7 +111,7 @@ def outcome_of(run: Path) -> dict[str, Any]:
         "weights": _as_bytes(last["model"]),
         "optimizer": _as_bytes(last["optimizer"]["state"]),
         "loss scaler": _as_bytes(last["loss_scaler"]),
-        "best": (best["step"], last["best_validation_epe"], _as_bytes(best["model"])),
+        "best": best and (best["step"], last["best_validation_epe"], _as_bytes(best["model"])),
         "records": [{key: record[key] for key in figures} for record in records_of(run)],
         "curves": {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in learned},
         "timing curves": [point.step for point in events.Scalars("phase_seconds/forward")],

@@ -9,6 +9,8 @@ defaults:
   - override /optimizer: soap
   - override /schedule: one_cycle
 
+follows: small
+
 augment:
   crop: [128, 192]
   zoom: [0.35, 1.2] # zooming out brings large motion, and what it hides, within a small crop

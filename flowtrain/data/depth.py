@@ -13,6 +13,7 @@ from flowtrain.data.sample import Frame
 StoredFrame = NDArray[Any]  # (H, W, 3) RGB, uint8 or uint16
 _WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
 _FEWEST_LEVELS = 32  # of 255; a narrower range, such as a thermal camera's, is stretched
+_MOST_OVERLAID = 0.05  # of a frame, by pure white that is no part of the scene, such as a timestamp
 _BLOCK = np.ones((2, 2), np.uint8)
 
 
@@ -46,11 +47,11 @@ def in_eight_bits(frames: Sequence[StoredFrame]) -> list[Frame]:
 
 def _range(frame: StoredFrame) -> tuple[int, int, bool]:
     """Without lone dead or hot pixels. The flag says that the frame is an 8-bit one, made wider."""
-    low, high, highest = (
-        int(cv2.dilate(frame, _BLOCK).min()),
-        int(cv2.erode(frame, _BLOCK).max()),
-        frame.max(),
-    )
+    is_widened, is_white = not (frame[::3, ::3] % 257).any(), frame == _WHITES[-1]
+    low = int(cv2.dilate(frame, _BLOCK).min())
+    if is_white.mean() < _MOST_OVERLAID:
+        frame = np.where(is_white, 0, frame)
+    high, highest = int(cv2.erode(frame, _BLOCK).max()), int(frame.max())
     if highest <= 4 * high or high <= low:
-        high = int(highest)
-    return min(low, high), high, not (frame[::3, ::3] % 257).any()
+        high = highest
+    return min(low, high), high, is_widened

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -119,9 +120,18 @@ def open_footage(paths: Sequence[Path], choice: FrameChoice) -> Images | Video:
             raise FlowtrainError(f"{path}: no such file or folder")
     if len(paths) == 2:
         return Images(list(paths))
-    if len(paths) > 2:
-        return _in_runs(paths, choice)
-    return _in_runs(_frames_in(paths[0]), choice) if paths[0].is_dir() else Video(paths[0])
+    if len(paths) == 1 and not paths[0].is_dir():
+        return Video(paths[0])
+    by_stem: dict[str, Path] = {}
+    for path in paths if len(paths) > 2 else _frames_in(paths[0]):
+        if (other := by_stem.setdefault(path.stem, path)) is not path:
+            raise FlowtrainError(f"{other} and {path} have the same name, so their order is not known")
+    folders = defaultdict(list)
+    for path in by_stem.values():
+        folders[path.parent].append(path)
+    # Each folder is a series, unless each holds just one frame.
+    groups = list(folders.values()) if len(folders) < len(by_stem) else [list(by_stem.values())]
+    return Images(*(run for group in groups for run in _runs(group, choice)))
 
 
 def _frames_in(path: Path) -> list[Path]:
@@ -143,12 +153,8 @@ def _frames_in(path: Path) -> list[Path]:
     return frames
 
 
-def _in_runs(paths: Sequence[Path], choice: FrameChoice) -> Images:
-    by_stem: dict[str, Path] = {}
-    for path in paths:
-        if (other := by_stem.setdefault(path.stem, path)) is not path:
-            raise FlowtrainError(f"{other} and {path} have the same name, so their order is not known")
-    folder = paths[0].parent
+def _runs(paths: Sequence[Path], choice: FrameChoice) -> list[list[Path]]:
+    folder, by_stem = paths[0].parent, {path.stem: path for path in paths}
     series = [
         one for one in find_series(folder, choice.chosen(folder, by_stem), choice) if len(one.names) > 1
     ]
@@ -175,4 +181,4 @@ def _in_runs(paths: Sequence[Path], choice: FrameChoice) -> Images:
     lone = sorted(by_stem.keys() - {name for one in series for name in one.names})
     if lone and not choice.pattern:
         log.info("left out %d image(s) of no series, such as %s", len(lone), by_stem[lone[0]].name)
-    return Images(*runs)
+    return runs

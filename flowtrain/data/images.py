@@ -92,6 +92,8 @@ def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
 
 
 def _unreadable(path: Path, start: bytes) -> FlowtrainError:
+    if start.startswith(_TIFF_STARTS):  # Pillow does not tell the two apart
+        return FlowtrainError(f"{path}: truncated, or a TIFF whose channels are not of 8 or 16 bits")
     if path.suffix.lower() in set(FRAME_SUFFIXES) - set(_RARE) and not _RARE_START.match(start):
         return FlowtrainError(f"{path}: truncated or damaged: expected the whole of {_KINDS}")
     return UnsupportedError(f"{path}: is not {_KINDS}; if it is a picture of another kind, convert it to PNG")
@@ -110,6 +112,10 @@ def read_stored(path: Path) -> StoredFrame:
     if path.suffix.lower() in _CAMERA_RAW:
         raise _unreadable(path, b"")
     if content.startswith(_TIFF_STARTS):
+        if (pages := count_pages(path, bytes(content))) > 1:
+            raise UnsupportedError(
+                f"{path}: holds {pages} frames, not one; `predict` takes such a stack alone"
+            )
         return read_page(path, 0, bytes(content))
     return _as_rgb(path, _decode(path, bytes(content), _AS_SHOWN), is_bgr=True)
 
@@ -130,10 +136,12 @@ def read_page(path: Path, page: int, content: bytes | None = None) -> StoredFram
         return _as_rgb(path, np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="))))
 
 
-def count_pages(path: Path) -> int:
-    with _opened(path) as image:
-        # A phone's JPEG holds further pictures, such as a depth map, that are no frames.
-        return 1 if image.format == "MPO" else int(getattr(image, "n_frames", 1))
+def count_pages(path: Path, content: bytes | None = None) -> int:
+    """Further pictures of another size, such as a thumbnail, are no frames. Nor is a phone's depth map."""
+    with _opened(path, content) as image:
+        count, size = 1 if image.format == "MPO" else int(getattr(image, "n_frames", 1)), image.size
+        image.seek(min(1, count - 1))
+        return count if image.size == size else 1
 
 
 def read_orientation(path: Path) -> Orientation:

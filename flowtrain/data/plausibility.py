@@ -91,6 +91,12 @@ def require_fitting_flow(dataset: Dataset) -> None:
         verdicts = [one.judge(remedy) for one in everything]
         if sum(verdicts) > 0:
             raise _error(everything[verdicts.index(1)].pair, remedy)
+        if remedy.scale and verdicts.count(1) > 1:
+            wrong, right = (everything[verdicts.index(verdict)].pair for verdict in (1, -1))
+            raise ConventionError(
+                f"{wrong.flow}: seems to have another sign, order or scale than {right.flow}, which fits its "
+                "frames. Store them all alike. If they are right as they are, set data.check_flow=false"
+            )
 
 
 def _marker(sample: Sample) -> float | None:

@@ -22,20 +22,23 @@ from flowtrain.errors import FlowtrainError, require
 Number = int | Decimal
 _Parsed = tuple[tuple[str, ...], list[str]]
 _GAP = Decimal("1.5")  # times the usual step, which leaves room for a timestamp's jitter
-_WHOLE, _DECIMAL = re.compile(r"(\d+)"), re.compile(r"(\d+(?:\.\d+)?)")
-_CLOCK = re.compile(
-    r"""(?<!\d)
-    (?: ((?:19|20)\d\d) \D? (\d\d) \D? (\d\d) \D{1,4} (\d\d) \D? (\d\d) \D?  # 20240131_2359
-      | (\d\d) [-:.h] (\d\d) [-:.m] )                                      # or 23-59-
-    (\d\d) (?: [._,-] (\d{3,9}) )? (?!\d)                                  # seconds, and parts of one
-    """,
-    re.VERBOSE,
-)
+_DIGITS = r"(?:(?<![^_ ])-)?\d+"  # a dash after other text only separates
+_WHOLE, _DECIMAL = re.compile(f"({_DIGITS})"), re.compile(rf"({_DIGITS}(?:\.\d+)?)")
+_YEAR, _PARTS = r"(?:19|20)\d\d", r"(?:[._,-](\d{3,9}))?"  # of a second
+# Dates and times, the fullest first, each with how to read its digits.
+_CLOCKS = {
+    re.compile(rf"(?<!\d)({pattern}){parts}(?!\d)"): layout
+    for pattern, parts, layout in (
+        (rf"{_YEAR}\D?\d\d\D?\d\d\D{{0,4}}\d\d\D?\d\d\D?\d\d", _PARTS, "%Y%m%d%H%M%S"),
+        (rf"{_YEAR}\d{{8}}|{_YEAR}\D?\d\d\D?\d\d\D\d\d[-:h]\d\d", "()", "%Y%m%d%H%M"),
+        (rf"{_YEAR}[-_.]\d\d[-_.]\d\d", "()", "%Y%m%d"),
+        (r"\d\d[-:.h]\d\d[-:.m]\d\d", _PARTS, "%H%M%S"),
+        (r"\d\dm\d\d", _PARTS, "%M%S"),
+    )
+}
 # What stands before a number, if that says what it counts.
-_NAMES_A_SERIES = re.compile(
-    r"(?<![a-z])(cam(era)?|view|c|ch(annel)?|z|"
-    r"seq(uence)?|scene|clip|take|shot|vid(eo)?|run|ep(isode)?)[-_ .]?$"
-)
+_NAMES_A_CAMERA = re.compile(r"(?<![a-z])(cam(era)?|view|c|ch(annel)?|z)[-_ .]?$")
+_NAMES_A_CLIP = re.compile(r"(?<![a-z])(seq(uence)?|scene|clip|take|shot|vid(eo)?|run|ep(isode)?)[-_ .]?$")
 _NAMES_TIME = re.compile(r"(?<![a-z])(frame|frm|fr|f|t|time|step)[-_ .]?$")
 _NAMES_A_PICTURE = re.compile(r"(?<![a-z])(image|img|im)[-_ .]?$")
 
@@ -120,26 +123,33 @@ def find_series(
         return _split((), {stem: (row[0], row[1:]) for stem, row in rows.items()}, choice)
     groups = defaultdict(list)
     for stem in sorted(stems, key=natural_order):
-        groups[_parse(stem, _WHOLE)[0]].append(stem)
-    # Such as before.png and later.png.
+        groups[_parse(stem, _DECIMAL)[0]].append(stem)
     if len(groups) == len(stems) > 1 and not any(map(_WHOLE.search, with_flow)):
-        return [Series((), sorted(stems, key=natural_order), list(range(len(stems))), 1, 1)]
+        return _of_unlike_names(sorted(stems, key=natural_order), choice)
     wanted = [names for names in groups.values() if not with_flow or any(name in with_flow for name in names)]
     return [one for names in wanted for one in _of_one_template(folder, names, choice, with_flow)]
 
 
+def _of_unlike_names(names: list[str], choice: FrameChoice) -> list[Series]:
+    """Such as 0001_ab3f and 0002_9c1d, or before and later. But left_0 and right_0 are of one moment."""
+    numbers = [_parse(name, _WHOLE)[1] for name in names]
+    if all(name[0].isdecimal() for name in names) or (len({*map(tuple, numbers)}) == 1 and numbers[0]):
+        return _split((), {name: (int(own[0]), ()) for name, own in zip(names, numbers, strict=True)}, choice)
+    return [Series((), names, list(range(len(names))), 1, 1)]
+
+
 def _parse(stem: str, number: re.Pattern[str]) -> _Parsed:
-    """The template and the numbers. A time of day counts as one number."""
-    parts = number.split(_CLOCK.sub(_as_nanoseconds, stem.casefold()))
+    """The template and the numbers. A date or a time of day counts as one number."""
+    text = stem.casefold()
+    for clock, layout in _CLOCKS.items():
+        if found := clock.search(text):
+            with suppress(ValueError):
+                moment = datetime.strptime(re.sub(r"\D", "", found[1]), layout)
+                nanoseconds = f"{(moment - datetime.min).total_seconds():.0f}{found[2] or '':0<9}"
+                text = text[: found.start()] + nanoseconds + text[found.end() :]
+                break
+    parts = number.split(text)
     return tuple(parts[::2]), parts[1::2]
-
-
-def _as_nanoseconds(clock: re.Match[str]) -> str:
-    fields = [int(one) for one in clock.groups()[:-1] if one]
-    with suppress(ValueError):
-        moment = datetime(*([2000, 1, 1] + fields)[-6:])  # type: ignore[arg-type]  # noqa: RUF005
-        return f"{(moment - datetime.min).total_seconds():.0f}{clock[9] or '':0<9}"
-    return clock[0]
 
 
 def _of_one_template(
@@ -148,7 +158,11 @@ def _of_one_template(
     """In 1.25 the dot may be a decimal point or not. The reading that gives more pairs is the right one."""
 
     def read(number: re.Pattern[str]) -> list[Series]:
-        return _by_time(folder, {name: _parse(name, number) for name in names}, choice, with_flow)
+        groups: defaultdict[tuple[str, ...], dict[str, _Parsed]] = defaultdict(dict)
+        for name in names:
+            parsed = _parse(name, number)
+            groups[parsed[0]][name] = parsed
+        return [one for group in groups.values() for one in _by_time(folder, group, choice, with_flow)]
 
     fractions = [digits for name in names for digits in re.findall(r"(?<=\d\.)\d+", name)]
     decimal: list[Series] = []
@@ -175,9 +189,9 @@ def _by_time(
     digits = list(zip(*(numbers for _, numbers in parsed.values()), strict=True))
     columns = [[Decimal(one) if "." in one else int(one) for one in column] for column in digits]
     varying = [place for place, column in enumerate(columns) if len(set(column)) > 1]
-    free = [place for place in varying if not _NAMES_A_SERIES.search(template[place])]
-    if len(varying) == 1 and (len(columns) == 1 or len(digits[varying[0]][0]) > 2):
-        free = varying  # as in video_0001, which counts frames and not videos
+    free = [place for place in varying if len(columns) == 1 or not _NAMES_A_CAMERA.search(template[place])]
+    if len(varying) > 1:  # alone, the number in video_0001 counts frames and not videos
+        free = [place for place in free if not _NAMES_A_CLIP.search(template[place])]
     # A number that never repeats, such as a timestamp beside a counter, tells no series apart.
     lone = [place for place in free if len(set(columns[place])) == len(names)]
     options = {}
@@ -223,14 +237,18 @@ def _split(
     for name in sorted(rows, key=natural_order):
         members[rows[name][1]].append((rows[name][0], name))
     ordered = [sorted(one) for one in members.values()]
-    counts = [sorted(itertools.chain(*ordered))] if is_one_count else ordered
-    steps = [later - time for one in counts for (time, _), (later, _) in itertools.pairwise(one)]
-    usual = statistics.median_low([step for step in steps if step] or [1])
-    longest = Decimal(str(choice.max_step)) if choice.max_step else usual * _GAP
-    return [
-        Series(template, [name for _, name in one], [time for time, _ in one], usual, longest)
-        for one in ordered
-    ]
+    pooled = _steps([sorted(itertools.chain(*ordered))] if is_one_count else ordered)
+    found = []
+    for one in ordered:
+        own = [] if is_one_count else _steps([one])
+        usual = statistics.median_low(own if len(own) > 1 else pooled or [1])  # one step shows no habit
+        longest = Decimal(str(choice.max_step)) if choice.max_step else usual * _GAP
+        found.append(Series(template, [name for _, name in one], [time for time, _ in one], usual, longest))
+    return found
+
+
+def _steps(series: list[list[tuple[Number, str]]]) -> list[Number]:
+    return [b - a for one in series for (a, _), (b, _) in itertools.pairwise(one) if b != a]
 
 
 def _count(series: Iterable[Series]) -> int:

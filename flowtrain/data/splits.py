@@ -10,14 +10,14 @@ from flowtrain.data.pair_files import PairFiles, StoredPairs
 # Where several apply, as in train/val, the earliest counts.
 _NAMES = {
     "test": "test(?:s|ing)?",
-    "val": "val|valid|validate|validation|eval|evaluation|dev|hold[-_ ]?out|held[-_ ]?out",
-    "train": "train|training",
+    "val": "validation|validate|valid|val|evaluation|eval|dev|hold[-_ ]?out|held[-_ ]?out",
+    "train": "train[-_ ]?val|training|train",
 }
 _WHOLE = {
     split: re.compile(rf"(?:{names})(?:[-_ ]?(?:sets?|data|split|20\d\d))?")
     for split, names in _NAMES.items()
 }
-_AS_A_WORD = {split: re.compile(rf"(?<![a-z])(?:{names})(?![a-z])") for split, names in _NAMES.items()}
+_ANYWHERE = {split: re.compile(names) for split, names in _NAMES.items()}
 UNASSIGNED = "unassigned"
 
 
@@ -51,23 +51,34 @@ def without_split_folder(pairs: StoredPairs) -> StoredPairs:
 
 
 def _splits(paths: list[list[str]]) -> list[str]:
-    parts = {part for path in paths for part in path}
-    labels = {part: split_named(part) for path in paths for part in path[:-1]}
-    # Names such as test_2 or city_val could be anything, unless something is also called train.
-    if any(_AS_A_WORD["train"].search(part.casefold()) for part in parts):
-        for part in parts:
-            labels[part] = next(
-                (s for s, word in _AS_A_WORD.items() if word.search(part.casefold())), labels.get(part)
-            )
-    beside = defaultdict(set)
+    """Each path is a pair's folders, and then its name."""
+    beside: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
     for path in paths:
-        for depth, folder in enumerate(path[:-1]):
-            beside[tuple(path[:depth])].add(split_named(folder))
-    divided = {place for place, found in beside.items() if "train" in found and found & {"val", "test"}}
+        for depth, part in enumerate(path):
+            beside[tuple(path[:depth])].add(part)
+    likely = {place: _likely_splits(parts) for place, parts in beside.items()}
+    found = {place: set(map(split_named, parts)) for place, parts in beside.items()}
+    divided = {place for place, splits in found.items() if "train" in splits and splits & {"val", "test"}}
 
     def split_of(path: list[str]) -> str:
-        is_beside_splits = any(tuple(path[:depth]) in divided for depth in range(len(path)))
-        named = (split for split in _NAMES if any(labels.get(part) == split for part in path))
-        return next(named, UNASSIGNED if is_beside_splits else "train")
+        places = [tuple(path[:depth]) for depth in range(len(path))]
+        # A folder that is called just train or val overrules a scene or file within it, such as crash_test.
+        named = set(map(split_named, path[:-1])) - {None}
+        named = named or {likely[place].get(part) for place, part in zip(places, path, strict=True)}
+        otherwise = "train" if divided.isdisjoint(places) else UNASSIGNED
+        return next((split for split in _NAMES if split in named), otherwise)
 
     return list(map(split_of, paths))
+
+
+def _likely_splits(names: set[str]) -> dict[str, str]:
+    """test_2 or CityVal could be anything, unless a twin such as train or CityTrain is beside it."""
+    forms = {}
+    for name in names:
+        text = re.sub(r"[-_ \d]", "", name.casefold())
+        for split in ("train", "test", "val"):
+            if found := _ANYWHERE[split].search(text):
+                forms[name] = split, (text[: found.start()], text[found.end() :])
+                break
+    twins = {rest for split, rest in forms.values() if split == "train"}
+    return {name: split for name, (split, rest) in forms.items() if rest in twins}

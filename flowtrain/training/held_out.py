@@ -1,5 +1,6 @@
 """Which pairs a run trains on and which it validates on. No pair is among both, unless the score says so."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,8 @@ from flowtrain.data.identity import KnownPairs
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.errors import FlowtrainError
 from flowtrain.training.config import RunConfig
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ def open_run_data(config: RunConfig) -> RunData:
     # A split's own folders say what is held out. A set that is named apart may be a copy of a part of them.
     held_out = KnownPairs(validation.pairs.files, knows_copies=config.validation.data is not None)
     rest = [_without(held_out, dataset) for dataset in training]
+    if config.validation.data is None:
+        _point_out_copies(validation.pairs, rest)
     if all(len(dataset.pairs) for dataset in rest):
         return RunData(rest, validation, is_held_out=True)
     return RunData(training, validation, is_held_out=False)  # as when Sintel is named for both
@@ -54,6 +59,15 @@ def _open_validation(config: RunConfig, training: Dataset) -> Dataset | None:
             found = open_dataset(replace(config.data.members()[0].config, split="auto"), "val")
             return found if found.split in ("val", "test") else None
     return None
+
+
+def _point_out_copies(validation: StoredPairs, training: list[Dataset]) -> None:
+    known = KnownPairs(validation.files, knows_copies=True)
+    pairs = (pair for one in training if isinstance(one.pairs, StoredPairs) for pair in one.pairs.files)
+    if copy := next((pair for pair in pairs if pair in known), None):
+        log.warning(
+            "%s and the frame after it are also a held-out pair's, which flatters that score", copy.first
+        )
 
 
 def _without(held_out: KnownPairs, dataset: Dataset) -> Dataset:

@@ -134,7 +134,7 @@ def _first_model(config: RunConfig) -> FlowNetwork:
     if config.optimizer.lr > _MOST_FINE_TUNING_RATE:
         log.warning(
             "optimizer.lr=%g suits training from scratch, and can undo what these weights have learned; "
-            "experiment=finetune is made for that",
+            "to fine-tune, try 2e-4, or experiment=finetune",
             config.optimizer.lr,
         )
     return model

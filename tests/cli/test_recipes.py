@@ -10,6 +10,7 @@ from flowtrain.training.schedules import rate_factor
 from tests.helpers import CHECKPOINT, TINY, read_records, run_config, write_dataset
 
 RECIPES = {path.stem for path in resource_dir("configs").glob("experiment/*.yaml")} - {
+    "finetune",
     "none",
     "quickstart",
     "small",
@@ -96,9 +97,9 @@ def test_a_later_stage_with_no_checkpoint_warns(cli):
 
 def test_the_checkpoint_chooses_the_network_and_so_the_tuning(folder):
     assert run_config("experiment=sintel", f"checkpoint={CHECKPOINT}").model == load_model(CHECKPOINT).config
-    assert (
-        run_config(f"checkpoint={folder}/before.pt").optimizer.lr == run_config("model=pwcnet").optimizer.lr
-    )
+    quickstart = run_config(f"checkpoint={folder}/before.pt", "experiment=quickstart")
+    assert quickstart.optimizer.lr == run_config("model=pwcnet").optimizer.lr
+    assert run_config(f"checkpoint={folder}/before.pt").optimizer.name == "adamw"  # finetune's, for pwcnet
 
 
 @pytest.mark.parametrize("override", ["model=pwcnet", "model.radius=7"])

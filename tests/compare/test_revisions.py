@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import planted_commits as plant
 import pytest
 
-from flowtrain.cli.experiments import stopping_like_ctrl_c
+from flowtrain.cli.signals import stopping_like_ctrl_c
 from flowtrain.compare.comparison import time_and_conclude
 from flowtrain.compare.experiment import Settings, open_experiment
 from flowtrain.compare.processes import Launcher, SideError

@@ -73,6 +73,12 @@ def test_every_command_stops_before_any_work_unless_told_not_to(cli, tmp_path):
     assert cli(*SCORE, "data.check_flow=false")[0] == 0
 
 
+def test_scenes_in_two_conventions_are_refused(cli, tmp_path):
+    write_clip(tmp_path / "d/a", FLOW)
+    write_clip(tmp_path / "d/b", FLOW * (-1, 1))
+    assert re.search(r"b/flow/0.npy: .* than .*a/flow/0.npy", cli(*SCORE)[2])
+
+
 def test_flow_of_other_frames_is_refused(cli, tmp_path):
     write_clip(tmp_path / "d", np.random.default_rng(0).normal(0, 9, FLOW.shape))
     assert "no other sign, order or scale" in cli(*SCORE)[2]

@@ -49,6 +49,14 @@ def folder_pairs(root, files, purpose="train", **keys):
         "gopro5_vid_0001 gopro5_vid_0002 gopro5_vid_0003",
         "0000_colour 0001_colour 0002_colour",
         "after before later",
+        "t0 t0.5 t1 t1.5 t2",
+        "f_-2 f_-1 f_0 f_1",
+        "202401011150 202401011155 202401011200",
+        "2024-01-30 2024-01-31 2024-02-01",
+        "00m58s 00m59s 01m00s",
+        "2024_clip_01 2024_clip_02 2024_clip_03",
+        "0001_ab3f 0002_9c1d 0003_77ee | 0005_abcd 0006_e",
+        "cam1_0 cam1_1 cam1_2 cam1_3 | cam2_0 cam2_2 cam2_4",
     ],
 )
 def test_predict_pairs_each_series_along_time_and_never_across_a_gap(tmp_path, runs):
@@ -103,6 +111,16 @@ def test_a_gap_and_a_stray_picture_are_reported(tmp_path, caplog):
         ),
         (["a/im0.png a/im1.png a/forward.flo", "b/im0.png b/im1.png b/forward.flo"], ""),
         (["jet_a.tif jet_b.tif jet.flo"], ""),
+        (["p0a.tif p0b.tif p0.flo", "p1a.tif p1b.tif p1.flo"], ""),
+        (["x_img1.png x_img2.png x_flow.flo"], "x_img3.png x.npz"),
+        (["0.png 1.png 0_flow.png"], "0.npy"),
+        (
+            [f"{s}/frames/0.png {s}/frames/1.png {s}/flow/0.flo" for s in ("back", "front", "optical_flow")],
+            "",
+        ),
+        ([f"frames/{s}/0.png frames/{s}/1.png flow/{s}/0.flo" for s in ("forward", "reverse")], ""),
+        ([f"{s}/0.png {s}/1.png flow/{s}/0.flo" for s in ("ir", "rgb")], ""),
+        (["park_0.png park_1.png park_0.flo", "seg1_0.png seg1_1.png seg1_0.flo"], ""),
         ([f"frame_{n}.png frame_{n + 1}.png flow_{n}.flo" for n in range(1, 13)], ""),
         (["frames/a/0.png frames/a/1.png flow/a/0.flo", "frames/b/0.png frames/b/1.png flow/b/0.flo"], ""),
     ],
@@ -116,6 +134,26 @@ def test_flow_that_fits_two_cameras_is_refused_until_one_is_chosen(tmp_path):
     with pytest.raises(FlowtrainError, match=r"left_0 or of right_0.*data\.frames='left_\*'"):
         folder_pairs(tmp_path, files)
     assert folder_pairs(tmp_path, files, frames="left_*") == ["left_0.png left_1.png flow/0.flo"]
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("image_{camera}/{time}.png", "*#"), ("frames/{time}_{camera}.png", "#_0")]
+)
+def test_two_cameras_are_not_taken_for_two_moments(tmp_path, name, key):
+    files = (
+        " ".join(name.format(camera=camera, time=time) for camera in (0, 1) for time in (7, 8))
+        + " flow/7.flo"
+    )
+    with pytest.raises(FlowtrainError, match="two cameras"):
+        folder_pairs(tmp_path, files)
+    assert folder_pairs(tmp_path, files, frames=key) == [" ".join([*files.split()[:2], "flow/7.flo"])]
+
+
+def test_predict_pairs_nothing_across_folders_or_of_one_moment(tmp_path):
+    touch(tmp_path, "a/0.png a/1.png b/2.png b/3.png")
+    assert open_footage(sorted(tmp_path.glob("*/*")), FrameChoice()).pair_count == 2
+    with pytest.raises(FlowtrainError, match="no frame follows another"):
+        predicted_runs(tmp_path / "c", "left_0 right_0 depth_0")
 
 
 def test_when_nothing_pairs_real_files_are_named(tmp_path):
@@ -132,7 +170,11 @@ def test_when_nothing_pairs_real_files_are_named(tmp_path):
         ("Training", "VALIDATION", "Testing"),
         ("a/train a/train/more b", "a/valid", "a/unsorted"),
         ("2024/clips", "2024/clips/held_out", ""),
-        ("city_train", "city_val", "test_2"),
+        ("city_train", "city_val", "city_test_2"),
+        ("TrainImages", "TestImages", ""),
+        ("train/crash_test", "val/crash_test val/road", ""),
+        ("train_val", "test", ""),
+        ("train_station test_tube", "", ""),
         ("car train", "", ""),
         ("test1 test2", "", ""),
     ],

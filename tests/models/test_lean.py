@@ -10,6 +10,7 @@ from torch import nn
 from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall
 from flowtrain.models import bands
 from flowtrain.models.parts import Conv, DenseBlock
+from flowtrain.models.pwcnet import Decoder
 from flowtrain.models.sequence import SequencePredictor
 from tests.helpers import moving_frames
 
@@ -75,11 +76,11 @@ def test_bands_give_the_flow_of_the_whole_map(monkeypatch, context):
     expected, calls = network(*frames), []
     monkeypatch.setattr(bands, "BAND_BYTES", 1)
     monkeypatch.setattr(
-        network.decoders[-1], "forward", lambda x, run=network.decoders[-1].forward: calls.append(1) or run(x)
+        Decoder, "forward", lambda *given, run=Decoder.forward: calls.append(given[0]) or run(*given)
     )
     with torch.no_grad():
         torch.testing.assert_close(network(*frames), expected, rtol=0, atol=1e-10)
-    assert len(calls) == 3
+    assert calls.count(network.decoders[-1]) == 3
 
 
 def test_the_recurrent_decoder_s_bands_give_the_flow_of_the_whole_map(monkeypatch):

@@ -63,7 +63,7 @@ def test_a_file_of_that_name_comes_first(cli, tmp_path):
 def test_a_folder_of_that_name_with_no_run_in_it_does_not(cli, tmp_path):
     (tmp_path / "pwcnet-small").mkdir()
     assert load_model("pwcnet-small").config.name == "pwcnet_recurrent"
-    (tmp_path / "pwcnet-small" / "config.yaml").touch()
+    (tmp_path / "pwcnet-small" / "run.json").touch()
     assert "last.pt: cannot read" in cli("evaluate", "checkpoint=pwcnet-small")[2]
 
 
@@ -72,7 +72,7 @@ def test_a_network_s_name_in_their_place_is_put_right(cli):
 
 
 @pytest.mark.parametrize(("rate", "warns"), [([], True), (["optimizer.lr=2e-4"], False)])
-def test_fine_tuning_at_the_quickstart_s_rate_gets_a_warning(cli, rate, warns):
+def test_fine_tuning_at_the_rate_of_training_from_scratch_gets_a_warning(cli, rate, warns):
     short = ["train.steps=1", "train.batch_size=1", "validation.every=0"]
     code, _, error = cli("train", "checkpoint=pwcnet-small", *short, *rate)
     assert (code, "to fine-tune, try 2e-4" in error) == (0, warns)

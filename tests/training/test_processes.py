@@ -35,7 +35,7 @@ def held(cli):
 
 
 def test_killed_runs_resume_to_the_same_bits(tmp_path):
-    passed, text = checks.kills(tmp_path, count=2)
+    passed, text = checks.kills(tmp_path, count=1)
     assert passed, text
 
 

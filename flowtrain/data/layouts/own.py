@@ -1,6 +1,7 @@
 """The user's own frames and flow: which folders hold them."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from flowtrain.data.layouts.own_names import (
     NamedPair,
     key_of,
     match_flows,
+    refuse_two_cameras,
     words,
 )
 from flowtrain.data.pair_files import PairFiles
@@ -89,12 +91,14 @@ class _Place:
     def walk(self) -> Iterator[PairFiles]:
         if (place := self.frames.path.resolve()) in self.above:  # a link back up
             return
-        is_apart = self.frames is not self.flows
-        if not is_apart and (flows := _flow_folder(self.frames)):
-            frames, seconds = _frame_folders(self.frames)
-            yield from replace(self, frames=frames, flows=flows, seconds=seconds).walk()
+        if self.frames is self.flows and (flows := _flow_folder(self.frames)):
+            frames, seconds = _frame_folders(self.frames, flows)
+            if "#" in (self.selection.frames.pattern or ""):
+                seconds = None  # the names count time, so the folders do not
+            yield from replace(self, frames=frames, flows=_forward(flows, frames), seconds=seconds).walk()
             if frames.path != self.frames.path:  # a split beside them is a set of its own
-                yield from self._below(list(filter(split_named, self.frames.folders())), place)
+                splits = self._below(list(filter(split_named, self.frames.folders())), place)
+                yield from (pair for pair in splits if pair.flow.is_file())
             return
         for pair in self._across_two_folders() if self.seconds else self._named():
             first, second = self.frames.frame(pair.first), (self.seconds or self.frames).frame(pair.second)
@@ -102,21 +106,18 @@ class _Place:
             yield PairFiles(
                 self.prefix + pair.name, first, second, flow, convention=self.selection.convention
             )
-        yield from self._below([*self.frames.folders(), *self.flows.folders()], place)
+        below = self.flows.folders()
+        # With no frames of that name, it is the other direction and not a scene.
+        below = [name for name in below if BACKWARD_WORDS.isdisjoint(words(name))]
+        yield from self._below([*self.frames.folders(), *below], place)
 
     def _below(self, names: list[str], place: Path) -> Iterator[PairFiles]:
         for name in sorted(set(names), key=natural_order):
-            frames = self.frames / name
-            is_backward = set(words(name)) <= BACKWARD_WORDS | FLOW_WORDS and not frames.stems(FRAME_SUFFIXES)
-            if frames.path != self.flows.path and not is_backward:
-                is_beside = self.frames is self.flows or _flow_folder(frames) is not None
-                flows, seconds = (
-                    frames if is_beside else self.flows / name,
-                    self.seconds and self.seconds / name,
-                )
-                yield from _Place(
-                    frames, flows, self.selection, seconds, f"{self.prefix}{name}/", self.above | {place}
-                ).walk()
+            frames, seconds = self.frames / name, self.seconds and self.seconds / name
+            if frames.path != self.flows.path:
+                flows = frames if self.frames is self.flows or _flow_folder(frames) else self.flows / name
+                prefix, above = f"{self.prefix}{name}/", self.above | {place}
+                yield from _Place(frames, flows, self.selection, seconds, prefix, above).walk()
 
     def _named(self) -> list[NamedPair]:
         flows, choice = self._flow_files(), self.selection.frames
@@ -131,14 +132,17 @@ class _Place:
         ]
         return match_flows(self.frames.path, chosen, flows, choice, self.frames is not self.flows)
 
-    def _across_two_folders(self) -> Iterator[NamedPair]:
+    def _across_two_folders(self) -> list[NamedPair]:
         assert self.seconds is not None
         firsts, seconds = (
             {key_of(s): s for s in one.stems(FRAME_SUFFIXES)} for one in (self.frames, self.seconds)
         )
         flows = {key_of(stem): path for stem, path in self._flow_files().items()}
-        for key, name in sorted(firsts.items(), key=lambda item: natural_order(item[1])):
-            yield NamedPair(name, name, seconds.get(key, name), flows.get(key))
+        ordered = sorted(firsts.items(), key=lambda item: natural_order(item[1]))
+        pairs = [NamedPair(name, name, seconds.get(key, name), flows.get(key)) for key, name in ordered]
+        if not self.selection.frames.pattern and re.fullmatch(r"(im\D*)?\d", self.frames.name, re.I):
+            refuse_two_cameras(pairs, "data.frames='*#'", "data.frames='*'")
+        return pairs
 
     def _flow_files(self) -> dict[str, Path]:
         """Beside the frames, a PNG is flow only if its name says so and theirs do not."""
@@ -160,28 +164,28 @@ def _is_flow_folder(name: str) -> bool:
 
 
 def _flow_folder(folder: Folder) -> Folder | None:
-    names = sorted(
-        filter(_is_flow_folder, folder.folders()), key=lambda name: ("gt" not in words(name), len(name))
-    )
-    if not names:
-        return None
-    flows = folder / names[0]
-    forward = [name for name in flows.folders() if set(words(name)) <= FLOW_WORDS]
-    return flows / forward[0] if forward else flows
+    found = (folder / name for name in sorted(filter(_is_flow_folder, folder.folders()), key=len))
+    # One that has a folder of flow within it is a scene or a wrapper that happens to be called so.
+    return next((one for one in found if not one.folders("(?i)flows?")), None)
 
 
-def _frame_folders(folder: Folder) -> tuple[Folder, Folder | None]:
+def _forward(flows: Folder, frames: Folder) -> Folder:
+    """flow/forward, unless that is the name of a scene."""
+    names = [name for name in flows.folders("(?i)forward|fwd|fw") if name not in frames.folders()]
+    return flows / names[0] if names and not flows.stems(FLOW_SUFFIXES) else flows
+
+
+def _frame_folders(folder: Folder, flows: Folder) -> tuple[Folder, Folder | None]:
     """That of the frames, or those of the first and of the second frames."""
-    names = {words(name): name for name in folder.folders()}
+    # A camera or a scene may have such a name too, but then it has its own folder of flow.
+    names = {words(name): name for name in folder.folders() if name not in flows.folders()}
     if plain := [name for parts, name in names.items() if parts and set(parts) <= FRAME_WORDS]:
         return folder / min(plain, key=lambda name: (name.casefold() not in ("frames", "images"), name)), None
-    # image_0 and image_1, or a and b, may be two cameras or two scenes. Those have their own folders of flow.
     roles = {
         "".join(str(w) for w in parts if w not in (*FRAME_WORDS, "t")): name for parts, name in names.items()
     }
-    flows = _flow_folder(folder)
     for first, second in ROLES:
-        if {first, second} <= roles.keys() and flows and roles[first] not in flows.folders():
+        if {first, second} <= roles.keys():
             if first.isdecimal() and sum(map(str.isdecimal, roles)) > 2:
                 break
             return folder / roles[first], folder / roles[second]

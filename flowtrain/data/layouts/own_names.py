@@ -12,7 +12,7 @@ from flowtrain.data.series import AmbiguousNamesError, FrameChoice, Series, find
 
 Key = tuple[str | int, ...]
 FLOW_WORDS = {"flow", "flows", "flo", "opticalflow", "optical", "gt", "forward", "fwd", "fw"}
-FRAME_WORDS = {"frame", "frames", "image", "images", "img", "imgs", "im", "rgb", "color", "colour"}
+FRAME_WORDS = {"frame", "frames", "image", "images", "img", "imgs", "im", "rgb", "rgba", "color", "colour"}
 BACKWARD_WORDS = {"backward", "backwards", "back", "bwd", "bw", "reverse", "rev", "inverse", "inv"}
 _NOT_FRAMES = {"mask", "occ", "occlusion", "occlusions", "valid", "invalid", "depth", "disp", "seg", "label"}
 # What a pair's first and second frame are called, as the end of a file's name or as two folders.
@@ -20,7 +20,9 @@ ROLES = (
     *(("1", "2"), ("0", "1"), ("a", "b"), ("first", "second"), ("prev", "next"), ("before", "after")),
     *(("source", "target"), ("src", "tgt"), ("src", "dst")),
 )
-_ROLE = re.compile(r"(?:(.*?)[-_. ])??(?:(?:image|img|im|frame|t)[-_]?)?(\d+|[a-z]+)", re.I | re.S)
+_ROLE = re.compile(
+    r"(?:(.*?)(?:[-_. ]|(?<=\d)(?=[a-z])))??(?:(?:image|img|im|frame|t)[-_]?)?(\d+|[a-z]+)", re.I | re.S
+)
 _FLOW_OF_A_NAME = re.compile(r"(?:(.*?)[-_. ])??(?:(?:flow|gt|forward|fwd|fw)[-_]?)+(?:01|12)?", re.I | re.S)
 
 
@@ -53,19 +55,28 @@ def match_flows(
     # A camera may be called back, too.
     backward = BACKWARD_WORDS.difference(word for stem in frames for word in words(stem))
     flows = {stem: path for stem, path in flows.items() if backward.isdisjoint(words(stem))}
-    flows = {stem: path for stem, path in flows.items() if _NOT_FRAMES.isdisjoint(words(stem))} or flows
+    if not is_apart:
+        flows = {stem: path for stem, path in flows.items() if _may_be_flow(path)} or flows
     if not flows:
         with suppress(AmbiguousNamesError):  # these may be any pictures
             pairs = (pair for one in find_series(folder, frames, choice) for pair in one.pairs())
             return [NamedPair(first, first, second, None) for first, second in pairs]
         return []
-    found = _named_pairs(frames, flows) or _naming_both_frames(frames, flows)
+    found = _named_pairs(frames, flows, choice) or _naming_both_frames(frames, flows)
     return found or list(
         _along_series(folder, frames, _by_first_frame(folder, frames, flows, choice, is_apart), choice)
     )
 
 
-def _named_pairs(frames: Collection[str], flows: Mapping[str, Path]) -> list[NamedPair]:
+def _says_flow(path: Path) -> bool:
+    return path.suffix.lower() in (".flo", ".flo5") or "flow" in words(path.stem)
+
+
+def _may_be_flow(path: Path) -> bool:
+    return _says_flow(path) or _NOT_FRAMES.isdisjoint(words(path.stem))
+
+
+def _named_pairs(frames: Collection[str], flows: Mapping[str, Path], choice: FrameChoice) -> list[NamedPair]:
     """NAME_img1, NAME_img2 and NAME_flow, and their like."""
     groups: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for stem in frames:
@@ -75,12 +86,13 @@ def _named_pairs(frames: Collection[str], flows: Mapping[str, Path]) -> list[Nam
     for stem, path in flows.items():
         found = _FLOW_OF_A_NAME.fullmatch(stem)
         by_name[(found[1] or "") if found else stem].append(path)
-    # A third number makes it a sequence, and a mask beside the two does not.
+    # A third number makes it a sequence, unless the flow has the name of them all.
     fitting = (
         roles
         for name, group in groups.items()
         for roles in ROLES
-        if name in by_name and group.keys() >= set(roles) and all(r in roles for r in group if r.isdecimal())
+        if name in by_name and group.keys() >= set(roles)
+        if f"{name}_flow" in flows or all(role in roles for role in group if role.isdecimal())
     )
     if not (counts := Counter(fitting)):
         return _lone_named_pairs(groups, by_name)
@@ -94,7 +106,18 @@ def _named_pairs(frames: Collection[str], flows: Mapping[str, Path]) -> list[Nam
     for name in sorted(names, key=natural_order):
         first, second = (groups[name].get(role, name + end) for role, end in zip(roles, endings, strict=True))
         pairs.append(NamedPair(name or first, first, second, _one_of(by_name[name], name)))
+    if not choice.pattern and not any(map(str.isalpha, endings[0])):
+        refuse_two_cameras(pairs, f"{choice.prefix}frames='#{endings[0]}'", f"{choice.prefix}frames='*'")
     return pairs
+
+
+def refuse_two_cameras(pairs: list[NamedPair], key_for_cameras: str, key_for_pairs: str) -> None:
+    """Numbered 0 and 1, these may be a stereo rig's. Then all but the last would have flow."""
+    if len(pairs) > 1 and pairs[-1].flow is None and all(pair.flow for pair in pairs[:-1]):
+        raise AmbiguousNamesError(
+            f"{pairs[0].flow}: could lead to the other frame named {pairs[0].name}, or to {pairs[1].first} "
+            f"if those are two cameras. For two cameras set {key_for_cameras}, and otherwise {key_for_pairs}"
+        )
 
 
 def _lone_named_pairs(
@@ -197,10 +220,11 @@ def _next_name(series: Series, place: int) -> str:
 
 
 def _one_of(paths: list[Path], name: str) -> Path | None:
-    """A PNG beside another format may be a mere picture of it."""
+    """A bare .npy may be a depth map or a pose, and a PNG beside another format a mere picture of it."""
 
-    def rank(path: Path) -> tuple[bool, bool]:
-        return path.suffix.lower() == ".png", path.stem not in (name, f"{name}_flow")
+    def rank(path: Path) -> tuple[bool, ...]:
+        is_png = path.suffix.lower() == ".png"
+        return not _says_flow(path), is_png, path.stem != f"{name}_flow", path.stem != name
 
     best = [path for path in sorted(paths) if rank(path) == min(map(rank, paths))]
     if len(best) > 1:
