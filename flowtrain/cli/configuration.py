@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -23,7 +24,7 @@ from flowtrain.cli.overrides import schema_keys
 from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.loading import MODEL_CONFIGS, load_model, stored_config
 from flowtrain.paths import resource_dir, user_path
-from flowtrain.profiling.provenance import note_config_read
+from flowtrain.profiling.provenance import note_configs_read
 
 Config = TypeVar("Config")
 
@@ -95,14 +96,18 @@ def _compose(name: str, overrides: list[str], keys: Iterable[str]) -> Any:
     try:
         with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
             composed = compose(name, overrides)
-            loader = GlobalHydra.instance().config_loader()
-            for default in loader.compute_defaults_list(name, overrides, RunMode.RUN).defaults:
-                note_config_read(resource_dir("configs") / f"{default.config_path}.yaml")
+        note_configs_read(partial(_files_of, name, overrides))
         for key in keys:
             _check_numbers(key, OmegaConf.select(composed, key))
         return OmegaConf.to_object(composed)
     except (HydraException, OmegaConfBaseException) as error:
         raise FlowtrainError(_explain(error)) from error
+
+
+def _files_of(name: str, overrides: list[str]) -> list[Path]:
+    with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
+        listed = GlobalHydra.instance().config_loader().compute_defaults_list(name, overrides, RunMode.RUN)
+    return [resource_dir("configs") / f"{one.config_path}.yaml" for one in listed.defaults]
 
 
 def _own_options(config_dir: str | None) -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from flowtrain.cli.overrides import prepare_override
 from flowtrain.data.config import DATA_NAMES
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
-from flowtrain.profiling.provenance import note_config_read
+from flowtrain.profiling.provenance import note_configs_read
 
 _EXPERIMENT, _INHERITED, _GROUP, _CONFIG, _TYPED = range(5)  # each overrides those before it
 _KEPT_ON_SWAP = ("augment.crop", "data.root", "data.split_file", "data.generator.")
@@ -77,7 +78,7 @@ class Layers:
     def _add_file(self, key: str, path: Path, layer: int, within: tuple[Path, ...]) -> None:
         if path.resolve() in within:
             raise FlowtrainError(f"{path} includes itself")
-        note_config_read(path)
+        note_configs_read(partial(list, [path.absolute()]))
         if key == "experiment":
             self._chosen[key] = "experiment=none", layer
         elif key not in ("config", "model"):

@@ -4,6 +4,9 @@ import json
 import os
 import platform
 import subprocess
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,7 +23,7 @@ from flowtrain.version import __version__
 _PACKAGES = ("numpy", "hydra-core", "omegaconf", "tensorboard", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp")
 _NOT_HIDDEN = (".", ":(exclude,glob)**/.*", ":(exclude,glob)**/.*/**")  # such as a tracked .env
-_configs_read: set[Path] = set()
+_configs_read: deque[Callable[[], Iterable[Path]]] = deque(maxlen=32)  # far more than one command needs
 
 
 def describe_machine(device: torch.device, backend: str) -> dict[str, Any]:
@@ -58,8 +61,9 @@ def describe_machine(device: torch.device, backend: str) -> dict[str, Any]:
     }
 
 
-def note_config_read(path: Path) -> None:
-    _configs_read.add(path.resolve())
+def note_configs_read(list_them: Callable[[], Iterable[Path]]) -> None:
+    """Hydra takes a while to list them, so that waits until an uncommitted config raises the question."""
+    _configs_read.append(cache(list_them))
 
 
 def describe_source(checkout: Path = PACKAGE_DIR.parent) -> tuple[dict[str, Any], bytes]:
@@ -82,7 +86,10 @@ def _is_part_of_the_run(checkout: Path, name: Path) -> bool:
     """Of a file that is not committed. Any other may hold secrets or data, and runs get shared."""
     is_hidden = any(part.startswith(".") for part in name.parts)
     is_source = name.suffix in _SOURCE_SUFFIXES and name.parts[0] != "configs" and not is_hidden
-    return is_source or (checkout / name).resolve() in _configs_read
+    if name.suffix.lower() not in (".yaml", ".yml"):
+        return is_source
+    read = (path.resolve() for list_them in reversed(_configs_read) for path in list_them())
+    return (checkout / name).resolve() in read
 
 
 def _git(checkout: Path, *arguments: str | bytes) -> bytes:

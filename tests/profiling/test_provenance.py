@@ -1,9 +1,11 @@
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from flowtrain.profiling import provenance
 from flowtrain.profiling.provenance import describe_source
-from tests.helpers import run_config
+from tests.helpers import ROOT, run_config
 
 
 @pytest.fixture
@@ -57,3 +59,10 @@ def test_secrets_beside_the_source_stay_out_of_the_patch(git, tmp_path):
     run_config(f"config={tmp_path / 'configs/mine.yaml'}")
     patch = describe_source(tmp_path)[1]
     assert b"hunter2" not in patch and b"+seed: 7" in patch
+
+
+def test_a_built_in_config_counts_only_if_it_was_read(monkeypatch):
+    monkeypatch.setattr(provenance, "_configs_read", [])
+    run_config("loss=robust")
+    names = ("configs/loss/robust.yaml", "configs/loss/multiscale_l2.yaml")
+    assert [provenance._is_part_of_the_run(ROOT, Path(name)) for name in names] == [True, False]
