@@ -12,6 +12,8 @@ from flowtrain.profiling.operators import OUTSIDE, Cost, Operators, Place
 
 # An operator is timed in one pair of processes, so only a large change of it is believed.
 _LEAST_OF_STEP, _LEAST_OF_ITSELF = 0.0025, 0.1
+_HUGE = 4  # times itself, which counts however busy the machine is
+_LEAST_OF_THE_PHASE = 0.25  # of its change
 _OF_THE_SCATTER = 3  # times what the other operators differ by
 
 
@@ -87,6 +89,35 @@ def operator_changes(a: Operators, b: Operators) -> list[OperatorChange]:
         levels = [pair.change(place, [place]) for place in places]
         has_levels = any(place.level is not None for place in places)
         changes.append(replace(pair.change(group, places), levels=levels if has_levels else []))
+    return _ranked(changes)
+
+
+def corroborated(
+    operators: list[OperatorChange], phases: Sequence[PhaseChange], changed_files: Sequence[str]
+) -> list[OperatorChange]:
+    """If neither an operator's code nor its work changed, its mark needs the timed rounds to bear it out."""
+    kernel_files = [name for name in changed_files if name.startswith(("kernels/", "flowtrain/ops/"))]
+    edited = tuple(
+        {
+            "convolution" if "winograd" in name or "convolution" in name else "correlation"
+            for name in kernel_files
+        }
+    )
+    gaps = {one.phase: one.change_seconds for one in phases}
+
+    def stands(one: OperatorChange) -> bool:
+        if one.work_changed or one.operator.removeprefix("flowtrain::").startswith(edited):
+            return True
+        gap = gaps.get(one.phase, Interval(0, 0, 0))
+        return gap.low * gap.high > 0 and (one.seconds[1] - one.seconds[0]) / gap.mean > _LEAST_OF_THE_PHASE
+
+    def unmarked(one: OperatorChange) -> OperatorChange:
+        return replace(one, time_changed=False, levels=list(map(unmarked, one.levels)))
+
+    return _ranked([one if stands(one) else unmarked(one) for one in operators])
+
+
+def _ranked(changes: list[OperatorChange]) -> list[OperatorChange]:
     return sorted(
         changes,
         key=lambda change: (
@@ -118,14 +149,15 @@ class _Pair:
             [sum(column) for column in zip(*(self._seconds(p, side) for p in places), strict=True)]
             for side in self._sides
         )
-        at_best = min(after) - min(before)
+        at_best, quickest = min(after) - min(before), min(*before, *after)
         after = [seconds / swing for seconds, swing in zip(after, self._swings, strict=False)]
         gaps = [y - x for x, y in zip(before, after, strict=False)]
         least = max(_LEAST_OF_STEP * self._step_seconds, _LEAST_OF_ITSELF * fmean(before))
         # By agreement in sign, since one interrupted call would widen an interval past any use.
         agreeing = sum(gap * median(gaps) > 0 for gap in gaps)
         is_steady = len(gaps) > 1 and abs(median(gaps)) > least and agreeing >= 0.9 * len(gaps)
-        least_at_best = max(_LEAST_OF_ITSELF, self._scatter) * min(*before, *after)
+        least_at_best = max(_LEAST_OF_ITSELF, self._scatter) * quickest
+        is_huge = len(gaps) > 1 and abs(at_best) > max(least, _HUGE * quickest)
         shapes_a, shapes_b = _shapes(a), _shapes(b)
         return OperatorChange(
             *name,
@@ -136,7 +168,8 @@ class _Pair:
             ),
             shapes=(self._each(shapes_a - shapes_b), self._each(shapes_b - shapes_a)),
             seconds=(fmean(before), fmean(after)),
-            time_changed=is_steady and at_best * median(gaps) > 0 and abs(at_best) > least_at_best,
+            time_changed=is_huge
+            or (is_steady and at_best * median(gaps) > 0 and abs(at_best) > least_at_best),
         )
 
     def _seconds(self, place: Place, side: Operators) -> list[float]:

@@ -124,7 +124,7 @@ def conclude(
         a=a,
         b=b,
         phases=phases,
-        operators=attribution.operator_changes(*findings.operators),
+        operators=attribution.corroborated(attribution.operator_changes(*findings.operators), phases, files),
         differences=differences(a.facts["config"], b.facts["config"])
         + differences(a.facts, b.facts, ["config"]),
         changed_files=files,

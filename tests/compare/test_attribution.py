@@ -3,9 +3,17 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from flowtrain.compare.attribution import leading_phase, operator_changes, phase_changes, stalled_steps
+from flowtrain.compare.attribution import (
+    PhaseChange,
+    corroborated,
+    leading_phase,
+    operator_changes,
+    phase_changes,
+    stalled_steps,
+)
 from flowtrain.compare.differences import files_not_run
 from flowtrain.compare.rounds import worse_view
+from flowtrain.compare.statistics import Interval
 from flowtrain.profiling.operators import Cost, Operators, Place
 from tests.compare.made_up import a_round
 
@@ -71,6 +79,20 @@ def test_an_operator_that_other_work_delays_in_most_steps_is_not_named():
     quickest = seconds.index(min(seconds))
     seconds[:] = [one if step == quickest else 3 * one for step, one in enumerate(seconds)]
     assert not any(one.time_changed for one in operator_changes(profile(0), busy))
+
+
+@pytest.mark.parametrize(
+    ("files", "rounds_show", "marked"),
+    [
+        (["kernels/cpu_passes.h"], 0, ["correlation backward"]),
+        ([], 0, []),
+        ([], 0.01, ["correlation backward"]),
+    ],
+)
+def test_an_untouched_operator_is_marked_only_if_the_rounds_bear_it_out(files, rounds_show, marked):
+    operators = operator_changes(profile(0), profile(1, slower=5, everything=1.5))
+    phases = [PhaseChange("backward", 1, 1, Interval(rounds_show, rounds_show - 0.005, rounds_show + 0.005))]
+    assert [one.operator for one in corroborated(operators, phases, files) if one.time_changed] == marked
 
 
 def test_a_slowdown_of_every_operator_is_not_taken_for_the_machine():
