@@ -158,7 +158,6 @@ def leaks(folder: Path) -> Result:
     (memory, files), (later_memory, later_files) = used
     text = f"200 steps: {memory:.0f} MB, {files:.0f} open files; "
     text += f"2000 steps: {later_memory:.0f} MB, {later_files:.0f} open files"
-    # Each batch on its way from a worker holds a file for each of its tensors.
     return later_memory < 1.03 * memory and later_files < files + 20, text
 
 

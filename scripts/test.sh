@@ -5,8 +5,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/setup.sh test
 if [[ $# == 0 ]]; then
-    # Two at a time. torch's idle threads must then sleep, or their spinning slows both several times over.
-    export OMP_WAIT_POLICY=PASSIVE
+    # Two at a time, each on one thread. Where a test asks for more, idle ones must sleep and not spin.
+    export OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
     set -- -n 2 --dist loadfile --no-loadscope-reorder
 fi
 exec .venv/bin/python -m pytest "$@"

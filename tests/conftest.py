@@ -40,5 +40,15 @@ def cli(capsys, tmp_path, monkeypatch):
 
 def pytest_collection_modifyitems(items):
     """The slow files go first, so that neither worker is left alone with one at the end."""
-    slow = ("processes", "revisions", "speed", "export", "train", "sanitizers", "bisection", "cuda_source")
+    slow = (
+        "gpu_script",
+        "revisions",
+        "processes",
+        "speed",
+        "faults",
+        "export",
+        "train",
+        "sanitizers",
+        "autograd",
+    )
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -61,12 +61,7 @@ def compose_config(
     name: str, schema: type[Config], arguments: Sequence[str], config_dir: str | None = None
 ) -> Config:
     """configs/`name`.yaml with the overrides applied, checked against `schema`."""
-    store = ConfigStore.instance()
-    store.store(f"{name}_schema", schema)
-    keys = schema_keys(schema)
-    for model in MODEL_CONFIGS if "model.name" in keys else ():
-        store.store(f"{model.name}_schema", model, group="model")
-        keys |= schema_keys(model, "model.")
+    keys = _registered(name, cast(Any, schema))
     layers = Layers(keys, _groups(schema), _own_options(config_dir))
     overrides = layers.merge(arguments)
     if "model.name" in keys and (given := layers.override_of("checkpoint")):
@@ -94,14 +89,30 @@ def _compose_from_weights(name: str, checkpoint: str, typed: Sequence[str], laye
 
 def _compose(name: str, overrides: list[str], keys: Iterable[str]) -> Any:
     try:
-        with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
-            composed = compose(name, overrides)
+        composed = _composed(name, tuple(overrides))
         note_configs_read(partial(_files_of, name, overrides))
         for key in keys:
             _check_numbers(key, OmegaConf.select(composed, key))
         return OmegaConf.to_object(composed)
     except (HydraException, OmegaConfBaseException) as error:
         raise FlowtrainError(_explain(error)) from error
+
+
+@cache
+def _registered(name: str, schema: type) -> dict[str, Any]:
+    """Gives Hydra the schemas, and returns their keys' types."""
+    store, keys = ConfigStore.instance(), schema_keys(schema)
+    store.store(f"{name}_schema", schema)
+    for model in MODEL_CONFIGS if "model.name" in keys else ():
+        store.store(f"{model.name}_schema", model, group="model")
+        keys |= schema_keys(model, "model.")
+    return keys
+
+
+@lru_cache(maxsize=256)  # it is slow, and reads only the built-in files: the user's own come as overrides
+def _composed(name: str, overrides: tuple[str, ...]) -> Any:
+    with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
+        return compose(name, list(overrides))
 
 
 def _files_of(name: str, overrides: list[str]) -> list[Path]:

@@ -52,6 +52,6 @@ def _range(frame: StoredFrame) -> tuple[int, int, bool]:
     if is_white.mean() < _MOST_OVERLAID:
         frame = np.where(is_white, 0, frame)
     high, highest = int(cv2.erode(frame, _BLOCK).max()), int(frame.max())
-    if highest <= 4 * high or high <= low:
+    if highest <= 3 * high or high <= low:
         high = highest
     return min(low, high), high, is_widened

@@ -45,7 +45,7 @@ def test_a_16_bit_file_is_scaled_by_the_bits_that_it_holds(tmp_path, bits, suffi
     dim = FRAMES[1] // 8  # alone, it would pass for fewer bits
     for number, frame in enumerate([FRAMES[0], dim]):
         stored = np.rint(frame * ((2**bits - 1) / 255)).astype(np.uint16)
-        stored[5, 5], stored[:3, :9] = 60000, 65535  # a hot pixel, and a timestamp
+        stored[5, 5], stored[:3, :9] = 65534, 65535  # a hot pixel, and a timestamp
         write_frame(tmp_path / f"{number}{suffix}", stored[..., ::-1])
     write_flow(tmp_path / "0.flo", np.zeros((48, 64, 2)))
     pair = only_pair(tmp_path)

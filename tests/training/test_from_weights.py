@@ -78,6 +78,7 @@ def test_best_is_never_worse_than_the_start(cli):
 def test_a_run_that_took_the_quickstart_s_recipe_resumes_by_its_own_command(cli, tmp_path, resume):
     write_dataset(tmp_path / "d", "folder")
     command = ["train", f"checkpoint={CHECKPOINT}", "data=folder", "data.root=d", "augment.crop=[32,32]"]
+    command += ["validation.every=0"]
     assert cli(*command, "experiment=quickstart", "train.steps=1", "run_dir=run")[0] == 0
     assert "resuming from step 1" in cli(*command, "train.steps=2", *resume)[1]
 
