@@ -74,7 +74,7 @@ class Tile:
 
 
 # A pass takes the first tile that suits it, or else the general kernel. The batch size plays no part in the
-# choice, so that a sample's bits do not depend on it. None has been timed yet: see tune_tiles.py.
+# choice, so that a sample's bits do not depend on it. scripts/tune_tiles.py times the alternatives.
 TILES: dict[Direction, tuple[Tile, ...]] = {
     "forward": (Tile(28, 6, 8, 2, 2, min_pixels=512), Tile(32, 4, 8, 1, 2, min_pixels=512)),
     "backward": (Tile(28, 6, 8, 2, 3, min_pixels=512), Tile(28, 6, 4, 1, 2, min_pixels=512)),

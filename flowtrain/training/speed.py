@@ -21,7 +21,7 @@ class SpeedConfig:
     compile: bool = False
     winograd: bool = True  # on a CPU; the rest are for a GPU
     tf32: bool = True
-    autotune: bool = True
+    autotune: bool = False
     channels_last: bool | None = None  # None: on a GPU
     overlap_copies: bool = True
     cuda_graph: bool = False

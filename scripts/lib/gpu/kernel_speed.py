@@ -27,8 +27,10 @@ _SMALL_SHAPES = [(4, 4, 8), (4, 2, 4)]
 
 
 def beside_a_copy(bench: Bench) -> None:
-    source, target = torch.rand(2, bench.pick(2**27, rehearsal=64), device=bench.device)
-    bandwidth = 2 * source.nbytes / replay_seconds([partial(target.copy_, source)] * 4)
+    # The best of several, since a slow copy would flatter the kernels.
+    bandwidth = max(
+        _copy_bandwidth(size, bench.device) for size in bench.pick([2**26, 2**27], rehearsal=[64])
+    )
     bench.figures["copy_bytes_per_second"] = bandwidth
     shapes, backend = bench.pick(SHAPES, rehearsal=_SMALL_SHAPES), IMPLEMENTATIONS[bench.device.type]
     for dtype in (torch.float32, torch.bfloat16):
@@ -46,6 +48,12 @@ def beside_a_copy(bench: Bench) -> None:
             bench.figures[f"{dtype} {layout}".replace("torch.", "")] = figures | {"two finest levels": share}
             if (dtype, layout) == (torch.float32, torch.contiguous_format):
                 bench.aim("share of a copy's bandwidth at the two finest levels", share, least=0.7)
+
+
+def _copy_bandwidth(size: int, device: torch.device) -> float:
+    source, target = torch.rand(2, size, device=device)
+    copies = partial(target.copy_, source), partial(torch.mul, source, 1, out=target)
+    return 2 * source.nbytes / min(replay_seconds([copy] * 4) for copy in copies)
 
 
 def moved_bytes(direction: Direction, shape: tuple[int, ...], dtype: torch.dtype) -> int:

@@ -91,6 +91,7 @@ def switches(bench: Bench) -> None:
         "deterministic": (replace(GRAPHED, deterministic=True), 1e-3),
         "defaults": (SpeedConfig(), 1e-2),
         "defaults and cuda_graph": (SpeedConfig(cuda_graph=True), 1e-2),
+        "autotune": (SpeedConfig(autotune=True), 1e-2),
         "bfloat16": (SpeedConfig(precision="bfloat16"), 5e-2),
         "float16": (SpeedConfig(precision="float16"), 5e-2),
     }

@@ -34,7 +34,7 @@ def beside_the_plain_network(bench: Bench) -> None:
     speeds = {
         "defaults": SpeedConfig(),
         "cuda_graph=true": SpeedConfig(cuda_graph=True),
-        "autotune=false": SpeedConfig(autotune=False),
+        "autotune=true": SpeedConfig(autotune=True),
         "deterministic=true": SpeedConfig(deterministic=True),
         "precision=bfloat16": SpeedConfig(precision="bfloat16"),
     }
