@@ -8,7 +8,7 @@ from flowtrain.data.config import DataConfig
 from flowtrain.errors import FlowtrainError
 from flowtrain.models.base import ModelConfig
 from flowtrain.paths import user_path
-from flowtrain.training.continuation import flatten
+from flowtrain.training.continuation import as_typed, flatten
 
 # What a run learns. Where it ran is left behind, and so are its hooks: a data file never chooses code to run.
 _RECIPE = (
@@ -38,11 +38,9 @@ def recipe_overrides(stored: Mapping[str, Any], keys: Collection[str]) -> list[s
     if values.get("data.generator.size") == values.get("augment.crop"):
         values.pop("data.generator.size", None)  # so that it follows a new crop
     values.pop("train.workers", None)
-    return [
-        f"{key}={_as_typed(value)}"
-        for key, value in values.items()
-        if key in keys and key.startswith(_RECIPE)
-    ]
+    kept = (key for key in values if key in keys and key.startswith(_RECIPE))
+    # Escaped, or a stored ${oc.env:NAME} would copy the environment into the new run.
+    return [f"{key}={as_typed(values[key])}".replace("${", "\\${") for key in kept]
 
 
 def is_same_data(stored: Mapping[str, Any], data: DataConfig) -> bool:
@@ -55,10 +53,3 @@ def is_same_data(stored: Mapping[str, Any], data: DataConfig) -> bool:
     old, new = before.get("data.roots.folder") or before.get("data.root"), data.roots.folder or data.root
     is_own = "folder" in (data.name, *data.sets)
     return not is_own or new is None or user_path(str(old)).resolve() == user_path(new).resolve()
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
-    # Escaped, or a stored ${oc.env:NAME} would copy the environment into the new run.
-    return "null" if value is None else str(value).replace("${", "\\${")

@@ -12,7 +12,6 @@ from flowtrain.data import chairs_split
 from flowtrain.data.config import Member
 from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
 from flowtrain.data.flow_files import format_of, is_known
-from flowtrain.data.flow_formats import read_kitti
 from flowtrain.data.images import read_mask, read_orientation, read_stored
 from flowtrain.data.pair_files import PairFiles, StoredPairs
 from flowtrain.data.reading import check_same_size
@@ -92,8 +91,7 @@ def _read(path: Path, role: str, own: PairFiles | None) -> _Reading:
     try:
         if role != "flow":
             return _Reading((read_stored(path) if role == "frame" else read_mask(path)).shape[:2])
-        is_bgr = own and own.convention and own.convention.order == "bgr" and path.suffix.lower() == ".png"
-        flow = read_kitti(path, is_bgr=True) if is_bgr else format_of(path).read(path)
+        flow = own.convention.decode(path) if own and own.convention else format_of(path).read(path)
     except FlowtrainError as error:
         kind = "unsupported" if isinstance(error, UnsupportedError | ConventionError) else "damaged"
         return _Reading(finding=_from_error(kind, path, error))

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from flowtrain.data.flow_files import read_flow, with_mask
+from flowtrain.data.flow_files import format_of, with_mask
 from flowtrain.data.flow_formats import read_kitti
 from flowtrain.data.orientation import Orientation
 from flowtrain.data.sample import Flow, Frame, Mask
@@ -21,9 +21,13 @@ class Convention:
     scale: tuple[float, float] = (1.0, 1.0)  # of u and v, once they are in that order
     unknown: float | None = None  # the stored value that marks a vector so
 
-    def read(self, path: Path) -> tuple[Flow, Mask]:
+    def decode(self, path: Path) -> Flow:
+        """The stored values, with unknown flow as its format marks it."""
         is_bgr = self.order == "bgr" and path.suffix.lower() == ".png"
-        flow, valid = with_mask(read_kitti(path, is_bgr=True)) if is_bgr else read_flow(path)
+        return read_kitti(path, is_bgr=True) if is_bgr else format_of(path).read(path)
+
+    def read(self, path: Path) -> tuple[Flow, Mask]:
+        flow, valid = with_mask(self.decode(path))
         if self.unknown is not None:
             is_marked = flow == np.float32(self.unknown)
             valid &= ~(is_marked.any(2) if self.unknown else is_marked.all(2))  # a real u or v can be 0

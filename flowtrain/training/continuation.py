@@ -30,7 +30,7 @@ def breaking_changes(stored: Mapping[str, Any], config: RunConfig) -> list[str]:
         changed = ["model.name"]  # the rest follows from it
     if "augment.crop" in changed and before["data.generator.size"] == before["augment.crop"]:
         changed = [key for key in changed if key != "data.generator.size"]
-    return [f"{key}={_typed(now[key])} (the run has {_typed(before.get(key))})" for key in changed]
+    return [f"{key}={as_typed(now[key])} (the run has {as_typed(before.get(key))})" for key in changed]
 
 
 def refuse_changes(run: Path, changes: list[str]) -> None:
@@ -65,7 +65,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-def _typed(value: Any) -> str:
+def as_typed(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(_typed, value))}]"
+        return f"[{','.join(map(as_typed, value))}]"
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -41,9 +41,9 @@ class PairList:
         """`count` is the run's number of pairs, and `skipped` its messages on unreadable ones."""
         marks = _read(run)
         changes = list(self._changes(marks, skipped) if marks else self._changes_of_rule())
-        if not changes and count in (None, self._count):
-            return
         same_count = count in (None, self._count)
+        if same_count and not changes:
+            return
         head = (
             "other pairs than the data has now"
             if same_count
