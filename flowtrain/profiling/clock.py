@@ -1,5 +1,6 @@
 """Split an epoch's time into phases that add up to the whole."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -87,6 +88,7 @@ class PhaseClock:
     def _enter(self, phase: str) -> None:
         self._phase = phase
         self._marks.append((self._timeline.mark(), phase, self._step))
+        sys.audit("flowtrain.phase", phase)  # for `time` and `compare`, which listen in
         for listener in self._listeners:
             listener(phase)
 

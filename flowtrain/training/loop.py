@@ -1,5 +1,6 @@
 """The training loop: steps, validation, checkpoint and record, for each epoch."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -73,6 +74,7 @@ class Loop:
         with self.clock.step(warmup=step < self._timed_from and not ends_epoch):
             with self.watch.sharing(self.clock), self.clock.phase("data_wait"):
                 batch = next(self.batches)
+            sys.audit("flowtrain.batch", batch)  # lets `compare` check what was read
             with explaining_memory_errors(IN_A_STEP), explaining_compile_errors():
                 self.books.add_step(self.trainer(batch, step, self.clock))
             if step + 1 == self._timed_from and not ends_epoch:
