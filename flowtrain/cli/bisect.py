@@ -12,14 +12,14 @@ _ABOUT = """Find the commit between GOOD and BAD that brought a slowdown or chan
 Commits that do not run are skipped, and the culprit is confirmed against its parent.
 
 examples:
-  flowtrain bisect v1.0 HEAD
+  flowtrain bisect v1.0 HEAD -- python train.py
   flowtrain bisect HEAD~8 HEAD --for numerics model=pwcnet
 
 exit codes: 0 one commit found and confirmed, 2 error, 4 none or no single one"""
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = experiments.make_parser("bisect", "GOOD BAD", _ABOUT)
+    parser = experiments.make_paired_parser("bisect", "GOOD BAD", _ABOUT)
     parser.add_argument(
         "--for",
         dest="goal",
@@ -27,14 +27,15 @@ def main(arguments: Sequence[str]) -> int:
         default="auto",
         help="what to look for (auto: different results if BAD has them, or else a slowdown)",
     )
+    arguments, command = experiments.split_command(arguments)
     options = parser.parse_intermixed_args(arguments)
     names, overrides = experiments.split_words(options.words)
     if len(names) != 2:
         raise FlowtrainError(
             "expected a good revision and a later, bad one, as in: flowtrain bisect HEAD~8 HEAD"
         )
-    settings = experiments.read_settings(options, overrides)
-    repository = Repository(options.repo)
+    repository = Repository(options.repo, is_flowtrain=not command)
+    settings = experiments.read_paired_settings(options, repository, command, overrides)
     good, bad = map(repository.resolve, names)
     experiments.check_outputs(options)
     result = bisect(repository, good, bad, settings, options.goal)

@@ -1,19 +1,21 @@
-"""The options that `compare` and `bisect` share, and how their reports are delivered."""
+"""The options that `time`, `compare`, `bisect` and `history` share, and how their reports are delivered."""
 
 import argparse
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from flowtrain.atomic import write_bytes
-from flowtrain.compare.experiment import Settings
 from flowtrain.compare.reports.document import Document
 from flowtrain.compare.reports.formats import as_html, as_markdown, as_text, is_our_html, is_our_markdown
+from flowtrain.compare.repository import Project
+from flowtrain.compare.sides import Settings
 from flowtrain.errors import FlowtrainError, require
 from flowtrain.outputs import claim_report, json_with
 from flowtrain.paths import user_path
@@ -30,23 +32,53 @@ _OVERRIDE = re.compile(r"\+*[A-Za-z_][\w.]*=")
 def make_parser(command: str, usage: str, about: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=f"flowtrain {command}",
-        usage=f"%(prog)s {usage} [options] [key=value ...]",
+        usage=f"%(prog)s {usage}",
         description=about,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("words", nargs="*", metavar="key=value", help="overrides of `flowtrain train`, given to both sides")
-    add("--budget", metavar="TIME", help="for a comparison: 90s, 10m or 2h (10m, or 30m with --epochs)")
-    add("--margin", metavar="PERCENT", default="2", help="a change within this is called the same (2)")
-    add("--epochs", action="store_true", help="alternate whole epochs: workers, validation and checkpoints")
-    add("--steps", type=int, metavar="N", help="timed steps a side in a round (chosen by their length)")
-    add("--timeout", metavar="TIME", default="2m", help="end a side that stalls for this long (2m)")
     add(
-        "--repo", type=user_path, default=Path(), metavar="DIR", help="a clone of flowtrain (the current one)"
+        "--link",
+        type=user_path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="data that git ignores and the command needs; may be repeated",
+    )
+    add(
+        "--timeout",
+        metavar="TIME",
+        default="2m",
+        help="end a command that makes no progress for this long (2m)",
+    )
+    add(
+        "--repo", type=user_path, default=Path(), metavar="DIR", help="the project's folder (the current one)"
     )
     for name, purpose in _OUTPUTS.items():
         add(f"--{name}", type=user_path, metavar="FILE", help=f"also write a report: {purpose}")
     return parser
+
+
+def make_paired_parser(command: str, revisions: str, about: str) -> argparse.ArgumentParser:
+    parser = make_parser(command, f"{revisions} [options] [-- COMMAND | key=value ...]", about)
+    add = parser.add_argument
+    add("words", nargs="*", metavar="key=value", help="with no command: overrides of `flowtrain train`")
+    add("--budget", metavar="TIME", help="for a comparison: 90s, 10m or 2h (10m, or 30m with --epochs)")
+    add("--margin", metavar="PERCENT", default="2", help="a change within this is called the same (2)")
+    add("--epochs", action="store_true", help="alternate whole epochs of `flowtrain train`")
+    add("--steps", type=int, metavar="N", help="timed steps a side in a round (chosen by their length)")
+    return parser
+
+
+def split_command(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """flowtrain's own arguments, and the command after --."""
+    if "--" not in arguments:
+        return list(arguments), []
+    place = arguments.index("--")
+    own, command = list(arguments[:place]), list(arguments[place + 1 :])
+    if not command:
+        raise FlowtrainError("expected a command after --, as in: -- python train.py")
+    return own, ["env", *command] if re.match(r"\w+=", command[0]) else command  # as a shell reads NAME=VALUE
 
 
 def split_words(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -63,15 +95,43 @@ def _is_folder(word: str) -> bool:
         return False
 
 
-def read_settings(options: argparse.Namespace, overrides: list[str]) -> Settings:
+def read_settings(options: argparse.Namespace, project: Project, command: list[str]) -> Settings:
+    require(options.steps is None or options.steps > 0, "--steps", "1 or more", options.steps)
+    links = [_link(path, project) for path in options.link]
+    return Settings(
+        budget_seconds=_seconds("--budget", options.budget or ("30m" if options.epochs else "10m")),
+        steps=options.steps,
+        timeout_seconds=_seconds("--timeout", options.timeout),
+        command=command,
+        links=[
+            path for path in links if path.is_relative_to(project.root)
+        ],  # any other can be reached as it is
+    )
+
+
+def read_paired_settings(
+    options: argparse.Namespace, project: Project, command: list[str], overrides: list[str]
+) -> Settings:
     margin = _number(options.margin.removesuffix("%"))
     require(0 < margin < 100, "--margin", "a percentage above 0 and under 100", options.margin)
-    require(options.steps is None or options.steps > 0, "--steps", "1 or more", options.steps)
+    if command and overrides:
+        raise FlowtrainError(f"{overrides[0]}: put the command's own arguments after --, with the command")
+    if command and options.epochs:
+        raise FlowtrainError(
+            "--epochs needs the records of flowtrain's own train; for a command, raise --steps"
+        )
     if options.epochs and options.steps:
         raise FlowtrainError("--steps does not go with --epochs; set the epoch with train.steps_per_epoch=N")
-    budget = _seconds("--budget", options.budget or ("30m" if options.epochs else "10m"))
-    timeout = _seconds("--timeout", options.timeout)
-    return Settings(overrides, options.epochs, budget, margin / 100, options.steps, timeout)
+    settings = read_settings(options, project, command)
+    return replace(settings, overrides=overrides, whole_epochs=options.epochs, margin=margin / 100)
+
+
+def _link(path: Path, project: Project) -> Path:
+    """Its last part stays as it is, since that may itself be a link to another disk."""
+    for found in (Path(os.path.normpath(folder / path)) for folder in (project.folder, Path.cwd())):
+        if os.path.lexists(found):
+            return found if found.is_relative_to(project.root) else found.parent.resolve() / found.name
+    raise FlowtrainError(f"--link {path}: no such file or folder")
 
 
 def _seconds(option: str, text: str) -> float:
@@ -90,7 +150,9 @@ def _number(text: str) -> float:
 
 def check_outputs(options: argparse.Namespace) -> None:
     """Before the minutes are spent, not after."""
-    is_our_json = json_with(("kind", "numerics"), ("kind", "probes"), ("kind", "a", "b"))
+    is_our_json = json_with(
+        ("kind", "numerics"), ("kind", "probes"), ("kind", "a", "b"), ("kind", "commits"), ("kind", "stalls")
+    )
     recognisers, taken = {"json": is_our_json, "markdown": is_our_markdown, "html": is_our_html}, set()
     for name in _OUTPUTS:
         if path := getattr(options, name):

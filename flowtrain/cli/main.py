@@ -23,8 +23,10 @@ _COMMANDS = {
     "submit": "write a benchmark's test-set submission",
     "export": "write a checkpoint as ONNX",
     "check-data": "list a data set's missing and damaged files",
+    "time": "show where any PyTorch training script's time goes",
     "compare": "did a commit change the speed or the results? Or set two recorded runs side by side",
     "bisect": "find the commit that brought a slowdown or changed the results",
+    "history": "find every commit in a range at which the time changed",
     "doctor": "check the correlation's backends, and say how to fix a missing one",
 }
 _ERROR = 2
@@ -50,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt as stop:
             with suppress(OSError):
                 print("interrupted", file=sys.stderr)
-            if isinstance(stop, Interrupted) and command not in ("compare", "bisect"):
+            if isinstance(stop, Interrupted) and command not in ("time", "compare", "bisect", "history"):
                 return 128 + stop.signal_number
             return _INTERRUPTED
         except Exception:

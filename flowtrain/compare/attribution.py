@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
-from flowtrain.compare.rounds import WARMUP_STEPS, Round, Samples
+from flowtrain.compare.profiles import Profile
+from flowtrain.compare.rounds import Round, Samples
 from flowtrain.compare.statistics import Interval, mean_interval
 from flowtrain.profiling.operators import OUTSIDE, Cost, Operators, Place
 
@@ -29,7 +30,7 @@ class PhaseChange:
 
 @dataclass(frozen=True)
 class OperatorChange:
-    """Each pair is (A, B), for a mean step. Calls, bytes and shapes are exact."""
+    """Also of a function or module. Pairs are (A, B), for a mean step. Calls, bytes and shapes are exact."""
 
     phase: str
     operator: str
@@ -68,19 +69,50 @@ def leading_phase(changes: Sequence[PhaseChange], verdict: str) -> str | None:
     return choose(changes, key=lambda change: change.change_seconds.mean).phase
 
 
+def culprits(changes: Sequence[OperatorChange], lead: PhaseChange | None) -> list[str]:
+    """The names of those that hold much of the leading phase's change."""
+    if lead is None:
+        return []
+    marked = (one for one in changes if one.phase == lead.phase and (one.time_changed or one.work_changed))
+    gap = lead.change_seconds.mean
+    return [one.operator for one in marked if (one.seconds[1] - one.seconds[0]) / gap > _LEAST_OF_THE_PHASE][
+        :3
+    ]
+
+
 def stalled_steps(rounds: Sequence[Round]) -> list[int]:
     """The numbers of the few steps that hold most of a slowdown, if it is not spread over all."""
     pairs = (zip(one.a.seconds, one.b.seconds, strict=True) for one in rounds)
-    gaps = [median(b - a for a, b in column) for column in zip(*pairs, strict=True)]
+    gaps = [median(b - a for a, b in column) for column in zip(*pairs, strict=False)]
     usual = median(gaps)
     spread = median(abs(gap - usual) for gap in gaps)
-    apart = {number: gap for number, gap in enumerate(gaps, WARMUP_STEPS + 1) if gap - usual > 8 * spread}
+    apart = {number: gap for number, gap in enumerate(gaps, rounds[0].first_step) if gap - usual > 8 * spread}
     return list(apart) if len(gaps) >= 10 and sum(apart.values()) > 0.6 * sum(gaps) else []
 
 
-def operator_changes(a: Operators, b: Operators) -> list[OperatorChange]:
-    """Every operator of every phase, with its levels. Those that changed come first, the largest on top."""
-    pair = _Pair(a, b)
+def explain(
+    profiles: Sequence[Profile], phases: Sequence[PhaseChange], changed_files: Sequence[str]
+) -> list[list[OperatorChange]]:
+    """The changes of the operators, of the script's own autograd.Functions, and of the modules."""
+    if not profiles:
+        return [[], [], []]
+    a, b = profiles
+    changes = [
+        operator_changes(a.operators, b.operators),
+        operator_changes(a.functions, b.functions, whole=(a.operators, b.operators)),
+        operator_changes(a.modules, b.modules),
+    ]
+    return [corroborated(found, phases, changed_files) for found in changes]
+
+
+def operator_changes(
+    a: Operators, b: Operators, whole: tuple[Operators, Operators] | None = None
+) -> list[OperatorChange]:
+    """Every operator of every phase, with its levels. Those that changed come first, the largest on top.
+
+    If these are only a part of the steps, `whole` is what measures the machine's swings.
+    """
+    pair = _Pair((a, b), *(whole or (a, b)))
     groups = defaultdict(list)
     for place in sorted(a.costs.keys() | b.costs.keys(), key=lambda place: (*place[:2], place.level or 0)):
         groups[place._replace(level=None)].append(place)
@@ -129,8 +161,8 @@ def _ranked(changes: list[OperatorChange]) -> list[OperatorChange]:
 
 
 class _Pair:
-    def __init__(self, a: Operators, b: Operators) -> None:
-        self._sides, self._steps = (a, b), min(a.steps, b.steps)
+    def __init__(self, sides: tuple[Operators, Operators], a: Operators, b: Operators) -> None:
+        self._sides, self._steps = sides, min(a.steps, b.steps)
         self._on_device = a.on_device and b.on_device
         self._step_seconds = sum(fmean(self._seconds(place, a)) for place in a.costs)
         # The machine's speed swings from step to step. Most operators did not change, so they measure it.

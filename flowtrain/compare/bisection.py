@@ -8,12 +8,14 @@ from functools import partial
 from typing import Literal
 
 from flowtrain.compare.comparison import Comparison, Untimed, time_and_conclude
-from flowtrain.compare.experiment import Experiment, Settings, open_experiment
+from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher
 from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.processes import Launcher, SideError
 from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.statistics import Interval, decide, trimmed_change
+from flowtrain.compare.sides import Settings, SideError
+from flowtrain.compare.statistics import Interval, decide, relative_change
+from flowtrain.compare.trials import Launcher
 from flowtrain.errors import FlowtrainError
+from flowtrain.paths import SOURCE_FOLDERS
 
 Goal = Literal["auto", "time", "numerics"]
 _SURE_SHARE = 0.6  # of the slowdown between the ends, which keeps halfway well under its true size
@@ -81,7 +83,7 @@ def bisect(
         raise FlowtrainError(
             f"{good.label} is not an ancestor of {bad.label}; give the older, good one first"
         )
-    with Launcher(settings.timeout_seconds) as launcher:
+    with open_launcher(settings) as launcher:
         return _Search(repository, launcher, settings, Bisection(good, bad)).run(goal)
 
 
@@ -167,8 +169,7 @@ class _Search:
         except SideError as error:
             if error.side.name == "A":
                 raise
-            lines = error.fault.splitlines()
-            probe = Probe(revision, "skipped", lines[-1 if "Traceback" in lines[0] else 0].strip())
+            probe = Probe(revision, "skipped", error.in_one_line)
         return self._by_source.setdefault(self._source(revision), probe)
 
     def _measure(self, revision: Revision) -> Probe:
@@ -183,10 +184,8 @@ class _Search:
                 return Probe(revision, "bad" if self.result.sought in changes else "good", evidence)
             assert self.result.ends is not None
             whole = self.result.ends.change.mean
-            rounds = experiment.time(
-                findings, lambda change: side_of_halfway(change, whole)[1], estimate=trimmed_change
-            )
-        change = trimmed_change([one.log_ratio for one in rounds])
+            rounds = experiment.time(findings, lambda change: side_of_halfway(change, whole)[1])
+        change = relative_change([one.log_ratio for one in rounds])
         is_bad, is_sure = side_of_halfway(change, whole)
         if not is_sure:
             self._guessed.add(self._source(revision))
@@ -218,4 +217,6 @@ class _Search:
         return open_experiment(self.launcher, self.repository, (a, b), self.settings)
 
     def _source(self, revision: Revision) -> str:
-        return self.repository.source_identity(str(revision.commit))
+        return self.repository.source_identity(
+            str(revision.commit), () if self.settings.command else SOURCE_FOLDERS
+        )

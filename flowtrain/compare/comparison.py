@@ -7,16 +7,23 @@ from statistics import fmean, median
 from typing import Any
 
 from flowtrain.compare import attribution
-from flowtrain.compare.differences import Difference, differences, files_not_run, is_source
-from flowtrain.compare.experiment import Experiment, Settings, open_experiment
+from flowtrain.compare.differences import Difference, differences, files_not_run, misses_the_change
+from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher
 from flowtrain.compare.inspection import Findings
 from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.processes import Launcher, SideError
 from flowtrain.compare.projection import Projection, project, project_epochs, project_steps
 from flowtrain.compare.recorded import RecordedRun
-from flowtrain.compare.repository import Repository, Revision, changed_files
+from flowtrain.compare.repository import Repository, Revision
 from flowtrain.compare.rounds import Round, Samples
-from flowtrain.compare.statistics import Interval, Verdict, decide, relative_change, rounds_to_decide
+from flowtrain.compare.sides import Settings, SideError
+from flowtrain.compare.statistics import (
+    Interval,
+    Verdict,
+    decide,
+    disturbed,
+    relative_change,
+    rounds_to_decide,
+)
 
 _SIDE_FACTS = ("device", "backend", "kernel_hash", "steps_per_epoch", "config", "versions", "hardware")
 _WORKLOAD = ("model", "data.name", "augment.crop", "train.batch_size")
@@ -49,11 +56,18 @@ class Comparison:
     differences: list[Difference]
     changed_files: list[str]
     files_not_run: list[str]
-    has_workers: bool  # the recipe, and not the timed steps
+    has_workers: bool  # does flowtrain's own recipe leave its reading to loader processes?
     run_differences: list[Difference]  # between the named run's workload and A's
     settings: Settings
     elapsed_seconds: float
     rounds: list[Round]
+    disturbed_rounds: list[int]  # the numbers of those that no figure counts
+    functions: list[attribution.OperatorChange]  # the script's own autograd.Functions
+    modules: list[attribution.OperatorChange]  # each without the modules inside it
+    packages: list[Difference]
+    ignores_arguments: bool  # did --a and --b fail to reach the training script?
+    protected_files: list[str]  # outside the copies: those that the command would have replaced
+    new_files: list[str]  # and those that it made
 
     @property
     def exit_code(self) -> int:
@@ -74,7 +88,7 @@ def compare_revisions(
     repository: Repository, revisions: Sequence[Revision], settings: Settings, run: RecordedRun | None = None
 ) -> Comparison | Untimed:
     with (
-        Launcher(settings.timeout_seconds) as launcher,
+        open_launcher(settings) as launcher,
         open_experiment(launcher, repository, revisions, settings) as experiment,
     ):
         return time_and_conclude(experiment, experiment.inspect(), run)
@@ -100,41 +114,56 @@ def conclude(
     experiment: Experiment, findings: Findings, rounds: list[Round], run: RecordedRun | None = None
 ) -> Comparison:
     settings, log_ratios = experiment.settings, [one.log_ratio for one in rounds]
-    change = relative_change(log_ratios)
+    change, left_out = relative_change(log_ratios), disturbed(log_ratios)
     verdict = decide(change, settings.margin)
+    counted = [one for place, one in enumerate(rounds) if place not in left_out]
     a, b = (
-        _summarize(side.revision, facts, [getattr(one, side.name.lower()) for one in rounds])
+        _summarize(side.revision, facts, [getattr(one, side.name.lower()) for one in counted])
         for side, facts in zip(experiment.sides, findings.facts, strict=True)
     )
-    phases = attribution.phase_changes(rounds)
-    files = changed_files(*(side.checkout for side in experiment.sides))
-    not_run = files_not_run(files, findings.facts)
+    phases, files, is_own = attribution.phase_changes(counted), experiment.changed_files, not settings.command
+    not_run = files_not_run(files, findings.facts, is_own)
     needed = rounds_to_decide(log_ratios, settings.margin) if verdict == "inconclusive" else None
-    if not_run and verdict != "slower" and len(not_run) == sum(map(is_source, files)):
-        verdict, needed = "inconclusive", None  # the same code was timed twice
+    if verdict != "slower" and misses_the_change(files, not_run, is_own):
+        verdict, needed = "inconclusive", None
+    operators, functions, modules = attribution.explain(findings.profiles, phases, files)
+    facts_a, facts_b = findings.facts
     return Comparison(
         verdict=verdict,
         change=change,
         rounds_needed=needed,
-        epoch=_project(change, a, b, rounds if settings.whole_epochs else None, run),
-        cpu_change=relative_change([_cpu_log_ratio(one) for one in rounds]),
+        epoch=_project(change, a, b, counted if settings.whole_epochs else None, run),
+        cpu_change=relative_change([_cpu_log_ratio(one) for one in counted]),
         phase=attribution.leading_phase(phases, verdict),
-        stalled_steps=attribution.stalled_steps(rounds) if verdict == "slower" else [],
+        stalled_steps=attribution.stalled_steps(counted) if verdict == "slower" else [],
         numerics=findings.numerics,
         a=a,
         b=b,
         phases=phases,
-        operators=attribution.corroborated(attribution.operator_changes(*findings.operators), phases, files),
+        operators=operators,
         differences=differences(a.facts["config"], b.facts["config"])
         + differences(a.facts, b.facts, ["config"]),
         changed_files=files,
         files_not_run=not_run,
-        has_workers=findings.has_workers,
+        has_workers=is_own and any(map(_has_workers, findings.facts)),
         run_differences=_workload_differences(run, a) if run else [],
         settings=settings,
         elapsed_seconds=experiment.elapsed_seconds,
         rounds=rounds,
+        disturbed_rounds=[place + 1 for place in left_out],
+        functions=functions,
+        modules=modules,
+        packages=differences(facts_a["packages"], facts_b["packages"]),
+        ignores_arguments=settings.arguments[0] != settings.arguments[1]
+        and facts_a["arguments"] == facts_b["arguments"],
+        protected_files=experiment.program.launcher.protected_files(),
+        new_files=experiment.program.launcher.new_files(),
     )
+
+
+def _has_workers(facts: dict[str, Any]) -> bool:
+    workers = facts["config"]["train"]["workers"]
+    return bool(facts["device"] != "cpu" if workers is None else workers)
 
 
 def _summarize(revision: Revision, facts: dict[str, Any], samples: list[Samples]) -> SideSummary:
@@ -158,6 +187,8 @@ def _project(
 ) -> Projection:
     if epochs:
         return project_epochs(epochs, run) if run else project(change, a.seconds)
+    if not (a.facts["steps_per_epoch"] and b.facts["steps_per_epoch"]):
+        return project(change, 3600)  # an hour stands in for an epoch that has no known length
     # A commit may change the epoch's length too, as by another batch size.
     longer = b.facts["steps_per_epoch"] / a.facts["steps_per_epoch"]
     change = Interval(*((1 + value) * longer - 1 for value in (change.mean, change.low, change.high)))

@@ -1,5 +1,6 @@
 """What else differs between two sides, and what a comparison could not see."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,10 @@ from flowtrain.training.continuation import flatten
 
 ABSENT = "(absent)"
 _CHOSEN_AMONG = ("kernels/", "configs/", "flowtrain/ops/", "flowtrain/models/", "flowtrain/data/")
-_REQUIREMENTS = ("pyproject.toml", "scripts/constraints.txt")
+_NATIVE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs")
+_REQUIREMENTS = re.compile(
+    r"pyproject\.toml|setup\.(py|cfg)|(requirements|constraints).*\.txt|environment\.ya?ml|.*\.lock"
+)
 
 
 @dataclass(frozen=True)
@@ -26,22 +30,33 @@ def differences(a: Mapping[str, Any], b: Mapping[str, Any], ignored: Sequence[st
     return [pair for pair in pairs if pair.a != pair.b and pair.key.partition(".")[0] not in ignored]
 
 
-def files_not_run(changed_files: Sequence[str], facts: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Of those that a recipe or a backend chooses among, and that neither side used."""
+def files_not_run(
+    changed_files: Sequence[str], facts: Sequence[Mapping[str, Any]], is_own: bool
+) -> list[str]:
+    """Sources that neither side used. Of flowtrain's own, those that a recipe or backend chooses among."""
     used = {name for side in facts for name in side["files_used"]}
+    idle = [name for name in changed_files if name not in used]
+    if not is_own:
+        return [name for name in idle if name.endswith((".py", *_NATIVE))]
     return [
         name
-        for name in changed_files
-        if name.startswith(_CHOSEN_AMONG)
-        and name not in used
-        and is_source(name)
-        and not name.endswith("__init__.py")
+        for name in idle
+        if name.startswith(_CHOSEN_AMONG) and _is_source(name) and not name.endswith("__init__.py")
     ]
 
 
-def is_source(name: str) -> bool:
+def misses_the_change(changed_files: Sequence[str], not_run: Sequence[str], is_own: bool) -> bool:
+    """Was the same code timed twice, though the change is one to training?"""
+    if is_own:
+        return bool(not_run) and len(not_run) == sum(map(_is_source, changed_files))
+    # A build that was made beforehand serves both sides. One made at the start reads at least one source.
+    native = [name for name in changed_files if name.endswith(_NATIVE)]
+    return bool(native) and set(native) <= set(not_run)
+
+
+def _is_source(name: str) -> bool:
     return name.partition("/")[0] in SOURCE_FOLDERS and not name.endswith(".md")
 
 
 def changed_requirements(changed_files: Sequence[str]) -> list[str]:
-    return [name for name in changed_files if name in _REQUIREMENTS]
+    return [name for name in changed_files if _REQUIREMENTS.fullmatch(name.rpartition("/")[2])]

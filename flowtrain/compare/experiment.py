@@ -7,62 +7,60 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import NoReturn
+from functools import cached_property
+from pathlib import Path
+from typing import NoReturn, TypeVar
 
 from tqdm import tqdm
 
-from flowtrain.compare.inspection import Findings, SetsEnvironmentError, inspect
-from flowtrain.compare.processes import Launcher, Side
-from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.rounds import WARMUP_STEPS, Round, time_epochs, time_steps, worse_view
-from flowtrain.compare.statistics import FEWEST_ROUNDS, LOOKS, MARGIN, Interval, decide, relative_change
+from flowtrain.compare.copies import Copy, changed_files
+from flowtrain.compare.faults import FEWEST_STEPS
+from flowtrain.compare.inspection import Findings, Inspection
+from flowtrain.compare.processes import Scratch
+from flowtrain.compare.programs import OwnTraining, Script
+from flowtrain.compare.repository import WORKING_TREE, Project, Revision
+from flowtrain.compare.rounds import Plan, Round, time_epochs, time_steps
+from flowtrain.compare.sides import Settings, Side
+from flowtrain.compare.statistics import FEWEST_ROUNDS, LOOKS, Interval, decide, relative_change
+from flowtrain.compare.trials import Launcher, ScriptEndedError
 from flowtrain.errors import FlowtrainError
 from flowtrain.units import duration
 
 USUAL_STEPS = 20  # a whole number of tenth steps, and of the default log_every
-_SECONDS_A_SIDE = 3.6  # about what two processes take to start
-Estimator = Callable[[Sequence[float]], Interval]  # from the rounds' log ratios
-
-
-@dataclass(frozen=True)
-class Settings:
-    overrides: list[str] = field(default_factory=list)
-    whole_epochs: bool = False
-    budget_seconds: float = 600
-    margin: float = MARGIN
-    steps: int | None = None  # a side, in a round; None chooses by the step's length
-    timeout_seconds: float = 120
+_SECONDS_A_SIDE = 3.0  # about what two processes take to start
+_MOST_STEPS = 1000
+_WARMUP_SECONDS, _FEWEST_WARMUP_STEPS, _MOST_WARMUP_STEPS = 0.2, 2, 50
+# A turn must outweigh waking up. On a GPU it also ends with a wait, which breaks the host's lead.
+_TURN_SECONDS = {"cpu": 0.02, "cuda": 0.25}
+_CODE = (".py", ".pyx", ".cu", ".cuh", ".cpp", ".h")
+_Result = TypeVar("_Result")
 
 
 class Experiment:
     """Made by `open_experiment`. The budget runs from then."""
 
-    def __init__(
-        self, launcher: Launcher, sides: Sequence[Side], settings: Settings, bar: "tqdm[NoReturn]"
-    ) -> None:
-        self.sides, self.settings = sides, settings
-        self._launcher, self._bar = launcher, bar
-        self._started = time.monotonic()
+    def __init__(self, program: Script, sides: Sequence[Side], bar: "tqdm[NoReturn]", started: float) -> None:
+        self.program, self.sides, self.settings = program, sides, program.settings
+        self.script_steps = math.inf  # after which the script is known to end
+        self._bar, self._started = bar, started
 
     @property
     def elapsed_seconds(self) -> float:
         return time.monotonic() - self._started
 
+    @cached_property
+    def changed_files(self) -> list[str]:
+        for side in self.sides:
+            side.copy.reset()
+        return changed_files(*(side.copy for side in self.sides))
+
     def inspect(self, profile: bool = True) -> Findings:
-        self._show("compiling, checking numerics and profiling" if profile else "checking numerics")
-        try:
-            return inspect(self._launcher, self.sides, self.settings.overrides, profile)
-        except SetsEnvironmentError:
-            self._launcher.stop_preloading()
-            return inspect(self._launcher, self.sides, self.settings.overrides, profile)
+        self.show("checking numerics and profiling" if profile else "checking numerics")
+        inspection = Inspection(self.program, self.sides, self.changed_files)
+        return self.within_the_script(lambda: inspection.run(profile, self.script_steps))
 
     def time(
-        self,
-        findings: Findings,
-        is_settled: Callable[[Interval], bool] | None = None,
-        briefly: bool = False,
-        estimate: Estimator = relative_change,
+        self, findings: Findings, is_settled: Callable[[Interval], bool] | None = None, briefly: bool = False
     ) -> list[Round]:
         """Rounds until the change is settled at a look, by default by any verdict, or the budget is spent."""
         settled = is_settled or (lambda change: decide(change, self.settings.margin) != "inconclusive")
@@ -70,79 +68,112 @@ class Experiment:
         began = self.elapsed_seconds
 
         def has_time(done: int, change: Interval | None) -> bool:
-            self._show(f"round {done}" + (f": {change.as_percent()}" if change else " is done"))
+            self.show(f"round {done}" + (f": {change.as_percent()}" if change else " is done"))
             return not briefly and self._seconds_left() > (self.elapsed_seconds - began) / done
 
-        self._show("timing")
-        return take_rounds(source, settled, has_time, self._view(findings), estimate)
+        self.show("timing")
+        return take_rounds(source, settled, has_time)
 
-    def _view(self, findings: Findings) -> Callable[[list[Round]], list[Round]]:
-        return worse_view if findings.has_workers and not self.settings.whole_epochs else list
-
-    def _step_rounds(self, findings: Findings) -> Iterator[Round]:
-        steps = self.settings.steps or choose_steps(findings.step_seconds, self._seconds_left())
+    def within_the_script(self, attempt: Callable[[], _Result]) -> _Result:
+        """If the script ends first, tries again, now that `script_steps` is known."""
         while True:
-            yield time_steps(
-                self._launcher, self.sides, self.settings.overrides, findings.dropped_batches, steps
-            )
+            try:
+                return attempt()
+            except ScriptEndedError as ended:
+                if not FEWEST_STEPS <= ended.steps < self.script_steps:
+                    raise
+                self.script_steps = ended.steps
 
-    def _epoch_rounds(self, findings: Findings) -> Iterator[Round]:
-        steps = max(facts["steps_per_epoch"] for facts in findings.facts)
-        needed = 2 * FEWEST_ROUNDS * steps * findings.step_seconds
-        # The estimate is from profiled steps, so it is high. A few minutes too many are not worth refusing.
-        if needed > 2 * max(self.settings.budget_seconds, 120):
-            raise FlowtrainError(
-                f"--epochs: {FEWEST_ROUNDS} rounds of {steps} steps a side would take about "
-                f"{duration(needed)}; shorten the epoch with train.steps_per_epoch=N, or raise --budget"
-            )
-        while True:
-            for first in random.Random().sample((0, 1), 2):
-                yield time_epochs(self._launcher, self.sides, self.settings.overrides, first)
-
-    def _seconds_left(self) -> float:
-        return self.settings.budget_seconds - self.elapsed_seconds
-
-    def _show(self, activity: str) -> None:
+    def show(self, activity: str) -> None:
         if self._bar.disable:
             print(f"[{tqdm.format_interval(self.elapsed_seconds)}] {activity}", file=sys.stderr, flush=True)
         else:
             self._bar.n = min(self.elapsed_seconds, self.settings.budget_seconds)
             self._bar.set_description_str(activity)
 
+    def _step_rounds(self, findings: Findings) -> Iterator[Round]:
+        steps = self.settings.steps or choose_steps(findings.step_seconds, self._seconds_left())
+        while True:
+            yield self.within_the_script(
+                lambda: time_steps(self.program, self.sides, plan_round(findings, steps, self.script_steps))
+            )
+
+    def _epoch_rounds(self, findings: Findings) -> Iterator[Round]:
+        lengths = [facts["steps_per_epoch"] for facts in findings.facts]
+        needed = 2 * FEWEST_ROUNDS * max(lengths) * findings.step_seconds
+        # The estimate is from the first steps, so it is high. A few minutes too many are not worth refusing.
+        if needed > 2 * max(self.settings.budget_seconds, 120):
+            raise FlowtrainError(
+                f"--epochs: {FEWEST_ROUNDS} rounds of {max(lengths)} steps a side would take about "
+                f"{duration(needed)}; shorten the epoch with train.steps_per_epoch=N, or raise --budget"
+            )
+        assert isinstance(self.program, OwnTraining)
+        while True:
+            for first in random.Random().sample((0, 1), 2):
+                yield time_epochs(self.program, self.sides, lengths, first)
+
+    def _seconds_left(self) -> float:
+        return self.settings.budget_seconds - self.elapsed_seconds
+
 
 def take_rounds(
     source: Iterator[Round],
     is_settled: Callable[[Interval], bool],
     has_time: Callable[[int, Interval | None], bool],
-    view: Callable[[list[Round]], list[Round]] = list,
-    estimate: Estimator = relative_change,
 ) -> list[Round]:
-    """`has_time` is told of each round, and of the change so far. `view` picks what is judged."""
+    """`has_time` is told of each round, and of the change so far."""
     rounds: list[Round] = []
     for done in source:
         rounds.append(done)
-        change = estimate([one.log_ratio for one in view(rounds)]) if len(rounds) >= FEWEST_ROUNDS else None
+        change = relative_change([one.log_ratio for one in rounds]) if len(rounds) >= FEWEST_ROUNDS else None
         goes_on = has_time(len(rounds), change)
         if change and (not goes_on or (len(rounds) in LOOKS and is_settled(change))):
             break
-    return view(rounds)
+    return rounds
 
 
 def choose_steps(step_seconds: float, seconds_left: float) -> int:
     """Enough to outweigh a process's start, and few enough for eight rounds. Even, for ABBA."""
-    wanted = USUAL_STEPS * min(5, math.ceil(_SECONDS_A_SIDE / (USUAL_STEPS * step_seconds)))
-    affordable = int(seconds_left / (8 * 2 * step_seconds)) - WARMUP_STEPS
+    wanted = min(_MOST_STEPS, USUAL_STEPS * math.ceil(_SECONDS_A_SIDE / (USUAL_STEPS * step_seconds)))
+    affordable = int(seconds_left / (8 * 2 * step_seconds)) - _FEWEST_WARMUP_STEPS - 1
     affordable = max(affordable, int(_SECONDS_A_SIDE / step_seconds))  # fewer would save little
     unit = USUAL_STEPS if affordable >= USUAL_STEPS else 10 if affordable >= 10 else 2
     return max(2, min(wanted, affordable // unit * unit))
 
 
+def warmup_steps(step_seconds: float, script_steps: float) -> int:
+    wanted = min(_MOST_WARMUP_STEPS, _WARMUP_SECONDS / step_seconds, script_steps / 10)
+    return max(_FEWEST_WARMUP_STEPS, int(wanted))
+
+
+def plan_round(findings: Findings, steps: int, script_steps: float) -> Plan:
+    """Of `steps` timed steps a side, or as many as the script has."""
+    warmup = warmup_steps(findings.step_seconds, script_steps)
+    steps = int(min(steps, script_steps - 1 - warmup))
+    wanted = _TURN_SECONDS[findings.facts[0]["device"].partition(":")[0]] / findings.step_seconds
+    length = max([1, *(n for n in range(1, steps // 4 + 1) if steps % n == 0 and n < wanted + 1)])
+    return Plan(warmup, steps // length, length, findings.announced_phases)
+
+
+@contextmanager
+def open_launcher(settings: Settings) -> Iterator[Launcher]:
+    with Scratch() as scratch:
+        yield Launcher(scratch, settings.timeout_seconds)
+
+
 @contextmanager
 def open_experiment(
-    launcher: Launcher, repository: Repository, revisions: Sequence[Revision], settings: Settings
+    launcher: Launcher, project: Project, revisions: Sequence[Revision], settings: Settings
 ) -> Iterator[Experiment]:
-    # Paths of one length, as even that can move things in memory.
-    sides = [Side(name, found, launcher.scratch / name) for name, found in zip("AB", revisions, strict=True)]
+    """Of two revisions, or of one that is only to be timed."""
+    started, sides = time.monotonic(), []
+    shutil.rmtree(launcher.folder / "tensors", ignore_errors=True)  # an earlier experiment's
+    for place, revision in enumerate(revisions):
+        # Paths of one length, as even that can move things in memory.
+        name, loose = "AB"[place], _loose_files(project, revision, revisions, settings)
+        copy = Copy(project, revision, launcher.folder / name, loose, settings.links)
+        own = settings.arguments[place], settings.pythons[place]
+        sides.append(Side(name if len(revisions) > 1 else "", revision, copy, *own))
     with tqdm(
         total=settings.budget_seconds,
         bar_format="{desc} |{bar}| {elapsed} of at most " + tqdm.format_interval(settings.budget_seconds),
@@ -150,8 +181,16 @@ def open_experiment(
         leave=False,
         disable=not sys.stderr.isatty(),
     ) as bar:
-        experiment = Experiment(launcher, sides, settings, bar)
-        for side in sides:
-            shutil.rmtree(side.checkout, ignore_errors=True)
-            repository.export(side.revision, side.checkout)
-        yield experiment
+        program = (Script if settings.command else OwnTraining)(launcher, settings)
+        program.prepare(sides)
+        yield Experiment(program, sides, bar, started)
+
+
+def _loose_files(
+    project: Project, revision: Revision, revisions: Sequence[Revision], settings: Settings
+) -> list[str]:
+    """Untracked files go to both sides, but new code is a part of the working tree's change."""
+    if revision == WORKING_TREE or WORKING_TREE not in revisions:
+        return project.untracked()
+    named = {Path(word).name for word in settings.command}
+    return [name for name in project.untracked() if not name.endswith(_CODE) or Path(name).name in named]

@@ -1,108 +1,139 @@
 """The untimed part of a comparison: what each side is, what it computes, and which operators it calls."""
 
 import random
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from flowtrain.compare.numerics import Numerics, compare_tensors
-from flowtrain.compare.processes import Launcher, Side, Trial, settle
+from flowtrain.compare import sources
+from flowtrain.compare.environments import packages
+from flowtrain.compare.numerics import Numerics, compare_tensors, locate
+from flowtrain.compare.profiles import (
+    PROFILED_STEPS,
+    Profile,
+    affordable_steps,
+    profile_modules,
+    profile_operators,
+)
+from flowtrain.compare.programs import OwnTraining, Script
 from flowtrain.compare.rounds import turns
-from flowtrain.profiling.operators import Operators, level_sizes, read_operators
+from flowtrain.compare.sides import Side, SideError
+from flowtrain.compare.tensors import Tensors
+from flowtrain.compare.trials import Trial
 
-# The second step shows the optimizer's memory, and gradients that pass through weights begun at zero.
-_RECORDED_STEPS = 2
-_PROFILED_STEPS = 10
-_SLOW_STEP_SECONDS = 1.5
-_MOST_DROPPED, _DROPPING_SECONDS = 32, 10
+_PLAIN_STEPS = 5  # between the recorded and the profiled ones, to learn a step's length
+_MOST_RECORDED_STEPS = 32
+_MOST_STEPS = _MOST_RECORDED_STEPS + _PLAIN_STEPS + 2 * PROFILED_STEPS
 
 
 @dataclass(frozen=True)
 class Findings:
-    facts: tuple[dict[str, Any], dict[str, Any]]  # each side's run.json, config and the files that it used
+    facts: tuple[dict[str, Any], dict[str, Any]]  # each side's device, config, packages and files used
     numerics: Numerics
-    operators: tuple[Operators, Operators]
+    profiles: list[Profile]  # A's and B's, or none
     step_seconds: float  # roughly, of the slower side
-    dropped_batches: int  # how many a trial can afford to read before its first timed step
-
-    @property
-    def has_workers(self) -> bool:
-        """Does the recipe leave its reading to loader processes?"""
-        chosen = ((side["config"]["train"]["workers"], side["device"]) for side in self.facts)
-        return any(device != "cpu" if workers is None else workers for workers, device in chosen)
+    announced_phases: bool  # do both sides name their own phases, as flowtrain's train does?
 
 
-def inspect(
-    launcher: Launcher, sides: Sequence[Side], overrides: list[str], profile: bool = True
-) -> Findings:
-    """Without `profile`, one step is profiled, which is enough to find the correlation's shapes."""
-    paths = [launcher.scratch / f"tensors-{name}.npz" for name in ("a", "b", "nudged")]
-    with _recorded(launcher, sides[0], overrides, None) as (a, facts_a, step_a):
-        a.ask("save_tensors", path=paths[0], correlations=[])
-        with _recorded(launcher, sides[1], overrides, paths[0]) as (b, facts_b, step_b):
-            if launcher.preloads and (facts_a["sets_environment"] or facts_b["sets_environment"]):
-                raise SetsEnvironmentError
-            is_slow = max(step_a["seconds"], step_b["seconds"]) > _SLOW_STEP_SECONDS
-            reading_seconds = max(step["phase_seconds"]["data_wait"] for step in (step_a, step_b))
-            dropped = min(_MOST_DROPPED, int(_DROPPING_SECONDS / max(reading_seconds, 1e-3)))
-            settle([a, b], dropped)
-            steps = 1 if not profile else 2 if is_slow else _PROFILED_STEPS
-            operators, seconds = _profile([a, b], [facts_a, facts_b], steps, launcher.scratch)
-            correlations = operators[0].correlations
-            a.ask("save_tensors", path=paths[0], correlations=correlations)
-            misfit = b.ask("save_tensors", path=paths[1], correlations=correlations)
-            hashes = a.ask("hashes"), b.ask("hashes")
+@dataclass
+class Inspection:
+    program: Script
+    sides: Sequence[Side]
+    changed_files: Sequence[str]
 
-    def nudged() -> Path:
-        with _recorded(launcher, sides[0], overrides, paths[0], nudge=True) as (trial, _, _):
-            trial.ask("save_tensors", path=paths[2], correlations=correlations)
-        return paths[2]
+    def run(self, profile: bool, script_steps: float) -> Findings:
+        """`script_steps` is the number after which the script is known to end."""
+        is_own = isinstance(self.program, OwnTraining)
+        with self._recorded(self.sides, trace_calls=is_own) as (trials, records):
+            for trial in trials:
+                trial.ask("stop_watching_calls")
+            step_seconds = _step_seconds(trials, script_steps - trials[0].steps_done)
+            seen = [trial.ask("describe") for trial in trials]
+            facts = [self._facts(*both, is_own) for both in zip(trials, seen, strict=True)]
+            digests = trials[0].ask("batches"), trials[1].ask("batches")
+            announced = all(one["announces_phases"] for one in seen)
+            for trial in trials if announced else []:
+                trial.ask("take_announcements")
+            # For flowtrain's own train, one step is needed anyway, to find the correlation's shapes.
+            steps = affordable_steps(step_seconds, script_steps - trials[0].steps_done) if profile else 1
+            costs = (
+                profile_operators(trials, steps, [one["config"] for one in facts])
+                if profile or is_own
+                else []
+            )
+            calls = costs[0][0].correlations if is_own else []
+            for trial, known in zip(trials, facts, strict=True):
+                _probe(trial, calls, known)
+            modules = profile_modules(trials, steps) if profile else []
+        a, b = map(self._tensors, records)
+        numerics = compare_tensors(a, b, partial(self._nudged, records[0], calls, facts[0]), digests)
+        if profile and numerics.from_same_inputs == "different":
+            numerics = self._located(numerics)
+        profiles = [Profile(*found, one) for found, one in zip(costs, modules, strict=False)]
+        return Findings((facts[0], facts[1]), numerics, profiles, step_seconds, announced)
 
-    numerics = compare_tensors(paths[0], paths[1], nudged, misfit, hashes)
-    return Findings((facts_a, facts_b), numerics, (operators[0], operators[1]), seconds, dropped)
+    def _facts(self, trial: Trial, seen: dict[str, Any], is_own: bool) -> dict[str, Any]:
+        sources.check_python(trial.side, trial.greeting["prefix"])
+        sources.check_sources(trial.side, seen, self.changed_files)
+        installed = [
+            one for one in seen["path"] if not Path(one).is_relative_to(self.program.launcher.folder)
+        ]
+        return self.program.facts(trial, seen) | {
+            "files_used": sources.files_used(trial.side, seen, by_calls=is_own),
+            "path": installed,
+            "packages": packages(installed),
+            "arguments": trial.greeting["arguments"][1:],
+        }
+
+    def _nudged(self, reference: Path, calls: list[dict[str, Any]], facts: dict[str, Any]) -> Tensors:
+        with self._recorded(self.sides[:1], reference, nudge=True) as ([trial], [records]):
+            _probe(trial, calls, facts)
+        return self._tensors(records)
+
+    def _located(self, numerics: Numerics) -> Numerics:
+        try:
+            with self._recorded(self.sides, inside_modules=True) as (_, records):
+                return locate(numerics, *map(self._tensors, records))
+        except SideError:  # a script may not bear hooks on its modules, and the verdict stands without them
+            return numerics
+
+    @contextmanager
+    def _recorded(
+        self, sides: Sequence[Side], reference: Path | None = None, **job: bool
+    ) -> Iterator[tuple[list[Trial], list[Path]]]:
+        """Trials whose recorded steps are done, and their records. The second goes on from the first's."""
+        records = [Path(tempfile.mkdtemp(dir=self.program.launcher.folder)) for _ in sides]
+        with ExitStack() as stack:
+            trials = [
+                stack.enter_context(
+                    self.program.start(side, _MOST_STEPS, records=own, reference=given, **job)
+                )
+                for side, own, given in zip(sides, records, [reference, records[0]], strict=False)
+            ]
+            for trial in trials:
+                trial.wait_for_the_first_step()
+                while trial.is_recording:
+                    trial.take_steps(1)
+            yield trials, records
+
+    def _tensors(self, records: Path) -> Tensors:
+        return Tensors(records, self.program.launcher.folder / "tensors")
 
 
-class SetsEnvironmentError(Exception):
-    """A side sets variables on import, which a torch that is loaded already would not see."""
-
-
-@contextmanager
-def _recorded(
-    launcher: Launcher, side: Side, overrides: list[str], reference: Path | None, nudge: bool = False
-) -> Iterator[tuple[Trial, dict[str, Any], dict[str, Any]]]:
-    """A trial whose recorded steps are done, its facts, and the last step's times."""
-    job = {
-        "kind": "inspection",
-        "overrides": overrides,
-        "steps": _RECORDED_STEPS + _MOST_DROPPED + 2 * _PROFILED_STEPS,
-        "recorded_steps": _RECORDED_STEPS,
-        "reference": reference,
-        "nudge": nudge,
-    }
-    with launcher.trial(side, job) as trial:
-        facts = trial.receive()
-        times = [trial.step() for _ in range(_RECORDED_STEPS)]
-        facts["files_used"] = trial.ask("files_used")
-        yield trial, facts, times[-1]
-
-
-def _profile(
-    trials: list[Trial], facts: list[dict[str, Any]], steps: int, folder: Path
-) -> tuple[list[Operators], float]:
-    chance = random.Random()
-    for index in turns(steps // 5, chance):
-        trials[index].step()
-    for trial in trials:
-        trial.ask("start_profile")
+def _step_seconds(trials: Sequence[Trial], steps_left: float) -> float:
     seconds: tuple[list[float], list[float]] = [], []
-    for index in turns(steps, chance):
-        seconds[index].append(trials[index].step()["seconds"])
-    operators = []
-    for trial, known in zip(trials, facts, strict=True):
-        coarsest = max(trial.ask("save_profile", path=folder / "trace.json"))
-        sizes = level_sizes(known["config"]["augment"]["crop"], coarsest)
-        operators.append(read_operators(folder / "trace.json", sizes))
-    return operators, max(map(median, seconds))
+    for index in turns(int(max(1, min(_PLAIN_STEPS, steps_left // 3))), random.Random()):
+        seconds[index].append(trials[index].take_steps(1)[0]["seconds"])
+        if len(seconds[0]) == len(seconds[1]) >= 2 and min(seconds[0]) > 1:  # each costs too much
+            break
+    return max(map(median, seconds))
+
+
+def _probe(trial: Trial, calls: list[dict[str, Any]], facts: dict[str, Any]) -> None:
+    if calls:
+        trial.ask("probe_correlation", calls=calls, backend=facts["config"]["backend"])

@@ -1,54 +1,15 @@
-"""Did the results change? Compares what two sides start from, and what they compute from the same start."""
+"""Did the results change? Compares what two sides start from, and what they compute from it."""
 
-import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import cache
 from typing import Any, Literal
 
-import numpy as np
+from flowtrain.compare.tensor_pairs import COMPUTED, GRADIENTS, KINDS, Difference, Pair, in_words, kind_of
 
-_EPSILON = float(np.finfo(np.float32).eps)
-# Relative errors that always count as rounding.
-_ROUNDING = {
-    "correlation": 1e-5,
-    "frames": 1e-5,
-    "flow": 1e-4,
-    "loss": 1e-5,
-    "gradient": 1e-3,
-    "updated": 1e-4,
-    "initial": 1e-5,
-    "input": 1e-5,
-}
-_OWN = ("initial", "input")  # what each side makes for itself, before it is given A's
-# Now and then rounding moves an activation across a ReLU's kink, which changes a gradient in one step.
-_KINK = 3e-2
-_FLOOR_FACTOR = 4
-_TELLING_SHARE = 0.1  # a step shows that a gradient is right only if it has this much of its size there
-_WORDS = {
-    "correlation": "correlation {name}",
-    "frames": "the {name} frames after augmentation",
-    "flow": "the flow at {name}",
-    "loss": "the loss",
-    "gradient": "the gradient of {name}",
-    "updated": "the update of {name}",
-    "initial": "the initial value of {name}",
-    "input": "`{name}` of the batch that was read",
-}
+_HIGHEST_FLOOR = 0.05  # beyond this it is chance and not rounding, and would excuse any fault
 _Tensors = Mapping[str, Any]
 Verdict = Literal["bit-identical", "within rounding", "different", "not comparable"]
-
-
-@dataclass(frozen=True)
-class Difference:
-    tensor: str
-    error: float | None  # the difference's norm over the tensor's; None if shapes differ or it is not finite
-    tolerance: float
-
-    @property
-    def is_rounding(self) -> bool:
-        return self.error is not None and self.error <= self.tolerance
 
 
 @dataclass(frozen=True)
@@ -60,7 +21,9 @@ class Numerics:
     first_tensor: str | None = None  # that is beyond rounding
     reason: str | None = None  # why they are not comparable
     differences: list[Difference] = field(default_factory=list)  # in the order of computing
-    from_same_inputs: Verdict | None = None  # the verdict without each side's own batches and initial weights
+    from_same_inputs: Verdict | None = None  # the verdict on what was computed from equal weights and batches
+    module: str | None = None  # in which the difference begins
+    module_pass: Literal["forward", "backward"] | None = None
 
     @property
     def passes(self) -> bool:
@@ -69,117 +32,107 @@ class Numerics:
 
 
 def compare_tensors(
-    path_a: Path,
-    path_b: Path,
-    record_nudged: Callable[[], Path],
-    misfit: str | None,
-    hashes: tuple[dict[str, Any], dict[str, Any]],
+    a: _Tensors,
+    b: _Tensors,
+    record_nudged: Callable[[], _Tensors],
+    digests: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {}),
 ) -> Numerics:
-    """`record_nudged` runs A again with its weights off by a rounding error, to show what that does."""
-    changed = hashes[0]["batches"] != hashes[1]["batches"], hashes[0]["weights"] != hashes[1]["weights"]
-    a, b = (_load(path) for path in (path_a, path_b))
-    computed = _from_same_inputs(a, b, record_nudged, misfit)
-    own = _differences(_unequal([key for key in a if key in b and _kind(key) in _OWN], a, b), a, b, {})
-    if changed[0] and not any("batch" in found.tensor for found in own):
-        own.append(Difference("a later batch", None, 0.0))  # of which there is only a hash
-    found = replace(computed, batches_changed=changed[0], initial_weights_changed=changed[1])
-    found = replace(found, differences=[*found.differences, *own], from_same_inputs=computed.verdict)
-    if not (computed.passes and own):
+    """`record_nudged` runs A again with its weights off by a rounding error. `digests` are of all batches."""
+    pair, nudged = Pair(a, b), cache(lambda: Pair(a, record_nudged()))
+    source = "announced" if pair.keys("announced") else "batch"
+    weights, batches = pair.differences(pair.keys("initial")), pair.differences(pair.keys(source))
+    misfit = pair.misfit("initial", source)
+    if misfit or _first_beyond([*weights, *batches]):
+        found = _judge(pair, pair.keys("correlation"), {})  # which alone still has the same inputs
+        if found.passes:
+            found = _not_comparable(misfit) if misfit else _blame([*weights, *batches], nudged())
+    else:
+        found = _from_same_inputs(pair, nudged)
+        later = (key for key, digest in digests[0].items() if digests[1].get(key, digest) != digest)
+        batches = (
+            batches or [Difference(in_words(key), None, 0.0) for key in later if kind_of(key) == source][:1]
+        )
+        if found.passes and (weights or batches):
+            found = replace(
+                _blame([*weights, *batches], nudged()),
+                tensors=found.tensors,
+                differences=found.differences,
+                from_same_inputs=found.verdict,
+            )
+        elif str(found.first_tensor).startswith("the loss") and (fed := pair.fed_differences()):
+            found = replace(found, first_tensor=fed[0].tensor, differences=[*fed, *found.differences])
+            if not pair.keys(source):  # with no loader, the network's input is the best view of the batch
+                return replace(found, batches_changed=True, from_same_inputs=None)
+    return replace(
+        found,
+        batches_changed=bool(batches),
+        initial_weights_changed=bool(weights or pair.one_sided("initial")),
+        differences=[*found.differences, *weights, *batches],
+    )
+
+
+def locate(numerics: Numerics, a: _Tensors, b: _Tensors) -> Numerics:
+    """Adds the module in which a difference begins, from records of what each module computes."""
+    pair = Pair(a, b)
+    keys = [key for key in pair.keys("output", "loss", "passed", "gradient") if a[key].shape == b[key].shape]
+    errors = {
+        key: error
+        for key in pair.unequal(keys)
+        if (error := pair.error(key)) is None or error > KINDS[kind_of(key)][0]
+    }
+    # What begins far below the largest error is rounding that came before the fault.
+    least = 0.01 * min(1.0, max((error or 1.0 for error in errors.values()), default=0.0))
+    key = next((key for key, error in errors.items() if error is None or error >= least), "0/loss/")
+    _, kind, name = key.split("/", 2)
+    module = name.rpartition("." if kind == "gradient" else "#")[0]
+    if kind == "loss" or not module:
+        return numerics
+    return replace(numerics, module=module, module_pass="forward" if kind == "output" else "backward")
+
+
+def _blame(own: list[Difference], nudged: Pair) -> Numerics:
+    """For weights or batches that are not equal."""
+    if not (first := _first_beyond(own)):
+        return Numerics("within rounding", False, False)
+    return _unrepeatable(nudged) or Numerics("different", False, False, first_tensor=first)
+
+
+def _from_same_inputs(pair: Pair, nudged: Callable[[], Pair]) -> Numerics:
+    keys = pair.keys(*COMPUTED)
+    unchecked = [key for key in keys if kind_of(key) != "buffer" and not pair.is_finite_somewhere(key)]
+    keys = [key for key in keys if key not in unchecked]
+    found = _judge(pair, keys, {})
+    if found.verdict == "different":
+        found = _judge(pair, keys, nudged().floors())
+        if not str(found.first_tensor).startswith("correlation"):
+            found = _unrepeatable(nudged()) or found
+    if not found.passes:
         return found
-    first = next((one.tensor for one in own if not one.is_rounding), None)
-    return replace(found, verdict="different" if first else "within rounding", first_tensor=first)
-
-
-def _from_same_inputs(
-    a: _Tensors, b: _Tensors, record_nudged: Callable[[], Path], misfit: str | None
-) -> Numerics:
-    # The correlation alone needs no weights, so it is compared even if nothing else can be.
-    kinds = ["correlation"] if misfit else [kind for kind in _WORDS if kind not in _OWN]
-    keys = [key for key in a if key in b and _kind(key) in kinds]
-    unchecked = [key for key in keys if not (np.isfinite(a[key]).all() or np.isfinite(b[key]).all())]
-    unequal = _unequal([key for key in keys if key not in unchecked], a, b)
-    differences = _differences(unequal, a, b, {})
-    if not misfit and not all(difference.is_rounding for difference in differences):
-        differences = _differences(unequal, a, b, _floors(keys, a, _load(record_nudged())))
-    if first := next((found for found in differences if not found.is_rounding), None):
-        return Numerics("different", False, False, len(keys), first.tensor, differences=differences)
     if unchecked:
-        misfit = misfit or f"{_in_words(unchecked[0])} is not finite on either side"
-    elif not any(_kind(key) == "gradient" and a[key].any() for key in keys):
-        misfit = misfit or "the sides share no gradient that is not zero"
-    if misfit:
-        return Numerics("not comparable", False, False, reason=misfit)
-    verdict: Verdict = "within rounding" if unequal else "bit-identical"
-    return Numerics(verdict, False, False, len(keys), differences=differences)
-
-
-def _unequal(keys: list[str], a: _Tensors, b: _Tensors) -> list[str]:
-    return [key for key in keys if a[key].shape != b[key].shape or a[key].tobytes() != b[key].tobytes()]
-
-
-def _in_words(key: str) -> str:
-    step, kind, name = key.split("/", 2)
-    return _WORDS[kind].format(name=name) + ("" if step == "0" else f" in step {step}")
-
-
-def _floors(keys: list[str], a: _Tensors, nudged: _Tensors) -> dict[str, float]:
-    """Each kind's largest error in its calmer step, since one kink must not excuse every gradient."""
-    largest: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    for key in keys:
-        step, kind, _ = key.split("/", 2)
-        largest[kind][step] = max(largest[kind].get(step, 0.0), _error(key, a, nudged) or 0.0)
-    return {kind: min(steps.values()) for kind, steps in largest.items()}
-
-
-def _differences(keys: list[str], a: _Tensors, b: _Tensors, floors: dict[str, float]) -> list[Difference]:
-    errors = {key: _error(key, a, b) for key in keys}
-    found = []
-    for key, error in errors.items():
-        _, kind, name = key.split("/", 2)
-        tolerance = max(_ROUNDING[kind], _FLOOR_FACTOR * floors.get(kind, 0))
-        if kind == "gradient":
-            steps = (other for other in a if other.endswith(f"/{kind}/{name}"))
-            telling = (other for other in steps if _norm(a[other]) >= _TELLING_SHARE * _norm(a[key]))
-            in_each_step = (errors.get(other, 0.0) for other in telling)
-            if any(one is not None and one <= tolerance for one in in_each_step):
-                tolerance = max(tolerance, _KINK)
-        found.append(Difference(_in_words(key), error, tolerance))
+        return _not_comparable(f"{in_words(unchecked[0])} is not finite on either side")
+    if not any(pair.a[key].any() for key in keys if kind_of(key) in GRADIENTS):
+        return _not_comparable("the sides share no gradient that is not zero")
     return found
 
 
-def _error(key: str, a: _Tensors, b: _Tensors) -> float | None:
-    if a[key].shape != b[key].shape:
-        return None
-    ours, theirs = a[key].astype(np.float64), b[key].astype(np.float64)
-    step, kind, _ = key.split("/", 2)
-    slack = 0.0
-    if kind == "updated":
-        # Against the update and not the weight, beside which any update is tiny. Storing it rounds.
-        slack = _EPSILON * _norm(ours)
-        before = key.replace("/updated/", "/weights/", 1)
-        ours, theirs = ours - a[before], theirs - b[before]
-    scale = _norm(ours)
-    if kind == "gradient":
-        # One that is zero in theory, such as of a bias before normalisation, is nothing but rounding.
-        scale = max(scale, 1e-3 * float(a[f"{step}/norm/"]))
-    gap = _norm(theirs - ours)
-    if not math.isfinite(gap):
-        return None
-    return max(0.0, gap - slack) / (scale or _norm(theirs) or 1.0)
+def _judge(pair: Pair, keys: list[str], floors: dict[str, float]) -> Numerics:
+    differences = pair.differences(keys, floors)
+    first = _first_beyond(differences)
+    verdict: Verdict = "different" if first else "within rounding" if differences else "bit-identical"
+    return Numerics(verdict, False, False, len(keys), first, None, differences, verdict)
 
 
-def _load(path: Path) -> _Tensors:
-    with np.load(path) as stored:
-        tensors = dict(stored)
-    for step in {key.partition("/")[0] for key in tensors}:
-        norms = [_norm(tensors[key]) for key in tensors if key.startswith(f"{step}/gradient/")]
-        tensors[f"{step}/norm/"] = np.float64(math.hypot(*norms))
-    return tensors
+def _unrepeatable(nudged: Pair) -> Numerics | None:
+    first = _first_beyond(nudged.differences(nudged.keys("initial", "batch", "announced")))
+    if not first and nudged.floors().get("gradient", 0) > _HIGHEST_FLOOR:
+        first = _first_beyond(nudged.differences(nudged.keys("loss", "gradient")))
+    reason = f"{first} differs even between two runs of A, as when the seed comes from the clock"
+    return _not_comparable(reason) if first else None
 
 
-def _kind(key: str) -> str:
-    return key.split("/")[1]
+def _not_comparable(reason: str) -> Numerics:
+    return Numerics("not comparable", False, False, reason=reason, from_same_inputs="not comparable")
 
 
-def _norm(values: Any) -> float:
-    return math.sqrt(np.square(values, dtype=np.float64).sum())
+def _first_beyond(differences: list[Difference]) -> str | None:
+    return next((one.tensor for one in differences if not one.is_rounding), None)

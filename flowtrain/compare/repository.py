@@ -1,14 +1,17 @@
 """Read revisions out of a git repository. Nothing here writes to it."""
 
-import filecmp
+import hashlib
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from flowtrain.errors import FlowtrainError
-from flowtrain.paths import SOURCE_FOLDERS
+
+_SUBMODULE = "160000"  # its mode in a tree
 
 
 @dataclass(frozen=True)
@@ -27,21 +30,41 @@ class Revision:
 WORKING_TREE = Revision("the working tree", None, "")
 
 
-class Repository:
+class Project:
+    """A plain folder, which has only a working tree, and no file that git tracks or ignores."""
+
     def __init__(self, folder: Path) -> None:
-        """`folder` is anywhere in a checkout of flowtrain, which may itself be a folder of a repository."""
         if not folder.is_dir():
             raise FlowtrainError(f"{folder}: no such folder")
-        self.root = folder = folder.resolve()
+        self.root = self.folder = folder.resolve()  # the command runs in `folder`
+        self.ignored: list[str] = []
+
+    def export(self, revision: Revision, target: Path) -> None:
+        """Writes the tracked files into an empty folder."""
+
+    def untracked(self) -> list[str]:
+        """Files and folders that git neither tracks nor ignores."""
+        return [entry.name for entry in self.root.iterdir()]
+
+    def is_tracked(self, path: Path) -> bool:
+        return False
+
+
+class Repository(Project):
+    def __init__(self, folder: Path, is_flowtrain: bool = True) -> None:
+        """`folder` is anywhere in it. A checkout of flowtrain may itself be a folder of a repository."""
+        super().__init__(folder)
         try:
-            self._top = Path(self._git("rev-parse", "--show-toplevel").removesuffix("\n"))
-        except _GitError as error:
-            raise FlowtrainError(
-                f"{folder}: {error}\nRun this in a git clone of flowtrain, or name one with --repo DIR"
+            self.root = top = Path(self._git("rev-parse", "--show-toplevel").removesuffix("\n"))
+        except GitError as error:
+            raise GitError(
+                f"{self.folder}: {error}\nRun this in your project's git clone, or name that with --repo DIR"
             ) from error
-        within = (path for path in (folder, *folder.parents) if path.is_relative_to(self._top))
-        self.root = next((path for path in within if _holds_flowtrain(path)), self._top)
+        within = (path for path in (self.folder, *self.folder.parents) if path.is_relative_to(top))
+        self.root = next((path for path in within if is_flowtrain and holds_flowtrain(path)), top)
         self._prefix = self._git("rev-parse", "--show-prefix").removesuffix("\n")
+        self.ignored = self._others("--ignored")
+        self._tracked = set(self._list("ls-files", "-z"))
 
     def resolve(self, name: str) -> Revision:
         try:
@@ -49,8 +72,8 @@ class Repository:
             found = self._git("rev-parse", "--verify", "--quiet", "--end-of-options", name).strip()
             commit = self._git("rev-parse", "--verify", "--quiet", f"{found}^{{commit}}").strip()
             if commit.startswith("^"):
-                raise _GitError
-        except _GitError as error:
+                raise GitError
+        except GitError as error:
             is_shallow = self._git("rev-parse", "--is-shallow-repository").strip() == "true"
             advice = "; this clone is shallow, so try git fetch --unshallow" if is_shallow else ""
             raise FlowtrainError(f"{name}: no such revision in {self.root}{advice}") from error
@@ -60,14 +83,21 @@ class Repository:
         return Revision(name, commit, subject.strip())
 
     def export(self, revision: Revision, target: Path) -> None:
-        target.mkdir()
-        try:
-            if revision.commit is None:
-                self._copy_working_tree(target)
-            else:
-                self._write_commit(revision.commit, target)
-        except OSError as error:
-            raise FlowtrainError(f"{revision.label} cannot be copied to {target}: {error}") from error
+        if revision.commit is None:
+            self._copy_working_tree(target)
+        else:
+            self._write_commit(revision.commit, target)
+        self._lend_history(revision.commit, target)
+
+    def untracked(self) -> list[str]:
+        return self._others()
+
+    def is_tracked(self, path: Path) -> bool:
+        return path.relative_to(self.root).as_posix() in self._tracked
+
+    def first_parent_line(self, after: str, up_to: str) -> list[str]:
+        """The oldest first."""
+        return self._git("rev-list", "--first-parent", "--reverse", up_to, f"^{after}", "--").split()
 
     def parents(self, commit: str) -> list[str]:
         return self._git("rev-parse", f"{commit}^@").split()
@@ -81,7 +111,7 @@ class Repository:
     def merge_base(self, first: str, second: str) -> str | None:
         try:
             return self._git("merge-base", first, second).strip()
-        except _GitError:  # unrelated histories
+        except GitError:  # unrelated histories
             return None
 
     def suspects(self, bad: str, good: list[str]) -> list[str]:
@@ -89,34 +119,52 @@ class Repository:
         lines = self._git("rev-list", "--bisect-all", bad, *(f"^{commit}" for commit in good), "--")
         return [line.split()[0] for line in lines.splitlines()]
 
-    def source_identity(self, commit: str) -> str:
-        """Equal for two commits whose code, configs and kernels are the same."""
-        return self._git("ls-tree", commit, "--", *SOURCE_FOLDERS)
+    def source_identity(self, commit: str, folders: Sequence[str] = ()) -> str:
+        """Equal for two commits whose files, or those in `folders`, differ only in documents."""
+        entries = self._list("ls-tree", "-r", "-z", commit, "--", *folders)
+        sources = "\0".join(entry for entry in entries if not is_document(entry))
+        return hashlib.sha256(os.fsencode(sources)).hexdigest()
 
     def _write_commit(self, commit: str, target: Path) -> None:
         # Through an index of our own, and not `git archive`, which leaves out export-ignore files.
-        index = target.with_name(f"{target.name}.index")
+        index = target / ".git" / "index"
+        index.parent.mkdir()
         git_dir = self._git("rev-parse", "--absolute-git-dir").removesuffix("\n")
         options = ["--git-dir", git_dir, "--work-tree", str(target)]
         for setting in ("splitIndex=false", "sparseCheckout=false", "fsmonitor=", f"hooksPath={os.devnull}"):
             options += ["-c", f"core.{setting}"]
-        try:
-            self._git(*options, "read-tree", f"{commit}:{self._prefix}", index=index)
-            self._git(*options, "checkout-index", "--all", index=index)
-        finally:
-            index.unlink(missing_ok=True)
+        self._git(*options, "read-tree", f"{commit}:{self._prefix}", index=index)
+        self._git(*options, "checkout-index", "--all", index=index)
+        for entry in self._list("ls-tree", "-r", "-z", commit):
+            about, _, name = entry.partition("\t")
+            if about.startswith(_SUBMODULE) and (self.root / name / ".git").exists():
+                inner = Repository(self.root / name, is_flowtrain=False)
+                inner.export(inner.resolve(about.split()[2]), target / name)
 
     def _copy_working_tree(self, target: Path) -> None:
-        """Tracked files, and all that is in the source folders. Other files may be data or runs."""
-        for folder in SOURCE_FOLDERS:
-            if (self.root / folder).is_dir():
-                ignore = shutil.ignore_patterns("__pycache__", ".#*")  # an editor's lock is a dead link
-                shutil.copytree(self.root / folder, target / folder, ignore=ignore)
-        for name in filter(None, self._git("ls-files", "-z").split("\0")):
+        for name in self._list("ls-files", "-z", "--recurse-submodules"):
             source, copy = self.root / name, target / name
             if (source.is_file() or source.is_symlink()) and not os.path.lexists(copy):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(source, copy, follow_symlinks=False)
+
+    def _lend_history(self, commit: str | None, target: Path) -> None:
+        """Many scripts log `git rev-parse HEAD`. The copy gets a repository that reads the user's objects."""
+        folder = target / ".git"
+        with suppress(GitError):  # there may be no commit yet
+            objects = self.root / self._git("rev-parse", "--git-path", "objects").removesuffix("\n")
+            head = commit or self._git("rev-parse", "--verify", "HEAD").strip()
+            for name in ("refs", "objects/info"):
+                (folder / name).mkdir(parents=True)
+            (folder / "objects/info/alternates").write_bytes(os.fsencode(objects))
+            (folder / "HEAD").write_text(f"{head}\n")
+
+    def _others(self, *options: str) -> list[str]:
+        names = self._list("ls-files", "-z", "--others", "--exclude-standard", "--directory", *options)
+        return [name.removesuffix("/") for name in names]
+
+    def _list(self, *arguments: str) -> list[str]:
+        return list(filter(None, self._git(*arguments).split("\0")))
 
     def _git(self, *arguments: str, index: Path | None = None) -> str:
         environment = os.environ | ({"GIT_INDEX_FILE": str(index)} if index else {})
@@ -125,28 +173,19 @@ class Repository:
                 ["git", *arguments], cwd=self.root, env=environment, capture_output=True, check=False
             )
         except OSError as error:
-            raise FlowtrainError(f"git cannot be run: {error.strerror}; install it") from error
+            raise GitError(f"git cannot be run: {error.strerror}; install it") from error
         if result.returncode:
-            raise _GitError(result.stderr.decode(errors="replace").strip().removeprefix("fatal: "))
+            raise GitError(result.stderr.decode(errors="replace").strip().removeprefix("fatal: "))
         return os.fsdecode(result.stdout)
 
 
-class _GitError(FlowtrainError):
+class GitError(FlowtrainError):
     pass
 
 
-def _holds_flowtrain(folder: Path) -> bool:
+def holds_flowtrain(folder: Path) -> bool:
     return (folder / "flowtrain" / "__init__.py").is_file()
 
 
-def changed_files(first: Path, second: Path) -> list[str]:
-    """Between two exports."""
-    names = {
-        path.relative_to(root).as_posix()
-        for root in (first, second)
-        for path in root.rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
-    }
-    filecmp.clear_cache()
-    _, different, one_sided = filecmp.cmpfiles(first, second, names, shallow=False)
-    return sorted([*different, *one_sided])
+def is_document(name: str) -> bool:
+    return name.endswith((".md", ".rst"))

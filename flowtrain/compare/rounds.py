@@ -1,16 +1,31 @@
 """One round of timing: two new processes that take turns."""
 
+import json
 import math
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Any
 
-from flowtrain.compare.processes import Launcher, Side, settle
-from flowtrain.profiling.phases import SET_APART
+from flowtrain.compare.programs import OwnTraining, Script
+from flowtrain.compare.sides import Side
+from flowtrain.compare.trials import ScriptEndedError, Step
+from flowtrain.profiling.phases import PHASES, SET_APART
 
-WARMUP_STEPS = 2
+
+@dataclass(frozen=True)
+class Plan:
+    """Of a round, for each side. The first step comes before these, and is never timed."""
+
+    warmup_steps: int
+    turns: int
+    steps_a_turn: int
+    announced_phases: bool
+
+    @property
+    def steps(self) -> int:
+        return 1 + self.warmup_steps + self.turns * self.steps_a_turn
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,7 @@ class Round:
     order: str  # of the turns, such as "ABBABAAB"
     a: Samples
     b: Samples
+    first_step: int = 1  # the number of the first that was timed
 
     @property
     def log_ratio(self) -> float:
@@ -36,72 +52,61 @@ class Round:
         return math.log(sum(self.b.seconds) / sum(self.a.seconds))
 
 
-def worse_view(rounds: list[Round]) -> list[Round]:
-    """The rounds, or the same without their reading if that makes B look slower.
-
-    For a recipe with loader workers, which hide the reading: counting it would water a slower kernel down.
-    """
-
-    def without_reading(samples: Samples) -> Samples:
-        pairs = zip(samples.seconds, samples.phase_seconds["data_wait"], strict=True)
-        return replace(samples, seconds=[whole - reading for whole, reading in pairs])
-
-    hidden = [Round(one.order, without_reading(one.a), without_reading(one.b)) for one in rounds]
-    return max(rounds, hidden, key=lambda view: sum(one.log_ratio for one in view))
-
-
-def turns(steps: int, chance: random.Random) -> Iterator[int]:
-    """Indices of the sides, `steps` of each, in blocks of ABBA or BAAB, which cancel a steady drift."""
-    for step in range(steps):
-        if step % 2 == 0:
+def turns(count: int, chance: random.Random) -> Iterator[int]:
+    """Indices of the sides, `count` of each, in blocks of ABBA or BAAB, which cancel a steady drift."""
+    for turn in range(count):
+        if turn % 2 == 0:
             first = chance.randrange(2)
-        yield from (first, 1 - first) if step % 2 == 0 else (1 - first, first)
+        yield from (first, 1 - first) if turn % 2 == 0 else (1 - first, first)
 
 
-def time_steps(
-    launcher: Launcher, sides: Sequence[Side], overrides: list[str], dropped: int, steps: int
-) -> Round:
-    """After `dropped` batches and the warm-up."""
+def time_steps(program: Script, sides: Sequence[Side], plan: Plan) -> Round:
     chance = random.Random()
-    job = {"kind": "steps", "overrides": overrides, "steps": dropped + WARMUP_STEPS + steps}
+    job = {"announced_phases": plan.announced_phases, "hash_seed": chance.randrange(2**32)}
     with ExitStack() as stack:
-        trials = {n: stack.enter_context(launcher.trial(sides[n], job)) for n in chance.sample((0, 1), 2)}
+        trials = {
+            n: stack.enter_context(program.start(sides[n], plan.steps, **job))
+            for n in chance.sample((0, 1), 2)
+        }
         for trial in trials.values():
-            trial.receive()
-        settle(list(trials.values()), dropped)
-        for index in turns(WARMUP_STEPS, chance):
-            trials[index].step()
+            trial.wait_for_the_first_step()
         for trial in trials.values():
-            trial.ask("usage")  # starts the GPU's peak again, without the warm-up's autotuning
-        order = list(turns(steps, chance))
-        timed: tuple[list[Any], list[Any]] = [], []
+            trial.ask("settle")
+        for index in turns(plan.warmup_steps, chance):
+            trials[index].take_steps(1)
+        order = list(turns(plan.turns, chance))
+        timed: tuple[list[Step], list[Step]] = [], []
         for index in order:
-            timed[index].append(trials[index].step())
-        a, b = (_samples(timed[index], trials[index].ask("usage")) for index in (0, 1))
-    return Round("".join("AB"[index] for index in order), a, b)
+            timed[index].extend(trials[index].take_steps(plan.steps_a_turn))
+        a, b = (samples_of(timed[index], trials[index].usage()) for index in (0, 1))
+    return Round("".join("AB"[index] for index in order), a, b, plan.warmup_steps + 2)
 
 
-def time_epochs(launcher: Launcher, sides: Sequence[Side], overrides: list[str], first: int) -> Round:
-    """Each side's first epoch, as its own loop records it, less the warm-up."""
+def time_epochs(program: OwnTraining, sides: Sequence[Side], lengths: Sequence[int], first: int) -> Round:
+    """Each side's first epoch of so many steps, as its own run records it, less the warm-up."""
     found = {}
     for index in (first, 1 - first):
-        with launcher.trial(
-            sides[index], {"kind": "epoch", "overrides": overrides, "warmup": WARMUP_STEPS}
-        ) as trial:
-            record = trial.receive()
+        with program.start(sides[index], None) as trial:
+            trial.wait_for_the_first_step()
+            with suppress(ScriptEndedError):  # if the run has only one epoch
+                trial.take_steps(lengths[index])  # into the next, so that this one's record is written
+            lines = (program.run_dir(sides[index]) / "epochs.jsonl").read_text().splitlines()
+        record = json.loads(lines[0])
         phases = {name: time for name, time in record["phase_seconds"].items() if name not in SET_APART}
-        found[index] = _samples(
+        record["peak_memory_bytes"] += record["worker_memory_bytes"]
+        found[index] = samples_of(
             [{**record, "seconds": sum(phases.values()), "phase_seconds": phases}], record
         )
     return Round("BA" if first else "AB", found[0], found[1])
 
 
-def _samples(timed: list[dict[str, Any]], usage: dict[str, Any]) -> Samples:
-    phases = {name: [turn["phase_seconds"][name] for turn in timed] for name in timed[0]["phase_seconds"]}
+def samples_of(steps: list[Step], usage: dict[str, Any]) -> Samples:
+    names = dict.fromkeys([*PHASES, *(name for step in steps for name in step["phase_seconds"])])
+    phases = {name: [step["phase_seconds"].get(name, 0.0) for step in steps] for name in names}
     return Samples(
-        seconds=[turn["seconds"] for turn in timed],
-        cpu_seconds=[turn["cpu_seconds"] for turn in timed],
+        seconds=[step["seconds"] for step in steps],
+        cpu_seconds=[step["cpu_seconds"] for step in steps],
         phase_seconds={name: seconds for name, seconds in phases.items() if any(seconds)},
-        peak_memory_bytes=usage["peak_memory_bytes"] + usage["worker_memory_bytes"],
+        peak_memory_bytes=usage["peak_memory_bytes"],
         peak_device_memory_bytes=usage["peak_device_memory_bytes"],
     )

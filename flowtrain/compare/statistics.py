@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 from typing import Literal
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
@@ -15,6 +15,7 @@ FEWEST_ROUNDS = 3
 # Every look is another chance of a false alarm, so they grow sparse. The budget's end is the last.
 LOOKS = (5, 8, 12, 16, 20, 26, 32, 40, 50, 64, 80, 100, 150, 200, 300, 500, 800)
 _DEAD_ZONE = 0.25  # of the margin: two processes can differ by that much for no reason in the code
+_FAR, _LEAST_DISTURBANCE = 6, 0.03  # times the usual gap from the median, which is 4 standard deviations
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,20 @@ def mean_interval(values: Sequence[float]) -> Interval:
 
 def relative_change(log_ratios: Sequence[float]) -> Interval:
     """0.03 means that B takes 3% longer than A."""
-    return _from_logs(mean_interval(log_ratios))
+    return _from_logs(mean_interval(undisturbed(log_ratios)))
 
 
-def trimmed_change(log_ratios: Sequence[float]) -> Interval:
-    """Without the highest and lowest fifth, by Tukey and McLaughlin's t: one frozen second cannot sway it."""
-    count = len(log_ratios)
-    cut = count // 5 if count >= 8 else 0  # fewer would leave too few degrees of freedom
-    kept = sorted(log_ratios)[cut : count - cut]
-    spread = stdev([kept[0]] * cut + kept + [kept[-1]] * cut)
-    mean, reach = fmean(kept), t_quantile(len(kept) - 1) * spread * math.sqrt(count) / len(kept)
-    return _from_logs(Interval(mean, mean - reach, mean + reach))
+def disturbed(log_ratios: Sequence[float]) -> list[int]:
+    """The places of rounds that lie far from the rest, as when the machine froze: one in five at most."""
+    usual = median(log_ratios)
+    gaps = [abs(one - usual) for one in log_ratios]
+    farthest = sorted(range(len(gaps)), key=gaps.__getitem__, reverse=True)[: len(gaps) // 5]
+    return sorted(place for place in farthest if gaps[place] > max(_FAR * median(gaps), _LEAST_DISTURBANCE))
+
+
+def undisturbed(log_ratios: Sequence[float]) -> list[float]:
+    places = disturbed(log_ratios)
+    return [one for place, one in enumerate(log_ratios) if place not in places]
 
 
 def _from_logs(logs: Interval) -> Interval:
@@ -63,6 +67,7 @@ def decide(change: Interval, margin: float = MARGIN) -> Verdict:
 
 def rounds_to_decide(log_ratios: Sequence[float], margin: float = MARGIN) -> int:
     """About how many rounds would give a verdict, if the mean and the spread stayed as they are."""
+    log_ratios = undisturbed(log_ratios)
     size = abs(fmean(log_ratios))
     room = max(margin - size, size - _DEAD_ZONE * margin)
     rounds = len(log_ratios) + 1

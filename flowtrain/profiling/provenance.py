@@ -48,7 +48,7 @@ def describe_machine(device: torch.device, backend: str) -> dict[str, Any]:
         "hardware": {
             "host": platform.node(),
             "platform": platform.platform(),
-            "cpu": _cpu_name(),
+            "cpu": cpu_name(),
             "cpu_capability": torch.backends.cpu.get_cpu_capability(),
             "cores": usable_cores(),
             "threads": torch.get_num_threads(),
@@ -106,7 +106,7 @@ def _installed_commit() -> str | None:
     return None
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else []:
         if line.startswith("model name"):

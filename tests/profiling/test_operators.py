@@ -3,6 +3,7 @@ import json
 import pytest
 
 from flowtrain.profiling.operators import OUTSIDE, Place, level_sizes, read_operators
+from flowtrain.profiling.trace import Trace
 
 
 def event(kind, name, start, length=0, thread=1, **arguments):
@@ -26,7 +27,7 @@ def test_a_gpu_trace_charges_kernels_and_memory_to_the_outermost_operator(tmp_pa
         event("kernel", "tiled_backward", 150, 300, thread=7, correlation=9),
     ]
     (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
-    costs = read_operators(tmp_path / "trace.json", level_sizes([64, 128], 4)).costs
+    costs = read_operators(Trace(tmp_path / "trace.json"), level_sizes([64, 128], 4)).costs
     correlation = Place("backward", "correlation backward", 2)
     microseconds = {place: 1e6 * cost.host_seconds[0] for place, cost in costs.items()}
     assert microseconds == pytest.approx(

@@ -26,7 +26,10 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def is_our_markdown(content: bytes) -> bool:
-    return re.match(rb"## flowtrain (compare|bisect)(: two recorded runs)?\n\n", content) is not None
+    return (
+        re.match(rb"## flowtrain (time|compare|bisect|history)(: two recorded runs)?\n\n", content)
+        is not None
+    )
 
 
 def is_our_html(content: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""The page's two kinds of plot, as inline SVG that page.css colours."""
+"""The pages' plots, as inline SVG that page.css colours."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from html import escape
 from flowtrain.compare.statistics import Interval
 
 _WIDTH, _RIGHT = 900, 880
-_MOST_DOTS = 120
+_MOST_DOTS, _MOST_NAMES = 120, 13
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,14 @@ class Series:
     points: Sequence[tuple[float, float]]
     joined: bool = True
     band: Sequence[tuple[float, float]] = ()  # low and high at each point; cut off at the plot's edge
+
+
+@dataclass(frozen=True)
+class Commit:
+    name: str
+    subject: str
+    time: Interval | None  # None if it does not run
+    style: str
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,33 @@ def interval_plot(rows: Sequence[tuple[str, Interval]], x_name: str) -> str:
             f'<circle cx="{x(one.mean)}" cy="{height}" r="4.5"/></g>',
         ]
     return _svg(shapes, bottom + 48, x_name)
+
+
+def commit_plot(commits: Sequence[Commit], y_name: str) -> str:
+    """The y axis does not start at 0, since a few percent must show."""
+    times = [one.time for one in commits if one.time]
+    middles = [one.mean for one in times]
+    ends = [
+        min(max(end, 0.9 * min(middles)), 1.1 * max(middles)) for one in times for end in (one.low, one.high)
+    ]
+    x = _Axis([-0.5, len(commits) - 0.5], 60, _RIGHT)
+    y = _Axis(_ticks([*ends, 0.98 * min(middles), 1.02 * max(middles)]), 250, 36)
+    shapes = [_text(4, 16, y_name, "start")]
+    for tick in y.ticks:
+        shapes += [_rule(x.start, y(tick), x.end, y(tick), tick), _text(52, y(tick) + 4, f"{tick:g}", "end")]
+    line = [(x(place), y(one.time.mean)) for place, one in enumerate(commits) if one.time]
+    shapes.append(f'<g class="faint"><polyline points="{_points(line)}"/></g>')
+    for place, one in enumerate(commits):
+        if place % math.ceil(len(commits) / _MOST_NAMES) == 0:
+            shapes.append(_text(x(place), 270, one.name))
+        if one.time:
+            whisker = [(x(place), y(end)) for end in (one.time.low, one.time.high)]
+            shapes += [
+                f'<g class="{one.style}"><title>{escape(f"{one.name} {one.subject}")}</title>',
+                f'<polyline points="{_points(whisker)}"/>',
+                f'<circle cx="{x(place)}" cy="{y(one.time.mean)}" r="4.5"/></g>',
+            ]
+    return _svg(shapes, 280, f"{y_name} by commit")
 
 
 def _svg(shapes: list[str], height: int, label: str) -> str:

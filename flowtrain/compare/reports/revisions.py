@@ -1,8 +1,11 @@
 """The report on two revisions: verdicts first, then the evidence."""
 
+import math
+import shlex
 from collections.abc import Iterator
 from statistics import fmean
 
+from flowtrain.compare.attribution import culprits
 from flowtrain.compare.comparison import Comparison, Untimed
 from flowtrain.compare.differences import changed_requirements
 from flowtrain.compare.numerics import Numerics
@@ -20,9 +23,10 @@ from flowtrain.compare.reports.document import (
     note,
     warning,
 )
+from flowtrain.compare.reports.notes import outside_files, processor
 from flowtrain.compare.reports.plots import Series, interval_plot, line_plot
-from flowtrain.compare.reports.tables import difference_table, operator_blocks
-from flowtrain.compare.rounds import WARMUP_STEPS
+from flowtrain.compare.reports.tables import difference_table, operator_blocks, owner_table
+from flowtrain.compare.rounds import Round
 from flowtrain.compare.statistics import CONFIDENCE, FEWEST_ROUNDS, Interval, relative_change
 from flowtrain.profiling.phases import spoken
 from flowtrain.units import duration, size, time_unit
@@ -45,16 +49,25 @@ def comparison_blocks(result: Comparison | Untimed) -> Iterator[Block]:
         yield Paragraph([Code(" ".join(result.fault.split()))], "Time: not measured.", "unsure")
         return
     sides = (("A", result.a.revision), ("B", result.b.revision))
-    yield Table(["", "", ""], [[name, Code(one.label), Code(one.subject)] for name, one in sides], "<<<")
+    own = zip(result.settings.pythons, result.settings.arguments, strict=True)
+    extras = [shlex.join([*([str(python)] if python else []), *words]) for python, words in own]
+    rows: list[list[Part]] = [
+        [name, Code(one.label), Code(one.subject), Code(extra)]
+        for (name, one), extra in zip(sides, extras, strict=True)
+    ]
+    yield Table(["", "", "", ""], rows, "<<<<")
     yield _time_verdict(result)
     yield _epoch(result)
     yield _numerics_verdict(result.numerics)
     yield from _warnings(result)
+    yield from outside_files(result.protected_files, result.new_files)
     yield _totals(result)
     yield _rounds_figure(result)
 
     yield Heading("Where the time went")
     yield from _phases(result)
+    yield from owner_table("module", result.modules)
+    yield from owner_table("autograd.Function", result.functions)
     yield from operator_blocks(result.operators, on_gpu=result.a.peak_device_memory_bytes is not None)
 
     if beyond := [found for found in result.numerics.differences if not found.is_rounding]:
@@ -64,7 +77,9 @@ def comparison_blocks(result: Comparison | Untimed) -> Iterator[Block]:
         yield Table([which, "relative error", "allowed"], rows, "<>>")
 
     yield Heading("What else differs")
-    yield from difference_table(result.differences, "The config and the kernel hash are the same.")
+    if result.differences or not result.settings.command:
+        yield from difference_table(result.differences, "The config and the kernel hash are the same.")
+    yield from difference_table(result.packages, "Both sides have the same packages.", "package")
     files = result.changed_files
     yield note("Changed files: ", *listing(files), ".") if files else note("No file differs.")
     yield Heading("Method")
@@ -87,14 +102,16 @@ def _time_verdict(result: Comparison) -> Paragraph:
             f"try --budget {int(1.25 * more / 60) + 1}m, or a quieter machine."
         )
     elif result.verdict == "inconclusive":
-        text += ", but none of the changed files ran."
+        text += ", but the changed code did not run."
     else:
         lead = next(one for one in result.phases if one.phase == result.phase)
         share = lead.change_seconds.mean / (result.b.seconds - result.a.seconds or 1)
         text += f", {'mostly' if share > 0.5 else 'with the largest part'} in {spoken(lead.phase)}"
-        timed = [o for o in result.operators if o.time_changed and o.phase == lead.phase]
-        timed = [o for o in timed if (o.seconds[1] - o.seconds[0]) / lead.change_seconds.mean > 0.25]
-        text += f": {', '.join(o.operator for o in timed)}." if timed else "."
+        kinds = {"module ": result.modules, "function ": result.functions, "": result.operators}
+        named = [
+            title + ", ".join(names) for title, found in kinds.items() if (names := culprits(found, lead))
+        ]
+        text += f": {'; '.join(named)}." if named else "."
     if result.verdict in ("same", "inconclusive") and (
         marked := [o for o in result.operators if o.time_changed]
     ):
@@ -119,7 +136,11 @@ def _epoch(result: Comparison) -> Paragraph:
         text = f"not known yet. {before} {unit} becomes anything from {low} to {high}"
     if epoch.run:
         return Paragraph([f"{text}, for the run ", Code(epoch.run), "."], "Epoch:")
+    if not all(side.facts["steps_per_epoch"] for side in (result.a, result.b)):
+        return Paragraph([f"{text}. No DataLoader says how long an epoch is."], "An hour of training:")
     steps = " and ".join(dict.fromkeys(f"{side.facts['steps_per_epoch']:,}" for side in (result.a, result.b)))
+    if result.settings.command:
+        return Paragraph([f"{text}, for the loader's {steps} steps."], "Epoch:")
     left_out = "warm-up" if result.settings.whole_epochs else "validation and checkpoint"
     return Paragraph([f"{text}, for this recipe's {steps} steps without {left_out}."], "Epoch:")
 
@@ -130,16 +151,22 @@ def _numerics_verdict(numerics: Numerics) -> Paragraph:
         largest = max(numerics.differences, key=lambda found: found.error or 0)
         parts = [f"The largest relative error is {_error(largest.error)}, in {largest.tensor}."]
     elif numerics.verdict == "different":
-        error = next(found.error for found in numerics.differences if not found.is_rounding)
+        error = next(found.error for found in numerics.differences if found.tensor == numerics.first_tensor)
         parts = [
             f"The first tensor that differs is {numerics.first_tensor} (relative error: {_error(error)})."
         ]
+        if numerics.module:
+            parts += [
+                f" The difference begins in the {numerics.module_pass} pass of ",
+                Code(numerics.module),
+                ".",
+            ]
     elif numerics.verdict == "not comparable":
         parts = [f"The results could not be checked: {numerics.reason}."]
     own = {"batches": numerics.batches_changed, "initial weights": numerics.initial_weights_changed}
     if changed := [name for name, is_changed in own.items() if is_changed]:
         parts.append(f" B's own {' and '.join(changed)} changed, so its runs will not repeat A's.")
-    else:
+    elif numerics.verdict in ("within rounding", "different"):
         parts.append(" Batches and initial weights are unchanged.")
     tone = _TONES.get(numerics.verdict, "unsure" if changed else "good")
     return Paragraph(parts, f"Numerics: {numerics.verdict}.", tone)
@@ -152,28 +179,29 @@ def _error(error: float | None) -> str:
 def _warnings(result: Comparison) -> Iterator[Paragraph]:
     facts = result.a.facts
     if idle := result.files_not_run:
-        model, data = (facts["config"][group]["name"] for group in ("model", "data"))
-        ran = f"model={model} data={data} backend={facts['backend']}"
+        ran = shlex.join(result.settings.command)
+        if not ran:
+            model, data = (facts["config"][group]["name"] for group in ("model", "data"))
+            ran = f"model={model} data={data} backend={facts['backend']}"
         yield warning(
             *listing(idle),
             " changed but did not run with ",
             Code(ran),
             ", so the verdicts do not cover that.",
         )
-    if requirements := changed_requirements(result.changed_files):
+    if not result.packages and (requirements := changed_requirements(result.changed_files)):
         yield warning(*listing(requirements), " changed, but both sides ran on the packages installed here.")
     if keys := [difference.key for difference in result.run_differences]:
         yield warning("the run has another ", *listing(keys), ", so its epoch may change by another share.")
+    if result.ignores_arguments:
+        yield warning(
+            "both sides' training had the same arguments. A wrapper must pass on those of --a and --b."
+        )
     if result.settings.whole_epochs:
         return
     if facts["steps_per_epoch"] != result.b.facts["steps_per_epoch"]:
         yield warning(
             "the sides' epochs differ in length. The verdict is on a step; the epoch line has both."
-        )
-    if result.has_workers:
-        yield warning(
-            "the recipe's loader workers did not run. The verdict is on the steps with or without their "
-            "reading, whichever is worse for B. --epochs has the workers, and the overlap of host and device."
         )
     if (steps := len(result.rounds[0].a.seconds)) < 10:
         yield warning(
@@ -205,9 +233,7 @@ def _totals(result: Comparison) -> Table:
 
 def _rounds_figure(result: Comparison) -> Figure:
     ratios = [one.log_ratio for one in result.rounds]
-    each = [
-        (n, 100 * (sum(one.b.seconds) / sum(one.a.seconds) - 1)) for n, one in enumerate(result.rounds, 1)
-    ]
+    each = [(n, 100 * math.expm1(one)) for n, one in enumerate(ratios, 1) if n not in result.disturbed_rounds]
     so_far = {n: relative_change(ratios[:n]) for n in range(FEWEST_ROUNDS, len(ratios) + 1)}
     means = [(n, 100 * change.mean) for n, change in so_far.items()]
     band = [(100 * change.low, 100 * change.high) for change in so_far.values()]
@@ -228,24 +254,34 @@ def _phases(result: Comparison) -> Iterator[Block]:
     yield Table([f"phase, in {unit}", "A", "B", "change", "interval"], rows, "<>>>>")
     yield Figure(interval_plot(intervals, f"B minus A, {unit}"), "The phases' changes add up to the whole.")
     if not result.settings.whole_epochs:
-        series = []
+        series, counted = [], _counted(result)
         for side in "ab":
-            columns = zip(*(getattr(one, side).seconds for one in result.rounds), strict=True)
-            means = [(n, fmean(column) / length) for n, column in enumerate(columns, WARMUP_STEPS + 1)]
+            columns = zip(*(getattr(one, side).seconds for one in counted), strict=False)
+            means = [(n, fmean(column) / length) for n, column in enumerate(columns, counted[0].first_step)]
             series.append(Series(side.upper(), side, means))
         yield Figure(line_plot(series, "step", unit), "Each step's mean over the rounds. A stall is a peak.")
 
 
+def _counted(result: Comparison) -> list[Round]:
+    return [one for number, one in enumerate(result.rounds, 1) if number not in result.disturbed_rounds]
+
+
 def _method(result: Comparison) -> Paragraph:
-    facts, overrides = result.b.facts, result.settings.overrides
-    work = "one epoch" if result.settings.whole_epochs else f"{len(result.rounds[0].a.seconds)} steps"
-    hardware = facts["hardware"]
-    processor = (
-        hardware["gpu"]["name"] if hardware["gpu"] else f"{hardware['cpu']}, {hardware['threads']} threads"
+    facts, settings = result.b.facts, result.settings
+    work = "one epoch" if settings.whole_epochs else f"{len(result.rounds[0].a.seconds)} steps"
+    parts: list[Part] = [
+        f"{len(result.rounds)} rounds of {work} a side, in {duration(result.elapsed_seconds)}; "
+    ]
+    parts.append(f"{CONFIDENCE:.0%} intervals. ")
+    if left_out := [
+        f"{n} ({math.expm1(result.rounds[n - 1].log_ratio):+.0%})" for n in result.disturbed_rounds
+    ]:
+        parts.append(f"Left out as disturbed: round {', '.join(left_out)}. ")
+    if settings.command:
+        return note(*parts, f"{processor(facts)}. Command: ", Code(shlex.join(settings.command)))
+    parts.append(
+        f"{processor(facts)}; correlation backend {facts['backend']}, kernel {facts['kernel_hash']}. "
     )
-    return note(
-        f"{len(result.rounds)} rounds of {work} a side, in {duration(result.elapsed_seconds)}; ",
-        f"{CONFIDENCE:.0%} intervals. {processor}; correlation backend {facts['backend']}, ",
-        f"kernel {facts['kernel_hash']}. ",
-        *(["Overrides: ", Code(" ".join(overrides)), "."] if overrides else ["The default recipe."]),
-    )
+    if settings.overrides:
+        return note(*parts, "Overrides: ", Code(" ".join(settings.overrides)), ".")
+    return note(*parts, "The default recipe.")

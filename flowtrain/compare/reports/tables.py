@@ -50,7 +50,17 @@ def operator_blocks(operators: Sequence[OperatorChange], on_gpu: bool) -> Iterat
         yield Table(["operator", "phase", "calls in B", "with inputs"], shapes[:_MOST_SHAPES], "<<><")
 
 
-def _row(name: str, phase: str, change: OperatorChange) -> list[str]:
+def owner_table(title: str, changes: Sequence[OperatorChange]) -> Iterator[Table]:
+    """Of the modules or functions that changed."""
+    changed = [one for one in changes if one.time_changed or one.work_changed][:_MOST_OPERATORS]
+    rows = [[Code(one.operator), *_row("", spoken(one.phase), one)[1:]] for one in changed]
+    if rows:
+        yield Table(
+            [f"{title}, a step", "phase", "operators", "allocated", "A ms", "B ms", ""], rows, "<<>>>><"
+        )
+
+
+def _row(name: str, phase: str, change: OperatorChange) -> list[Part]:
     (calls_a, calls_b), (bytes_a, bytes_b) = change.calls, change.allocated_bytes
     calls = f"{calls_a:g}" if calls_a == calls_b else f"{calls_a:g} -> {calls_b:g}"
     allocated = size(bytes_a)
@@ -67,9 +77,9 @@ def _row(name: str, phase: str, change: OperatorChange) -> list[str]:
     ]
 
 
-def difference_table(differences: Sequence[Difference], if_none: str) -> Iterator[Block]:
+def difference_table(differences: Sequence[Difference], if_none: str, title: str = "") -> Iterator[Block]:
     rows = [[Code(one.key), _value(one.a), _value(one.b)] for one in differences]
-    yield Table(["", "A", "B"], rows, "<<<") if rows else note(if_none)
+    yield Table([title, "A", "B"], rows, "<<<") if rows else note(if_none)
 
 
 def _value(value: Any) -> Code:

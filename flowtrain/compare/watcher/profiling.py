@@ -22,8 +22,6 @@ class Profile:
         if with_modules:
             self._modules = Modules()
             hook_every_module(self._enter_module, self._leave_module)
-
-    def start(self) -> None:
         self._profiler.start()
 
     def begin_step(self, phase: str) -> None:

@@ -123,7 +123,7 @@ class Recording(Listener):
         return self._batches.finish()
 
     def probe_correlation(self, calls: list[dict[str, Any]], backend: str) -> None:
-        """flowtrain's layer alone, on seeded numbers. With no activation in the way, a small fault stands out."""
+        """flowtrain's layer alone, on seeded numbers. With no activation after it, a fault stands out."""
         device = "cuda" if torch.cuda.is_initialized() else "cpu"
         generator = torch.Generator().manual_seed(0)
         for call in calls:

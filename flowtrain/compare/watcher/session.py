@@ -173,15 +173,12 @@ class Session(Listener):
     def _do_take_announcements(self) -> None:
         self._takes_announcements = True
 
-    def _do_prepare_profile(self, with_modules: bool) -> None:
-        self._prepared = Profile(with_modules)
-
-    def _do_start_profile(self) -> None:
-        self._profile = self._prepared
-        self._profile.start()
+    def _do_start_profile(self, with_modules: bool) -> None:
+        self._profile = Profile(with_modules)
 
     def _do_save_profile(self, path: str) -> list[str]:
-        profile, self._profile = self._prepared, None
+        profile, self._profile = self._profile, None
+        assert profile is not None
         return profile.save(path)
 
     def _do_probe_correlation(self, calls: list[dict[str, Any]], backend: str) -> None:

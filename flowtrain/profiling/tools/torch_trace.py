@@ -9,6 +9,7 @@ from flowtrain.columns import align
 from flowtrain.profiling.operators import OUTSIDE, read_operators
 from flowtrain.profiling.phases import spoken
 from flowtrain.profiling.tools.base import UNAVAILABLE, Ranges, Tool
+from flowtrain.profiling.trace import Trace
 from flowtrain.units import size
 
 _ROWS = 12
@@ -36,7 +37,7 @@ class TorchTrace(Tool):
     def report(self, folder: Path, steps: int) -> str:
         trace = folder / "trace.json"
         self._profiler.export_chrome_trace(str(trace))
-        operators = read_operators(trace, levels={})
+        operators = read_operators(Trace(trace), levels={})
         costs = {(place.operator, place.phase): cost for place, cost in operators.costs.items()}
         on_device = operators.on_device
         ranked = sorted(

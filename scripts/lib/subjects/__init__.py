@@ -1,0 +1,1 @@
+"""Three training scripts that know nothing of flowtrain, for calibrate_compare.py to measure."""
