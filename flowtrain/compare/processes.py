@@ -61,7 +61,7 @@ class ProcessTree:
         scratch: Scratch,
     ) -> None:
         self._folder, self._scratch = folder, scratch
-        self._groups: set[int] = set()
+        self.groups: set[int] = set()
         self._top: int | None = None  # whose exit code counts
         with (folder / "log").open("ab") as log:
             self._keeper = subprocess.Popen(
@@ -107,29 +107,23 @@ class ProcessTree:
 
     def find_groups(self) -> None:
         """torchrun gives each rank a process group of its own."""
-        self._groups = set()
+        self.groups = set()
         for member in self.members():
             with suppress(ProcessLookupError):
-                self._groups.add(os.getpgid(member.pid))
+                self.groups.add(os.getpgid(member.pid))
 
     def freeze(self) -> None:
         """So that no thread or loader worker of it runs in the other side's turn."""
-        self._signal(signal.SIGSTOP)
-
-    def thaw(self) -> None:
-        self._signal(signal.SIGCONT)
+        for group in self.groups:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGSTOP)
 
     def end(self) -> None:
         assert self._keeper.stdin is not None
-        self._groups = set()
+        self.groups = set()
         self._keeper.stdin.close()
         self._keeper.wait()
         self._scratch.trees.discard(self)
-
-    def _signal(self, number: int) -> None:
-        for group in self._groups:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, number)
 
 
 @contextmanager

@@ -45,6 +45,7 @@ def profile_modules(trials: Sequence[Trial], steps: int) -> list[Operators]:
 
 def _traces(trials: Sequence[Trial], steps: int, with_modules: bool) -> list[tuple[Trace, list[str]]]:
     for trial in trials:
+        trial.ask("settle", steadies_heap=True)
         trial.ask("start_profile", with_modules=with_modules)
     for index in turns(steps, random.Random()) if len(trials) > 1 else [0] * steps:
         trials[index].take_steps(1)

@@ -35,6 +35,7 @@ class Script:
     def start(self, side: Side, steps: int | None, **job: Any) -> Iterator[Trial]:
         """The trial will be asked for at most `steps`. With None it runs as the user would run it."""
         side.copy.reset()
+        job.setdefault("keeps_heap", True)  # flowtrain's own train sees to that itself
         with self.launcher.start(side, self._command(side), side.copy.working_folder, **job) as trial:
             yield trial
 

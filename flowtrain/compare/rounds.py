@@ -70,10 +70,12 @@ def time_steps(program: Script, sides: Sequence[Side], plan: Plan) -> Round:
         }
         for trial in trials.values():
             trial.wait_for_the_first_step()
-        for trial in trials.values():
-            trial.ask("settle")
-        for index in turns(plan.warmup_steps, chance):
+        for index in turns(plan.warmup_steps - 1, chance):
             trials[index].take_steps(1)
+        for trial in trials.values():
+            trial.ask("settle", steadies_heap=True)
+        for trial in trials.values():
+            trial.take_steps(1)
         order = list(turns(plan.turns, chance))
         timed: tuple[list[Step], list[Step]] = [], []
         for index in order:

@@ -96,11 +96,11 @@ def find_stalls(samples: Samples) -> list[Stall]:
 def _time(experiment: Experiment) -> tuple[Samples, dict[str, Any], bool]:
     """The steps, the facts, and whether the script names its own phases."""
     experiment.show("waiting for the first step")
-    with experiment.program.start(experiment.sides[0], None) as trial:
+    with experiment.program.start(experiment.sides[0], None, keeps_heap=False) as trial:
         trial.wait_for_the_first_step()
         if announced := trial.ask("describe")["announces_phases"]:
             trial.ask("take_announcements")
-        trial.ask("settle")
+        trial.ask("settle", steadies_heap=False)
         step_seconds = min(step["seconds"] for step in trial.take_steps(_FIRST_TIMED_STEP - 2))
         facts, usage = experiment.program.facts(trial, trial.ask("describe")), trial.usage()
         experiment.show("timing")

@@ -103,7 +103,7 @@ class Trial:
         self._tree.freeze()
 
     def take_steps(self, count: int) -> list[Step]:
-        self._send("steps", count=count)
+        self._send("steps", count=count, groups=sorted(self._tree.groups))
         steps = self._receive()["steps"]
         self._tree.freeze()
         self.steps_done += count
@@ -170,7 +170,8 @@ class Trial:
         assert self._channel is not None
         with suppress(ConnectionError):  # `_receive` explains it
             self._channel.send({"do": command, **arguments})
-        self._tree.thaw()
+        with suppress(ProcessLookupError):
+            os.kill(self.greeting["process"], signal.SIGCONT)  # it wakes the others for a turn
 
     def _receive(self) -> Any:
         assert self._channel is not None

@@ -7,6 +7,7 @@ Python 3.9. It uses torch's public names alone.
     start       sets up what is needed before torch is imported: guard, imports, seeds, ports, coverage
     steps       finds the script's steps and phases
     session     times the steps, and holds the script between turns
+    heap        steadies the memory that the steps use
     recording   stores what the first steps compute
     profiling   runs later steps under torch.profiler
 """

@@ -9,6 +9,19 @@ import torch
 
 from .steps import is_capturing
 
+_NUMBERS_A_THREAD = 2**15  # the fewest for which torch uses one
+_QUICK_SECONDS, _QUICK_IN_A_ROW, _LONGEST_RUN_UP_SECONDS = 0.0003, 8, 0.02
+
+
+def run_up() -> None:
+    """Before a turn on a CPU. Threads that wake together share a core at first, so wait until they spread."""
+    time.sleep(0.001)  # lets flowtrain, and the side that is being frozen, leave the cores
+    numbers = torch.empty(_NUMBERS_A_THREAD * torch.get_num_threads(), device="cpu")
+    quick, deadline = 0, time.perf_counter() + _LONGEST_RUN_UP_SECONDS
+    while quick < _QUICK_IN_A_ROW and (start := time.perf_counter()) < deadline:
+        numbers.fill_(1)
+        quick = quick + 1 if time.perf_counter() - start < _QUICK_SECONDS else 0
+
 
 class Clock:
     """Times one turn. The host runs ahead of a GPU, so there the marks are events in the device's queue."""

@@ -6,7 +6,7 @@ import atexit
 import gc
 import os
 import platform
-import resource
+import signal
 import socket
 import sys
 import time
@@ -17,9 +17,10 @@ import torch
 
 from .batches import EpochLength
 from .channel import Channel, at_socket_in
-from .clock import Clock
+from .clock import Clock, run_up
 from .coverage import FilesUsed
 from .guard import Guard
+from .heap import Heap
 from .job import Job
 from .profiling import Profile
 from .recording import Recording
@@ -41,6 +42,9 @@ class Session(Listener):
         self._phase, self._turn_steps, self._passes = "other", 0, 0
         self._takes_announcements, self._has_announced = job.announced_phases, False
         self._last_sign_of_life = time.monotonic()
+        self._heap, self._is_heap_steady = Heap(), False
+        if job.keeps_heap:
+            self._heap.stop_shrinking()
         self._recording = Recording(job) if job.records else None
         self._epoch = EpochLength()
         Steps().listeners += [self._epoch, *filter(None, [self._recording]), self]
@@ -104,6 +108,13 @@ class Session(Listener):
         self._send(result | {"is_recording": bool(self._recording and self._recording.is_active)})
         while (command := self._receive())["do"] != "steps":
             self._send({"result": getattr(self, f"_do_{command.pop('do')}")(**command)})
+        if not torch.cuda.is_initialized():
+            if self._is_heap_steady:
+                self._heap.shuffle()
+            run_up()
+        for group in command["groups"]:  # only now, or loader workers would get time that is not counted
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGCONT)
         self._turn_steps, self._last_sign_of_life = command["count"], time.monotonic()
         self._clock = Clock(self._phase)
 
@@ -159,15 +170,18 @@ class Session(Listener):
         assert self._recording is not None
         return self._recording.finish_batches()
 
-    def _do_settle(self) -> None:
+    def _do_settle(self, steadies_heap: bool) -> None:
         """The first full collection takes as long as several steps, and any edit can move it among them."""
         gc.collect()
+        if steadies_heap and not torch.cuda.is_initialized():
+            self._heap.reserve()
+            self._is_heap_steady = True
         if torch.cuda.is_initialized():
             torch.cuda.reset_peak_memory_stats()  # leaves out the warm-up's autotuning
 
     def _do_usage(self) -> dict[str, Any]:
         on_device = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else None
-        peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = self._heap.peak_bytes()
         return {"peak_memory_bytes": peak, "peak_device_memory_bytes": on_device}
 
     def _do_take_announcements(self) -> None:
