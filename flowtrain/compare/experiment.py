@@ -1,12 +1,14 @@
 """The paired experiment between two revisions: inspect both, then time rounds until there is a verdict."""
 
 import math
+import os
 import random
 import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NoReturn, TypeVar
@@ -32,6 +34,7 @@ _MOST_STEPS = 1000
 _WARMUP_SECONDS, _FEWEST_WARMUP_STEPS, _MOST_WARMUP_STEPS = 0.2, 2, 50
 # A turn must outweigh waking up. On a GPU it also ends with a wait, which breaks the host's lead.
 _TURN_SECONDS = {"cpu": 0.02, "cuda": 0.25}
+_CROWDED = 0.08  # of its time that a side waits for a core
 _CODE = (".py", ".pyx", ".cu", ".cuh", ".cpp", ".h")
 _Result = TypeVar("_Result")
 
@@ -93,10 +96,24 @@ class Experiment:
 
     def _step_rounds(self, findings: Findings) -> Iterator[Round]:
         steps = self.settings.steps or choose_steps(findings.step_seconds, self._seconds_left())
+        on_cpu, threads_sleep = findings.facts[0]["device"] == "cpu", False
+
+        def attempt() -> Round:
+            plan = plan_round(findings, steps, self.script_steps)
+            return time_steps(self.program, self.sides, replace(plan, threads_sleep=threads_sleep))
+
         while True:
-            yield self.within_the_script(
-                lambda: time_steps(self.program, self.sides, plan_round(findings, steps, self.script_steps))
-            )
+            done = self.within_the_script(attempt)
+            # With too few cores, a thread spins while the one that it waits for cannot run. That is chance.
+            if (
+                on_cpu
+                and not threads_sleep
+                and done.queued_share > _CROWDED
+                and "OMP_WAIT_POLICY" not in os.environ
+            ):
+                threads_sleep = True
+            else:
+                yield done
 
     def _epoch_rounds(self, findings: Findings) -> Iterator[Round]:
         lengths = [facts["steps_per_epoch"] for facts in findings.facts]

@@ -22,6 +22,7 @@ class Plan:
     turns: int
     steps_a_turn: int
     announced_phases: bool
+    threads_sleep: bool = False  # when idle, where they would spin
 
     @property
     def steps(self) -> int:
@@ -45,6 +46,8 @@ class Round:
     a: Samples
     b: Samples
     first_step: int = 1  # the number of the first that was timed
+    queued_share: float = 0.0  # of its time that the less hindered side waited for a core
+    threads_slept: bool = False
 
     @property
     def log_ratio(self) -> float:
@@ -62,7 +65,9 @@ def turns(count: int, chance: random.Random) -> Iterator[int]:
 
 def time_steps(program: Script, sides: Sequence[Side], plan: Plan) -> Round:
     chance = random.Random()
-    job = {"announced_phases": plan.announced_phases, "hash_seed": chance.randrange(2**32)}
+    variables = {"PYTHONHASHSEED": str(chance.randrange(2**32))}
+    variables |= {"OMP_WAIT_POLICY": "PASSIVE"} if plan.threads_sleep else {}
+    job = {"announced_phases": plan.announced_phases, "variables": variables}
     with ExitStack() as stack:
         trials = {
             n: stack.enter_context(program.start(sides[n], plan.steps, **job))
@@ -76,12 +81,16 @@ def time_steps(program: Script, sides: Sequence[Side], plan: Plan) -> Round:
             trial.ask("settle", steadies_heap=True)
         for trial in trials.values():
             trial.take_steps(1)
+            trial.queued_seconds = 0.0
         order = list(turns(plan.turns, chance))
         timed: tuple[list[Step], list[Step]] = [], []
         for index in order:
             timed[index].extend(trials[index].take_steps(plan.steps_a_turn))
         a, b = (samples_of(timed[index], trials[index].usage()) for index in (0, 1))
-    return Round("".join("AB"[index] for index in order), a, b, plan.warmup_steps + 2)
+    queued = min(trials[0].queued_seconds / sum(a.seconds), trials[1].queued_seconds / sum(b.seconds))
+    return Round(
+        "".join("AB"[index] for index in order), a, b, plan.warmup_steps + 2, queued, plan.threads_sleep
+    )
 
 
 def time_epochs(program: OwnTraining, sides: Sequence[Side], lengths: Sequence[int], first: int) -> Round:

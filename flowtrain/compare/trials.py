@@ -6,7 +6,7 @@ import shutil
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -46,9 +46,14 @@ class Launcher:
 
     @contextmanager
     def start(
-        self, side: Side, command: Sequence[str], cwd: Path, hash_seed: int = 0, **job: Any
+        self,
+        side: Side,
+        command: Sequence[str],
+        cwd: Path,
+        variables: Mapping[str, str] | None = None,
+        **job: Any,
     ) -> Iterator["Trial"]:
-        """`job` holds more fields of `Job`."""
+        """`variables` count unless the user has set them. `job` holds more fields of `Job`."""
         self._trials += 1
         folder = self.folder / f"{self._trials:05d}"
         folder.mkdir()
@@ -58,7 +63,9 @@ class Launcher:
             str(self.folder), str(folder), str(copy.project.root), str(copy.root), shared, port, **job
         )
         (folder / "job.json").write_text(json.dumps(whole._asdict(), default=str))
-        variables = {"PYTHONHASHSEED": str(hash_seed)} | environments.variables(side, self.folder, folder)
+        variables = {"PYTHONHASHSEED": "0", **(variables or {})} | environments.variables(
+            side, self.folder, folder
+        )
         variables |= {VARIABLE: str(folder / "job.json"), "PET_MASTER_PORT": str(port), "PWD": str(cwd)}
         with socket.socket(socket.AF_UNIX) as listener:
             at_socket_in(str(folder), listener.bind)
@@ -90,6 +97,7 @@ class Trial:
     ) -> None:
         self.side, self.folder, self.timeout_seconds = side, folder, timeout_seconds
         self.steps_done, self.is_recording = 0, False
+        self.queued_seconds = 0.0  # that its threads have waited for a core, in its turns
         self.greeting: dict[str, Any] = {}
         self._tree, self._listener = tree, listener
         self._channel: Channel | None = None
@@ -104,10 +112,11 @@ class Trial:
 
     def take_steps(self, count: int) -> list[Step]:
         self._send("steps", count=count, groups=sorted(self._tree.groups))
-        steps = self._receive()["steps"]
+        turn = self._receive()
         self._tree.freeze()
         self.steps_done += count
-        return list(steps)
+        self.queued_seconds += turn["queued"]
+        return list(turn["steps"])
 
     def ask(self, command: str, **arguments: Any) -> Any:
         self._send(command, **arguments)

@@ -277,6 +277,8 @@ def _method(result: Comparison) -> Paragraph:
         f"{n} ({math.expm1(result.rounds[n - 1].log_ratio):+.0%})" for n in result.disturbed_rounds
     ]:
         parts.append(f"Left out as disturbed: round {', '.join(left_out)}. ")
+    if any(one.threads_slept for one in result.rounds):
+        parts.append("The cores were crowded, so idle threads were made to sleep and not spin. ")
     if settings.command:
         return note(*parts, f"{processor(facts)}. Command: ", Code(shlex.join(settings.command)))
     parts.append(

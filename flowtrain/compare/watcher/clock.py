@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import glob
 import time
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -30,6 +32,7 @@ class Clock:
         self._on_gpu = torch.cuda.is_initialized()
         self._phase = phase
         self._steps: list[tuple[list[tuple[Any, str]], Any, float]] = []  # marks, end, and CPU seconds
+        self._queued_seconds = _queued_seconds()
         self._cpu_seconds = time.process_time()
         self._marks = [(self._now(), phase)]
 
@@ -59,9 +62,21 @@ class Clock:
             )
         return steps
 
+    def queued_seconds(self) -> float:
+        """How long threads have waited for a core in this turn."""
+        return max(0.0, _queued_seconds() - self._queued_seconds)
+
     def _now(self) -> Any:
         if not self._on_gpu:
             return time.perf_counter()
         event = torch.cuda.Event(enable_timing=True)
         event.record()
         return event
+
+
+def _queued_seconds() -> float:
+    nanoseconds = 0
+    for path in glob.glob("/proc/self/task/*/schedstat"):
+        with suppress(OSError), open(path, "rb") as file:  # the thread may have ended
+            nanoseconds += int(file.read().split()[1])
+    return nanoseconds / 1e9

@@ -76,7 +76,7 @@ class Session(Listener):
         elif self._clock and self._clock.end_step() == self._turn_steps:
             if self._profile:
                 self._profile.end_step()
-            self._wait_for_a_turn({"steps": self._clock.read()})
+            self._wait_for_a_turn({"queued": self._clock.queued_seconds(), "steps": self._clock.read()})
         elif self._profile:
             self._profile.end_step()
         if self._profile:
