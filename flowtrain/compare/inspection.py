@@ -21,7 +21,7 @@ from flowtrain.compare.profiles import (
     profile_operators,
 )
 from flowtrain.compare.programs import OwnTraining, Script
-from flowtrain.compare.rounds import turns
+from flowtrain.compare.rounds import any_core, turns
 from flowtrain.compare.sides import Side, SideError
 from flowtrain.compare.tensors import Tensors
 from flowtrain.compare.trials import Trial
@@ -49,7 +49,7 @@ class Inspection:
     def run(self, profile: bool, script_steps: float) -> Findings:
         """`script_steps` is the number after which the script is known to end."""
         is_own = isinstance(self.program, OwnTraining)
-        with self._recorded(self.sides, trace_calls=is_own) as (trials, records):
+        with self._recorded(self.sides, trace_calls=is_own, core=any_core()) as (trials, records):
             for trial in trials:
                 trial.ask("stop_watching_calls")
             step_seconds = _step_seconds(trials, script_steps - trials[0].steps_done)
@@ -104,7 +104,7 @@ class Inspection:
 
     @contextmanager
     def _recorded(
-        self, sides: Sequence[Side], reference: Path | None = None, **job: bool
+        self, sides: Sequence[Side], reference: Path | None = None, **job: Any
     ) -> Iterator[tuple[list[Trial], list[Path]]]:
         """Trials whose recorded steps are done, and their records. The second goes on from the first's."""
         records = [Path(tempfile.mkdtemp(dir=self.program.launcher.folder)) for _ in sides]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -63,11 +64,15 @@ def turns(count: int, chance: random.Random) -> Iterator[int]:
         yield from (first, 1 - first) if turn % 2 == 0 else (1 - first, first)
 
 
+def any_core() -> int:
+    return random.Random().choice(sorted(os.sched_getaffinity(0)))
+
+
 def time_steps(program: Script, sides: Sequence[Side], plan: Plan) -> Round:
     chance = random.Random()
     variables = {"PYTHONHASHSEED": str(chance.randrange(2**32))}
     variables |= {"OMP_WAIT_POLICY": "PASSIVE"} if plan.threads_sleep else {}
-    job = {"announced_phases": plan.announced_phases, "variables": variables}
+    job = {"announced_phases": plan.announced_phases, "variables": variables, "core": any_core()}
     with ExitStack() as stack:
         trials = {
             n: stack.enter_context(program.start(sides[n], plan.steps, **job))

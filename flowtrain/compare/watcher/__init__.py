@@ -8,6 +8,7 @@ Python 3.9. It uses torch's public names alone.
     steps       finds the script's steps and phases
     session     times the steps, and holds the script between turns
     heap        steadies the memory that the steps use
+    cores       gives both sides the same ones
     recording   stores what the first steps compute
     profiling   runs later steps under torch.profiler
 """

@@ -16,6 +16,7 @@ class Job(NamedTuple):
     port: int  # for ranks to meet at
     announced_phases: bool = False  # take the phases from the script's own announcements
     keeps_heap: bool = False  # stop it shrinking
+    core: int | None = None  # on which each of its turns begins
     records: str | None = None  # the folder for its recorded steps; None records nothing
     reference: str | None = None  # A's `records`, whose weights and gradients it goes on from
     nudge: bool = False  # disturb the weights by a rounding error

@@ -17,7 +17,8 @@ import torch
 
 from .batches import EpochLength
 from .channel import Channel, at_socket_in
-from .clock import Clock, run_up
+from .clock import Clock
+from .cores import on_core, run_up
 from .coverage import FilesUsed
 from .guard import Guard
 from .heap import Heap
@@ -48,6 +49,8 @@ class Session(Listener):
         self._recording = Recording(job) if job.records else None
         self._epoch = EpochLength()
         Steps().listeners += [self._epoch, *filter(None, [self._recording]), self]
+        with on_core(job.core):  # so that both sides take their memory from one NUMA node
+            pass
         torch.manual_seed(own_seed())
         sys.addaudithook(self._hear)
         os.register_at_fork(after_in_child=self._drop_the_channel)
@@ -108,10 +111,9 @@ class Session(Listener):
         self._send(result | {"is_recording": bool(self._recording and self._recording.is_active)})
         while (command := self._receive())["do"] != "steps":
             self._send({"result": getattr(self, f"_do_{command.pop('do')}")(**command)})
-        if not torch.cuda.is_initialized():
-            if self._is_heap_steady:
-                self._heap.shuffle()
-            run_up()
+        if self._is_heap_steady:
+            self._heap.shuffle()
+        run_up(self._job.core)
         for group in command["groups"]:  # only now, or loader workers would get time that is not counted
             with suppress(ProcessLookupError):
                 os.killpg(group, signal.SIGCONT)
