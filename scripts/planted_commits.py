@@ -1,8 +1,9 @@
-"""A throwaway repository of this checkout's code, and commits with a known effect to plant in it."""
+"""A throwaway repository, and commits with a known effect to plant in it."""
 
 import os
 import shutil
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from flowtrain.paths import PACKAGE_DIR, SOURCE_FOLDERS
@@ -17,13 +18,17 @@ _IDENTITY = {
 class PlantedRepository:
     """Its first commit is `base`. The working tree stays at the latest commit."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, files: Mapping[str, str] | None = None) -> None:
+        """It holds `files`, which are texts by name, or else flowtrain."""
         self.folder = folder
-        for name in SOURCE_FOLDERS:
+        for name, text in (files or {}).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+        for name in () if files else SOURCE_FOLDERS:
             shutil.copytree(
                 PACKAGE_DIR.parent / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
             )
-        (folder / ".gitignore").write_text("__pycache__/\n")
+        (folder / ".gitignore").write_text("__pycache__/\n" + (files or {}).get(".gitignore", ""))
         self.git("init", "--quiet")
         self.base = self.commit("The code as it is")
 

@@ -11,8 +11,9 @@ from flowtrain.compare.comparison import Comparison, Untimed, time_and_conclude
 from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher
 from flowtrain.compare.numerics import Numerics
 from flowtrain.compare.repository import Repository, Revision
+from flowtrain.compare.rounds import change_of
 from flowtrain.compare.sides import Settings, SideError
-from flowtrain.compare.statistics import Interval, decide, relative_change
+from flowtrain.compare.statistics import Interval, decide
 from flowtrain.compare.trials import Launcher
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import SOURCE_FOLDERS
@@ -185,7 +186,7 @@ class _Search:
             assert self.result.ends is not None
             whole = self.result.ends.change.mean
             rounds = experiment.time(findings, lambda change: side_of_halfway(change, whole)[1])
-        change = relative_change([one.log_ratio for one in rounds])
+        change = change_of(rounds)
         is_bad, is_sure = side_of_halfway(change, whole)
         if not is_sure:
             self._guessed.add(self._source(revision))

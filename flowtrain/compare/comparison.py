@@ -14,7 +14,7 @@ from flowtrain.compare.numerics import Numerics
 from flowtrain.compare.projection import Projection, project, project_epochs, project_steps
 from flowtrain.compare.recorded import RecordedRun
 from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.rounds import Round, Samples
+from flowtrain.compare.rounds import Round, Samples, change_of
 from flowtrain.compare.sides import Settings, SideError
 from flowtrain.compare.statistics import (
     Interval,
@@ -114,7 +114,7 @@ def conclude(
     experiment: Experiment, findings: Findings, rounds: list[Round], run: RecordedRun | None = None
 ) -> Comparison:
     settings, log_ratios = experiment.settings, [one.log_ratio for one in rounds]
-    change, left_out = relative_change(log_ratios), disturbed(log_ratios)
+    change, left_out = change_of(rounds), disturbed(log_ratios)
     verdict = decide(change, settings.margin)
     counted = [one for place, one in enumerate(rounds) if place not in left_out]
     a, b = (
@@ -123,7 +123,11 @@ def conclude(
     )
     phases, files, is_own = attribution.phase_changes(counted), experiment.changed_files, not settings.command
     not_run = files_not_run(files, findings.facts, is_own)
-    needed = rounds_to_decide(log_ratios, settings.margin) if verdict == "inconclusive" else None
+    needed = (
+        rounds_to_decide(log_ratios, [one.parts for one in rounds], settings.margin)
+        if verdict == "inconclusive"
+        else None
+    )
     if verdict != "slower" and misses_the_change(files, not_run, is_own):
         verdict, needed = "inconclusive", None
     operators, functions, modules = attribution.explain(findings.profiles, phases, files)

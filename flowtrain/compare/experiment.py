@@ -21,15 +21,15 @@ from flowtrain.compare.inspection import Findings, Inspection
 from flowtrain.compare.processes import Scratch
 from flowtrain.compare.programs import OwnTraining, Script
 from flowtrain.compare.repository import WORKING_TREE, Project, Revision
-from flowtrain.compare.rounds import Plan, Round, time_epochs, time_steps
+from flowtrain.compare.rounds import Plan, Round, change_of, time_epochs, time_steps
 from flowtrain.compare.sides import Settings, Side
-from flowtrain.compare.statistics import FEWEST_ROUNDS, LOOKS, Interval, decide, relative_change
+from flowtrain.compare.statistics import FEWEST_ROUNDS, LOOKS, Interval, decide
 from flowtrain.compare.trials import Launcher, ScriptEndedError
 from flowtrain.errors import FlowtrainError
 from flowtrain.units import duration
 
 USUAL_STEPS = 20  # a whole number of tenth steps, and of the default log_every
-_SECONDS_A_SIDE = 3.0  # about what two processes take to start
+_SECONDS_A_SIDE = 4.0  # about what two processes take to start
 _MOST_STEPS = 1000
 _WARMUP_SECONDS, _FEWEST_WARMUP_STEPS, _MOST_WARMUP_STEPS = 0.2, 2, 50
 # A turn must outweigh waking up. On a GPU it also ends with a wait, which breaks the host's lead.
@@ -142,7 +142,7 @@ def take_rounds(
     rounds: list[Round] = []
     for done in source:
         rounds.append(done)
-        change = relative_change([one.log_ratio for one in rounds]) if len(rounds) >= FEWEST_ROUNDS else None
+        change = change_of(rounds) if len(rounds) >= FEWEST_ROUNDS else None
         goes_on = has_time(len(rounds), change)
         if change and (not goes_on or (len(rounds) in LOOKS and is_settled(change))):
             break

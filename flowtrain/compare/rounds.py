@@ -9,10 +9,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from flowtrain.compare.programs import OwnTraining, Script
 from flowtrain.compare.sides import Side
+from flowtrain.compare.statistics import Interval, relative_change
 from flowtrain.compare.trials import ScriptEndedError, Step
 from flowtrain.profiling.phases import PHASES, SET_APART
+
+_PARTS = 10
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,20 @@ class Round:
     def log_ratio(self) -> float:
         """Of sums, as an epoch is a sum: a median would miss a stall on every tenth step."""
         return math.log(sum(self.b.seconds) / sum(self.a.seconds))
+
+    @property
+    def parts(self) -> list[float]:
+        """What each of up to ten stretches of whole ABBA blocks adds to the ratio."""
+        gaps = (np.array(self.b.seconds) - self.a.seconds) / sum(self.a.seconds)
+        blocks = np.array_split(gaps, max(1, len(self.order) // 4))
+        return [
+            float(one.sum())
+            for one in np.array_split([block.sum() for block in blocks], min(_PARTS, len(blocks)))
+        ]
+
+
+def change_of(rounds: Sequence[Round]) -> Interval:
+    return relative_change([one.log_ratio for one in rounds], [one.parts for one in rounds])
 
 
 def turns(count: int, chance: random.Random) -> Iterator[int]:

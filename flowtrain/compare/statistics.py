@@ -7,13 +7,16 @@ from functools import cache
 from statistics import fmean, median, stdev
 from typing import Literal
 
+import numpy as np
+
+Parts = Sequence[Sequence[float]]  # for each round: what each stretch of its steps adds to its ratio
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 
 CONFIDENCE = 0.99
 MARGIN = 0.02
 FEWEST_ROUNDS = 3
 # Every look is another chance of a false alarm, so they grow sparse. The budget's end is the last.
-LOOKS = (5, 8, 12, 16, 20, 26, 32, 40, 50, 64, 80, 100, 150, 200, 300, 500, 800)
+LOOKS = (3, 4, 5, 6, 8, 10, 13, 16, 20, 26, 32, 40, 50, 64, 80, 100, 150, 200, 300, 500, 800)
 _DEAD_ZONE = 0.25  # of the margin: two processes can differ by that much for no reason in the code
 _FAR, _LEAST_DISTURBANCE = 6, 0.03  # times the usual gap from the median, which is 4 standard deviations
 
@@ -35,9 +38,31 @@ def mean_interval(values: Sequence[float]) -> Interval:
     return Interval(mean, mean - reach, mean + reach)
 
 
-def relative_change(log_ratios: Sequence[float]) -> Interval:
-    """0.03 means that B takes 3% longer than A."""
-    return _from_logs(mean_interval(undisturbed(log_ratios)))
+def relative_change(log_ratios: Sequence[float], parts: Parts = ()) -> Interval:
+    """0.03 means that B takes 3% longer than A. Disturbed rounds are left out.
+
+    A few rounds say little about their own scatter, but the `parts` within them show how much of it the
+    machine's noise must cause. Only the rest, which comes from the processes, is estimated from the rounds.
+    """
+    mean, variance, freedom = _moments(log_ratios, parts)
+    reach = t_quantile(freedom) * math.sqrt(variance)
+    return _from_logs(Interval(mean, mean - reach, mean + reach))
+
+
+def _moments(log_ratios: Sequence[float], parts: Parts) -> tuple[float, float, int]:
+    """The mean, its variance, and the degrees of freedom of that, by Satterthwaite's rule."""
+    kept = sorted(set(range(len(log_ratios))) - set(disturbed(log_ratios)))
+    ratios, count = np.array(log_ratios)[kept], len(kept)
+    whole, freedom = ratios.var(ddof=1), count - 1
+    if len({len(one) for one in parts}) == 1 and (width := len(parts[0])) > 1:
+        table = np.array(parts)[kept]
+        # What recurs at one place in every round, such as a stall, is not noise.
+        residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+        noise = width * np.square(residuals).sum() / (freedom * (width - 1))
+        if noise > 0:
+            rest, whole = max(0.0, whole - noise), max(whole, noise)
+            freedom = int(freedom * whole**2 / (noise**2 / (width - 1) + rest * (whole + noise)))
+    return float(ratios.mean()), float(whole / count), min(max(freedom, count - 1), 200)
 
 
 def disturbed(log_ratios: Sequence[float]) -> list[int]:
@@ -46,11 +71,6 @@ def disturbed(log_ratios: Sequence[float]) -> list[int]:
     gaps = [abs(one - usual) for one in log_ratios]
     farthest = sorted(range(len(gaps)), key=gaps.__getitem__, reverse=True)[: len(gaps) // 5]
     return sorted(place for place in farthest if gaps[place] > max(_FAR * median(gaps), _LEAST_DISTURBANCE))
-
-
-def undisturbed(log_ratios: Sequence[float]) -> list[float]:
-    places = disturbed(log_ratios)
-    return [one for place, one in enumerate(log_ratios) if place not in places]
 
 
 def _from_logs(logs: Interval) -> Interval:
@@ -65,13 +85,13 @@ def decide(change: Interval, margin: float = MARGIN) -> Verdict:
     return "faster" if change.high < -_DEAD_ZONE * margin else "inconclusive"
 
 
-def rounds_to_decide(log_ratios: Sequence[float], margin: float = MARGIN) -> int:
+def rounds_to_decide(log_ratios: Sequence[float], parts: Parts = (), margin: float = MARGIN) -> int:
     """About how many rounds would give a verdict, if the mean and the spread stayed as they are."""
-    log_ratios = undisturbed(log_ratios)
-    size = abs(fmean(log_ratios))
-    room = max(margin - size, size - _DEAD_ZONE * margin)
-    rounds = len(log_ratios) + 1
-    while t_quantile(min(rounds - 1, 200)) * stdev(log_ratios) > room * math.sqrt(rounds):
+    mean, variance, freedom = _moments(log_ratios, parts)
+    room = max(margin - abs(mean), abs(mean) - _DEAD_ZONE * margin)
+    done = len(log_ratios)
+    rounds = done + 1
+    while t_quantile(min(max(freedom, rounds - 1), 200)) * math.sqrt(variance * done / rounds) > room:
         rounds += 1 + rounds // 20
     return rounds
 
