@@ -114,7 +114,7 @@ def conclude(
     experiment: Experiment, findings: Findings, rounds: list[Round], run: RecordedRun | None = None
 ) -> Comparison:
     settings, log_ratios = experiment.settings, [one.log_ratio for one in rounds]
-    change, left_out = change_of(rounds), disturbed(log_ratios)
+    change, left_out = change_of(rounds, settings.confidence), disturbed(log_ratios)
     verdict = decide(change, settings.margin)
     counted = [one for place, one in enumerate(rounds) if place not in left_out]
     a, b = (

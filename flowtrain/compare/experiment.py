@@ -23,7 +23,7 @@ from flowtrain.compare.programs import OwnTraining, Script
 from flowtrain.compare.repository import WORKING_TREE, Project, Revision
 from flowtrain.compare.rounds import Plan, Round, change_of, time_epochs, time_steps
 from flowtrain.compare.sides import Settings, Side
-from flowtrain.compare.statistics import FEWEST_ROUNDS, LOOKS, Interval, decide
+from flowtrain.compare.statistics import CONFIDENCE, FEWEST_ROUNDS, LOOKS, Interval, decide
 from flowtrain.compare.trials import Launcher, ScriptEndedError
 from flowtrain.errors import FlowtrainError
 from flowtrain.units import duration
@@ -75,7 +75,7 @@ class Experiment:
             return not briefly and self._seconds_left() > (self.elapsed_seconds - began) / done
 
         self.show("timing")
-        return take_rounds(source, settled, has_time)
+        return take_rounds(source, settled, has_time, self.settings.confidence)
 
     def within_the_script(self, attempt: Callable[[], _Result]) -> _Result:
         """If the script ends first, tries again, now that `script_steps` is known."""
@@ -137,14 +137,16 @@ def take_rounds(
     source: Iterator[Round],
     is_settled: Callable[[Interval], bool],
     has_time: Callable[[int, Interval | None], bool],
+    confidence: float = CONFIDENCE,
 ) -> list[Round]:
     """`has_time` is told of each round, and of the change so far."""
     rounds: list[Round] = []
     for done in source:
         rounds.append(done)
-        change = change_of(rounds) if len(rounds) >= FEWEST_ROUNDS else None
+        change = change_of(rounds, confidence) if len(rounds) >= FEWEST_ROUNDS else None
         goes_on = has_time(len(rounds), change)
-        if change and (not goes_on or (len(rounds) in LOOKS and is_settled(change))):
+        is_a_look = len(rounds) in LOOKS or confidence < CONFIDENCE
+        if change and (not goes_on or (is_a_look and is_settled(change))):
             break
     return rounds
 

@@ -13,11 +13,12 @@ from flowtrain.compare.history_cache import HistoryCache
 from flowtrain.compare.measurements import Measurement, measurement_of
 from flowtrain.compare.repository import Repository, Revision
 from flowtrain.compare.sides import Settings, SideError
-from flowtrain.compare.statistics import Interval
+from flowtrain.compare.statistics import Interval, t_quantile
 from flowtrain.compare.trials import Launcher
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import SOURCE_FOLDERS
 
+FIRST_CONFIDENCE = 0.9  # of each commit's first comparison, which only picks those to confirm
 log = logging.getLogger(__name__)
 
 
@@ -68,9 +69,10 @@ def trace_history(
 
 
 def add_up(changes: list[Interval]) -> Interval:
-    """Of changes that follow each other, and were measured apart."""
+    """Of first comparisons that follow each other, at the usual confidence."""
     mean = sum(math.log1p(one.mean) for one in changes)
     reach = math.hypot(*(math.log1p(one.high) - math.log1p(one.mean) for one in changes))
+    reach *= t_quantile(20) / t_quantile(20, FIRST_CONFIDENCE)
     return Interval(*(math.expm1(mean + side * reach) for side in (0, -1, 1)))
 
 
@@ -107,22 +109,23 @@ class _Walk:
             )
         if known := self.cache.read(parent, commit):
             return known
-        found, facts = self._compare(parent, commit, profile=False)
+        found, facts = self._compare(parent, commit, is_first=True)
         measured = measurement_of(parent, commit, found)
         if found.verdict in ("slower", "faster"):
             # Among many commits, one may stand out by chance. New rounds give its size without that luck.
             log.info("confirming %s against its parent", commit.label)
-            again = measurement_of(parent, commit, self._compare(parent, commit, profile=True)[0])
+            again = measurement_of(parent, commit, self._compare(parent, commit, is_first=False)[0])
             is_doubtful = again.verdict not in (found.verdict, "same")
             measured = replace(again, verdict="inconclusive", note="not confirmed") if is_doubtful else again
         self.cache.write(parent, commit, measured, facts)
         return measured
 
     def _compare(
-        self, parent: Revision, commit: Revision, profile: bool
+        self, parent: Revision, commit: Revision, is_first: bool
     ) -> tuple[Comparison | Untimed, dict[str, Any]]:
-        with open_experiment(self._launcher, self.repository, (parent, commit), self.settings) as experiment:
-            findings = experiment.inspect(profile)
+        settings = replace(self.settings, confidence=FIRST_CONFIDENCE) if is_first else self.settings
+        with open_experiment(self._launcher, self.repository, (parent, commit), settings) as experiment:
+            findings = experiment.inspect(profile=not is_first)
             return time_and_conclude(experiment, findings), findings.facts[1]
 
     @cached_property

@@ -13,7 +13,7 @@ import numpy as np
 
 from flowtrain.compare.programs import OwnTraining, Script
 from flowtrain.compare.sides import Side
-from flowtrain.compare.statistics import Interval, relative_change
+from flowtrain.compare.statistics import CONFIDENCE, Interval, relative_change
 from flowtrain.compare.trials import ScriptEndedError, Step
 from flowtrain.profiling.phases import PHASES, SET_APART
 
@@ -71,8 +71,8 @@ class Round:
         ]
 
 
-def change_of(rounds: Sequence[Round]) -> Interval:
-    return relative_change([one.log_ratio for one in rounds], [one.parts for one in rounds])
+def change_of(rounds: Sequence[Round], confidence: float = CONFIDENCE) -> Interval:
+    return relative_change([one.log_ratio for one in rounds], [one.parts for one in rounds], confidence)
 
 
 def turns(count: int, chance: random.Random) -> Iterator[int]:

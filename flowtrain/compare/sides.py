@@ -5,7 +5,7 @@ from pathlib import Path
 
 from flowtrain.compare.copies import Copy
 from flowtrain.compare.repository import Revision
-from flowtrain.compare.statistics import MARGIN
+from flowtrain.compare.statistics import CONFIDENCE, MARGIN
 from flowtrain.errors import FlowtrainError
 
 
@@ -21,6 +21,7 @@ class Settings:
     links: list[Path] = field(default_factory=list)
     arguments: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))  # for A only, for B only
     pythons: tuple[Path | None, Path | None] = (None, None)
+    confidence: float = CONFIDENCE  # less only where what is found gets confirmed
 
 
 @dataclass(frozen=True)

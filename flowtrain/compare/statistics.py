@@ -16,7 +16,7 @@ CONFIDENCE = 0.99
 MARGIN = 0.02
 FEWEST_ROUNDS = 3
 # Every look is another chance of a false alarm, so they grow sparse. The budget's end is the last.
-LOOKS = (3, 4, 5, 6, 8, 10, 13, 16, 20, 26, 32, 40, 50, 64, 80, 100, 150, 200, 300, 500, 800)
+LOOKS = (4, 6, 8, 12, 16, 20, 26, 32, 40, 50, 64, 80, 100, 150, 200, 300, 500, 800)
 _DEAD_ZONE = 0.25  # of the margin: two processes can differ by that much for no reason in the code
 _FAR, _LEAST_DISTURBANCE = 6, 0.03  # times the usual gap from the median, which is 4 standard deviations
 
@@ -38,14 +38,16 @@ def mean_interval(values: Sequence[float]) -> Interval:
     return Interval(mean, mean - reach, mean + reach)
 
 
-def relative_change(log_ratios: Sequence[float], parts: Parts = ()) -> Interval:
+def relative_change(
+    log_ratios: Sequence[float], parts: Parts = (), confidence: float = CONFIDENCE
+) -> Interval:
     """0.03 means that B takes 3% longer than A. Disturbed rounds are left out.
 
     A few rounds say little about their own scatter, but the `parts` within them show how much of it the
     machine's noise must cause. Only the rest, which comes from the processes, is estimated from the rounds.
     """
     mean, variance, freedom = _moments(log_ratios, parts)
-    reach = t_quantile(freedom) * math.sqrt(variance)
+    reach = t_quantile(freedom, confidence) * math.sqrt(variance)
     return _from_logs(Interval(mean, mean - reach, mean + reach))
 
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from statistics import median
 
-from flowtrain.compare.history import History
+from flowtrain.compare.history import FIRST_CONFIDENCE, History
 from flowtrain.compare.measurements import Measurement
 from flowtrain.compare.reports.document import (
     Block,
@@ -71,7 +71,8 @@ def _blocks(result: History) -> Iterator[Block]:
     settings, stored = result.settings, sum(one.is_stored for one in result.commits)
     yield note(
         Code(shlex.join(settings.command or ["flowtrain", "train", *settings.overrides])),
-        f", with {CONFIDENCE:.0%} intervals. A change counts only if a second comparison shows it too.",
+        f". Each commit gets a {FIRST_CONFIDENCE:.0%} interval. A change counts only if a second comparison ",
+        f"shows it too, with a {CONFIDENCE:.0%} interval.",
         f" {stored} of the commits were measured in an earlier call; --fresh measures them again."
         * bool(stored),
     )
