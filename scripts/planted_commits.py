@@ -69,24 +69,11 @@ def products(count: int) -> str:
     return f"for _ in range({count}): torch.mm(torch.ones(128, 128), torch.ones(128, 128))"
 
 
-SLOWER_KERNEL: Edit = (
-    "kernels/correlation_cpu.cpp",
-    "  return share_strips(call.problem, call);",
-    "  for (int again = 0; again < 7; ++again) share_strips(call.problem, call);\n"
-    "  return share_strips(call.problem, call);",
-)
 WRONG_GRADIENT: Edit = (
     "kernels/cpu_passes.h",
     "block.run(scale, sums.at(",
     "block.run(scale * F(1.001), sums.at(",
 )
-SLOWER_READER: Edit = (
-    "flowtrain/data/loading.py",
-    "        for position in positions:\n",
-    "        for position in positions:\n"
-    "            if position % 2:\n                self._sample(step, [])\n",
-)
-STALL = in_phase("optimizer", "if step % 10 == 9: __import__('time').sleep(0.08)")
 SAVE_AFTER_THE_KERNEL: list[Edit] = [
     ("flowtrain/ops/correlation.py", "        _save_inputs(ctx, arguments)\n", ""),
     (

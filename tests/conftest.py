@@ -42,6 +42,7 @@ def pytest_collection_modifyitems(items):
     """The slow files go first, so that neither worker is left alone with one at the end."""
     slow = (
         "gpu_script",
+        "scripts",
         "revisions",
         "processes",
         "speed",

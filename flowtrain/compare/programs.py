@@ -67,7 +67,7 @@ class OwnTraining(Script):
     def prepare(self, sides: Sequence[Side]) -> None:
         with ExitStack() as stack:
             shown = [stack.enter_context(self._train(side, ["--show-config"])) for side in sides]
-            outputs = {trial.side.name: trial.run_unwatched() for trial in shown}
+            outputs = {trial.side.name: trial.run_to_its_end() for trial in shown}
         # Warnings may come first.
         self._configs = {
             name: yaml.safe_load(re.split(r"(?m)^(?=(?!warning)\w+:)", text, maxsplit=1)[-1])

@@ -133,9 +133,10 @@ class Trial:
                 found["peak_memory_bytes"] += member.memory_full_info().uss if is_other else 0
         return found
 
-    def run_unwatched(self) -> str:
+    def run_to_its_end(self) -> str:
         """For a command that takes no step. Returns its output."""
         if self._wait_for_the_exit(self.timeout_seconds) != 0:
+            self._check_for_a_stop()
             self._fail(faults.describe_exit(self._tree.exit_code, self._log()))
         return self._log()
 

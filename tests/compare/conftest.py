@@ -1,16 +1,45 @@
+import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 from planted_commits import PlantedRepository
 
+from flowtrain.compare.experiment import open_experiment, open_launcher
+from flowtrain.compare.repository import WORKING_TREE, Repository
+from flowtrain.compare.sides import Settings
+from tests.compare.scripts import FILES
 from tests.helpers import TINY, write_dataset
 
 
 @pytest.fixture
 def planted(tmp_path):
     return PlantedRepository(tmp_path / "a clone, é")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return PlantedRepository(tmp_path / "my project, é", FILES)
+
+
+@pytest.fixture
+def experiment(project, leftovers):
+    """Opens one between the project's last commit and its working tree."""
+
+    @contextmanager
+    def open_one(*command, **settings):
+        settings = Settings(command=[*command] or [sys.executable, "train.py"], **settings)
+        repository = Repository(project.folder, is_flowtrain=False)
+        revisions = repository.resolve("HEAD"), WORKING_TREE
+        with (
+            open_launcher(settings) as launcher,
+            open_experiment(launcher, repository, revisions, settings) as one,
+        ):
+            yield one
+
+    return open_one
 
 
 @pytest.fixture(scope="session")
@@ -28,8 +57,8 @@ def leftovers(monkeypatch):
         monkeypatch.setattr(tempfile, "tempdir", folder)
 
         def find():
-            processes = psutil.process_iter(["cmdline"])
-            running = [one for one in processes if folder in " ".join(one.info["cmdline"] or [])]
+            processes = psutil.process_iter(["cmdline", "cwd"])
+            running = [one for one in processes if folder in str(one.info)]
             return [*running, *Path(folder).glob("flowtrain*")]
 
         yield find

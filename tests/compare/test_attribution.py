@@ -11,8 +11,7 @@ from flowtrain.compare.attribution import (
     phase_changes,
     stalled_steps,
 )
-from flowtrain.compare.differences import files_not_run
-from flowtrain.compare.rounds import worse_view
+from flowtrain.compare.differences import files_not_run, misses_the_change
 from flowtrain.compare.statistics import Interval
 from flowtrain.profiling.operators import Cost, Operators, Place
 from tests.compare.made_up import a_round
@@ -56,7 +55,7 @@ def test_phases_add_up_and_the_grown_one_is_named():
 
 def test_a_stall_is_told_from_an_even_slowdown():
     assert stalled_steps(noisy_rounds(0.034)) == []
-    every_tenth = np.array([step % 10 == 0 for step in range(3, 43)])
+    every_tenth = np.array([step % 10 == 0 for step in range(1, 41)])
     assert stalled_steps(noisy_rounds(0.5 * every_tenth)) == [10, 20, 30, 40]
 
 
@@ -100,15 +99,6 @@ def test_a_slowdown_of_every_operator_is_not_taken_for_the_machine():
     assert all(one.time_changed and one.seconds[1] > 1.3 * one.seconds[0] for one in changes)
 
 
-def test_with_workers_the_reading_cannot_water_a_slowdown_down():
-    def with_reading(extra_reading, extra_backward):
-        one = a_round([1.0], [1.0 + extra_reading + extra_backward], "data_wait")
-        one.b.phase_seconds["data_wait"][0] -= extra_backward
-        return np.expm1(worse_view([one])[0].log_ratio)
-
-    assert [with_reading(0, 0.017), with_reading(0.1, 0)] == pytest.approx([0.034, 0.1])
-
-
 def test_calls_shapes_and_allocations_are_exact():
     first = operator_changes(profile(0), profile(1, calls=11, shape="4x9"))[0]
     assert (first.calls, first.allocated_bytes) == ((2, 2.1), (128, 134.4))
@@ -124,4 +114,20 @@ def test_kernels_that_did_not_run_are_listed():
         "README.md",
     ]
     side = {"files_used": ["kernels/numbers.h", "flowtrain/ops/cpu.py"]}
-    assert files_not_run(changed, [side, side]) == ["kernels/correlation.cu", "flowtrain/ops/cuda_plan.py"]
+    assert files_not_run(changed, [side, side], is_own=True) == [
+        "kernels/correlation.cu",
+        "flowtrain/ops/cuda_plan.py",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changed", "used", "is_missed"),
+    [
+        (["ops/kernel.cu"], [], True),  # built beforehand, once for both sides
+        (["ops/kernel.cu", "ops/kernel.h"], ["ops/kernel.cu"], False),  # built as the script starts
+        (["evaluate.py"], [], False),
+    ],
+)
+def test_a_script_s_kernel_that_neither_side_built_gets_no_verdict(changed, used, is_missed):
+    not_run = files_not_run(changed, [{"files_used": used}], is_own=False)
+    assert misses_the_change(changed, not_run, is_own=False) == is_missed

@@ -1,4 +1,5 @@
 import json
+import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -7,27 +8,26 @@ import planted_commits as plant
 import pytest
 
 from flowtrain.compare import bisection
-from flowtrain.compare.experiment import Settings, take_rounds
+from flowtrain.compare.experiment import take_rounds
 from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.processes import Side, SideError
 from flowtrain.compare.repository import Repository
+from flowtrain.compare.sides import Settings, Side, SideError
 from flowtrain.compare.statistics import decide, relative_change
 from tests.compare.made_up import a_round
+from tests.compare.scripts import at
 
 MARKS = "flowtrain/version.py"
 
 
-def test_a_change_of_numerics_is_found_past_a_commit_that_does_not_run(
-    cli, planted, tiny, tmp_path, leftovers
-):
-    crash = plant.in_phase("forward", "1 / 0")
-    planted.commit("harmless", plant.comment())
-    planted.commit("breaks", crash)
-    planted.commit("mends", (crash[0], crash[2], crash[1]))
-    culprit = planted.commit("wrong", plant.in_phase("backward", "loss = loss * 1.5"))
-    planted.commit("later")
-    arguments = [planted.base, "HEAD", "--repo", planted.folder, "--for", "numerics", "--steps", "2"]
-    code, output, _ = cli("bisect", *arguments, *tiny, "--json", "r.json", "--html", "r.html")
+@pytest.mark.slow
+def test_a_change_of_numerics_is_found_past_a_commit_that_does_not_run(cli, project, tmp_path, leftovers):
+    crash = at("before", "1 / 0")
+    project.commit("breaks", crash)
+    project.commit("mends", (crash[0], crash[2], crash[1]))
+    culprit = project.commit("wrong", at("backward", "gradient = 1.5 * gradient"))
+    project.commit("later")
+    arguments = [project.base, "HEAD", "--repo", project.folder, "--for", "numerics", "--steps", "2"]
+    code, output, _ = cli("bisect", *arguments, "--json", "r.json", "--", sys.executable, "train.py")
     report = json.loads((tmp_path / "r.json").read_text())
     assert (code, report["culprit"]["commit"], report["confirmed"]) == (0, culprit, True)
     assert report["confirmation"]["a"]["revision"]["subject"] == "mends"
@@ -46,13 +46,13 @@ def search(planted, monkeypatch):
             raise SideError(Side("B", revisions[1], None), "failed: it is broken")
         ratio = 1.034 ** (b.count("# slow") - a.count("# slow") - b.count("# fast") + a.count("# fast"))
 
-        def time(findings, is_settled=None, briefly=False, estimate=relative_change):
+        def time(findings, is_settled=None, briefly=False):
             if "# unlucky" in b.splitlines()[-1] and not disturbed:
                 disturbed.append(b)
                 return [a_round([1.0], [noise]) for noise in (0.8, 1.0, 1.2)]
             is_settled = is_settled or (lambda change: decide(change) != "inconclusive")
             source = (a_round([1.0], [ratio * noise]) for noise in random.normal(1, 0.015, 50))
-            return take_rounds(source, is_settled, lambda *_: True, estimate=estimate)
+            return take_rounds(source, is_settled, lambda *_: True)
 
         findings = SimpleNamespace(
             numerics=Numerics("within rounding" if "# on a GPU" in a else "bit-identical", False, False)

@@ -1,20 +1,21 @@
 from collections import Counter
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from flowtrain.compare.bisection import is_a_yardstick, side_of_halfway
-from flowtrain.compare.experiment import choose_steps, take_rounds
-from flowtrain.compare.rounds import turns
+from flowtrain.compare.experiment import choose_steps, plan_round, take_rounds
+from flowtrain.compare.rounds import Round, change_of, turns
 from flowtrain.compare.statistics import (
     Interval,
     decide,
+    disturbed,
     mean_interval,
     relative_change,
     rounds_to_decide,
     t_quantile,
-    trimmed_change,
 )
 from tests.compare.made_up import a_round
 
@@ -76,7 +77,7 @@ def test_rounds_stop_at_a_look_or_at_the_budget_but_never_before_three():
         source = (a_round([1.0], [1.0 + n % 2 / 100]) for n in range(99))
         return len(take_rounds(source, lambda _: is_settled, lambda done, _: done < affordable))
 
-    assert [count(True, 99), count(False, 7), count(True, 0)] == [5, 7, 3]
+    assert [count(True, 99), count(False, 7), count(True, 0)] == [4, 7, 3]
 
 
 def test_the_rounds_that_it_would_take_do_settle_it():
@@ -96,13 +97,15 @@ def test_turns_cancel_a_steady_drift():
     assert sorted(turns(3, Random(0))) == [0, 0, 0, 1, 1, 1]
 
 
-@pytest.mark.parametrize(("seconds", "steps"), [(0.005, 100), (0.1, 40), (1, 20), (2, 10), (20, 2)])
+@pytest.mark.parametrize(
+    ("seconds", "steps"), [(0.001, 1000), (0.05, 80), (0.1, 40), (1, 20), (2, 10), (20, 2)]
+)
 def test_slow_steps_get_short_rounds(seconds, steps):
     assert choose_steps(seconds, seconds_left=600) == steps
 
 
 def test_a_small_budget_does_not_go_on_starting_processes():
-    assert choose_steps(0.1, seconds_left=10) == 20
+    assert choose_steps(0.1, seconds_left=10) == 40
 
 
 @pytest.mark.parametrize(
@@ -118,11 +121,62 @@ def test_bisect_asks_which_end_a_commit_is_like(mean, reach, expected):
     assert side_of_halfway(Interval(mean, mean - reach, mean + reach), whole=0.04) == expected
 
 
-def test_the_trimmed_change_is_not_swayed_by_a_frozen_machine_and_keeps_its_confidence():
-    calm = list(np.linspace(0.03, 0.04, 9))
-    assert 0.02 < trimmed_change([*calm, -0.35]).low < trimmed_change([*calm, -0.35]).high < 0.05
-    intervals = [trimmed_change(list(row)) for row in np.random.default_rng(0).normal(0, 0.02, (2000, 12))]
-    assert 0.98 <= np.mean([one.low < 0 < one.high for one in intervals]) < 0.997
+def stepped_rounds(random, change, process_spread, extra=0.0):
+    """Of 40 steps a side, whose own noise gives a round a spread of 1%."""
+    for _ in range(20):
+        a, b = random.normal(1, 0.045, (2, 40))
+        plain = a_round(a, b * (1 + change + random.normal(0, process_spread)) + extra)
+        yield Round("ABBA" * 20, plain.a, plain.b)
+
+
+def stepped_verdicts(change, process_spread, **more):
+    random, found, counts = np.random.default_rng(0), Counter(), []
+    for _ in range(100):
+        source = stepped_rounds(random, change, process_spread, **more)
+        rounds = take_rounds(source, lambda change: decide(change) != "inconclusive", lambda *_: True)
+        found[decide(change_of(rounds))] += 1
+        counts.append(len(rounds))
+    return found, np.mean(counts)
+
+
+@pytest.mark.parametrize(("change", "verdict"), [(0, "same"), (0.02, "slower")])
+def test_the_steps_within_rounds_give_a_verdict_in_few_of_them(change, verdict):
+    found, rounds = stepped_verdicts(change, 0.003)
+    assert found[verdict] >= 95 and rounds < 7.5
+
+
+@pytest.mark.parametrize("process_spread", [0.01, 0.02, 0.04])
+def test_processes_that_differ_by_more_than_their_steps_show_raise_few_alarms(process_spread):
+    found, _ = stepped_verdicts(0, process_spread)
+    assert found["slower"] + found["faster"] <= 5
+
+
+def test_a_stall_at_one_step_of_every_round_is_a_change_and_not_noise():
+    found, rounds = stepped_verdicts(0, 0.003, extra=2.0 * (np.arange(40) == 7))
+    assert (found["slower"], rounds) == (100, pytest.approx(4, abs=0.3))
+
+
+def test_a_frozen_round_is_left_out_but_a_change_in_many_is_not():
+    calm = list(np.linspace(0.03, 0.04, 5))
+    assert disturbed([*calm, -0.35]) == [5]
+    assert decide(relative_change([*calm, -0.35])) == "slower"
+    assert not disturbed(calm)
+    assert decide(relative_change([0.0, 0.001, 0.2] * 4)) != "same"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "device", "script_steps", "plan"),
+    [
+        (0.05, "cpu", np.inf, (4, 80, 1)),
+        (0.001, "cpu", np.inf, (50, 4, 20)),
+        (0.03, "cuda:0", np.inf, (6, 10, 8)),
+        (0.05, "cpu", 8, (2, 5, 1)),
+    ],
+)
+def test_a_round_fits_the_step_and_the_script(seconds, device, script_steps, plan):
+    findings = SimpleNamespace(step_seconds=seconds, facts=[{"device": device}], announced_phases=False)
+    found = plan_round(findings, 80, script_steps)
+    assert (found.warmup_steps, found.turns, found.steps_a_turn) == plan
 
 
 def test_bisect_tells_a_slowdown_that_is_no_larger_than_the_noise_of_a_round():

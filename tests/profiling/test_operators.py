@@ -3,6 +3,7 @@ import json
 import pytest
 
 from flowtrain.profiling.operators import OUTSIDE, Place, level_sizes, read_operators
+from flowtrain.profiling.owners import read_functions, read_modules
 from flowtrain.profiling.trace import Trace
 
 
@@ -39,3 +40,28 @@ def test_a_gpu_trace_charges_kernels_and_memory_to_the_outermost_operator(tmp_pa
 
 def test_levels_follow_the_enlarged_frames():
     assert level_sizes([100, 130], 2) == {(100, 130): 0, (100, 132): 0, (50, 66): 1, (25, 33): 2}
+
+
+def test_a_module_is_charged_its_own_time_and_the_backward_pass_of_its_operators(tmp_path):
+    made = {"Sequence number": 5}
+    events = [
+        event("user_annotation", "step", 0, 200),
+        event("user_annotation", "phase: forward", 0, 100),
+        event("user_annotation", "module: block", 10, 80),
+        event("cpu_op", "aten::detach", 12, 2, **made),  # makes no node, so the number is still free
+        event("user_annotation", "module: block.gate", 20, 30),
+        event("cpu_op", "Swish", 25, 20, **made),
+        event("user_annotation", "phase: backward", 100, 100),
+        event("cpu_op", "autograd::engine::evaluate_function: SwishBackward", 110, 60, thread=2, **made),
+        event("cpu_op", "SwishBackward", 112, 50, thread=2, **made),
+    ]
+    (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
+    trace = Trace(tmp_path / "trace.json")
+    found = read_modules(trace).costs | read_functions(trace, ["Swish"]).costs
+    assert {place[:2]: round(1e6 * cost.host_seconds[0]) for place, cost in found.items()} == {
+        ("forward", "block"): 50,
+        ("forward", "block.gate"): 30,
+        ("backward", "block.gate"): 60,
+        ("forward", "Swish"): 20,
+        ("backward", "Swish"): 50,
+    }

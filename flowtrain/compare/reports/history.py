@@ -32,6 +32,8 @@ def report_history(result: History) -> Document:
 
 
 def _blocks(result: History) -> Iterator[Block]:
+    line = [result.start.commit, *(one.commit for one in result.commits)]
+    parents = dict(zip(line[1:], line, strict=False))
     for one in result.changes:
         assert one.change is not None
         places = [": ", *listing(one.places)] if one.places else []
@@ -41,6 +43,8 @@ def _blocks(result: History) -> Iterator[Block]:
             *places,
             ".",
         ]
+        if one.parent != parents[one.commit]:
+            parts.append(" It may come from a skipped commit just before this one.")
         yield Paragraph(parts, f"{one.verdict.capitalize()}:", "bad" if one.verdict == "slower" else "good")
     for one in result.result_changes:
         detail = f"first in {one.first_tensor}" if one.numerics == "different" else one.first_tensor

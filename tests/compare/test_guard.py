@@ -1,0 +1,74 @@
+"""A measured script never changes a file of the user's."""
+
+import sys
+
+import pytest
+
+from flowtrain.compare.sides import SideError
+
+START = "import io, os, pathlib, shutil, subprocess, sys\npath = sys.argv[1]\nopen('new', 'w').write('ten steps')\n"
+TORCH = """import numpy, torch, safetensors.torch
+for save in (torch.save, safetensors.torch.save_file):
+    save({"w": torch.ones(2)}, path)
+torch.jit.script(torch.nn.ReLU()).save(path)
+torch.save(7, pathlib.Path(path))
+assert torch.load(path) == 7
+numpy.ones(2).tofile(path)
+"""
+
+
+@pytest.fixture
+def run(project, experiment):
+    """Returns the files whose replacement was diverted. The script gets a path to the user's checkpoint."""
+    (project.folder / "data").mkdir()
+    (real := project.folder / "data" / "best.pt").write_text("a week of training")
+
+    def run_script(script, by_link):
+        (project.folder / "train.py").write_text(START + script)
+        path = "data/best.pt" if by_link else str(real)
+        with experiment(sys.executable, "train.py", path, links=[real.parent] * by_link) as one:
+            with one.program.start(one.sides[1], None) as trial:
+                trial.run_to_its_end()
+            return one.program.launcher.protected_files()
+
+    yield run_script
+    assert real.read_text() == "a week of training"
+
+
+@pytest.mark.parametrize("by_link", [False, True])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "open(path, 'w').write('ten steps'); assert open(path).read() == 'ten steps'",
+        "open(path, 'a').write('!'); assert open(path).read() == 'a week of training!'",
+        "pathlib.Path(path).write_bytes(b'ten steps')",
+        "os.write(os.open(path, os.O_WRONLY), b'ten steps')",
+        "open(path + '.tmp', 'w').write('ten steps'); os.replace(path + '.tmp', path)",
+        "pathlib.Path('new').rename(path)",
+        "os.rename(path, path + '.old'); assert not os.path.exists(path)",
+        "shutil.copy('new', path)",
+        "shutil.move('new', path)",
+        "os.remove(path); os.symlink('new', path)",
+        "shutil.rmtree(os.path.realpath(os.path.dirname(path)))",
+        "os.truncate(path, 0)",
+        "subprocess.run([sys.executable, '-c', f'open({path!r}, \"w\")'], check=True)",
+    ],
+)
+def test_a_write_is_diverted(run, project, script, by_link):
+    assert str(project.folder / "data" / "best.pt") in run(script, by_link)
+
+
+def test_libraries_that_write_from_native_code_are_diverted(run):
+    assert run(TORCH, by_link=True)
+
+
+@pytest.mark.parametrize(
+    ("script", "deed"),
+    [
+        ("io.FileIO(path, 'w')", "would replace"),
+        ("os.rename(os.path.dirname(path), 'old')", "would move the folder"),
+    ],
+)
+def test_a_write_that_cannot_be_diverted_stops_the_run_even_if_errors_are_caught(run, script, deed):
+    with pytest.raises(SideError, match=f"was stopped, because it {deed} .*data"):
+        run(f"try:\n    {script}\nexcept BaseException:\n    pass", by_link=False)
