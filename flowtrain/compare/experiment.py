@@ -66,6 +66,8 @@ class Experiment:
         self, findings: Findings, is_settled: Callable[[Interval], bool] | None = None, briefly: bool = False
     ) -> list[Round]:
         """Rounds until the change is settled at a look, by default by any verdict, or the budget is spent."""
+        if findings.fault:
+            raise findings.fault
         settled = is_settled or (lambda change: decide(change, self.settings.margin) != "inconclusive")
         source = self._epoch_rounds(findings) if self.settings.whole_epochs else self._step_rounds(findings)
         began = self.elapsed_seconds

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -117,16 +118,17 @@ class _Walk:
             again = measurement_of(parent, commit, self._compare(parent, commit, is_first=False)[0])
             is_doubtful = again.verdict not in (found.verdict, "same")
             measured = replace(again, verdict="inconclusive", note="not confirmed") if is_doubtful else again
-        self.cache.write(parent, commit, measured, facts)
+        if facts:
+            self.cache.write(parent, commit, measured, facts[1])
         return measured
 
     def _compare(
         self, parent: Revision, commit: Revision, is_first: bool
-    ) -> tuple[Comparison | Untimed, dict[str, Any]]:
+    ) -> tuple[Comparison | Untimed, Sequence[dict[str, Any]]]:
         settings = replace(self.settings, confidence=FIRST_CONFIDENCE) if is_first else self.settings
         with open_experiment(self._launcher, self.repository, (parent, commit), settings) as experiment:
             findings = experiment.inspect(profile=not is_first)
-            return time_and_conclude(experiment, findings), findings.facts[1]
+            return time_and_conclude(experiment, findings), findings.facts
 
     @cached_property
     def _launcher(self) -> Launcher:

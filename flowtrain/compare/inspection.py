@@ -24,7 +24,7 @@ from flowtrain.compare.programs import OwnTraining, Script
 from flowtrain.compare.rounds import any_core, turns
 from flowtrain.compare.sides import Side, SideError
 from flowtrain.compare.tensors import Tensors
-from flowtrain.compare.trials import Trial
+from flowtrain.compare.trials import CommandError, Trial
 
 _PLAIN_STEPS = 5  # between the recorded and the profiled ones, to learn a step's length
 _MOST_RECORDED_STEPS = 32
@@ -33,11 +33,12 @@ _MOST_STEPS = _MOST_RECORDED_STEPS + _PLAIN_STEPS + 2 * PROFILED_STEPS
 
 @dataclass(frozen=True)
 class Findings:
-    facts: tuple[dict[str, Any], dict[str, Any]]  # each side's device, config, packages and files used
     numerics: Numerics
-    profiles: list[Profile]  # A's and B's, or none
-    step_seconds: float  # roughly, of the slower side
-    announced_phases: bool  # do both sides name their own phases, as flowtrain's train does?
+    facts: Sequence[dict[str, Any]] = ()  # each side's device, config, packages and files used
+    profiles: Sequence[Profile] = ()  # A's and B's, or none
+    step_seconds: float = 0.0  # roughly, of the slower side
+    announced_phases: bool = False  # do both sides name their own phases, as flowtrain's train does?
+    fault: SideError | None = None  # if B cannot go on with its results. Only the numerics are then known
 
 
 @dataclass
@@ -45,37 +46,41 @@ class Inspection:
     program: Script
     sides: Sequence[Side]
     changed_files: Sequence[str]
+    _records: Sequence[Path] = ()  # of both sides, once they are whole
 
     def run(self, profile: bool, script_steps: float) -> Findings:
         """`script_steps` is the number after which the script is known to end."""
         is_own = isinstance(self.program, OwnTraining)
-        with self._recorded(self.sides, trace_calls=is_own, core=any_core()) as (trials, records):
-            for trial in trials:
-                trial.ask("stop_watching_calls")
-            step_seconds = _step_seconds(trials, script_steps - trials[0].steps_done)
-            seen = [trial.ask("describe") for trial in trials]
-            facts = [self._facts(*both, is_own) for both in zip(trials, seen, strict=True)]
-            digests = trials[0].ask("batches"), trials[1].ask("batches")
-            announced = all(one["announces_phases"] for one in seen)
-            for trial in trials if announced else []:
-                trial.ask("take_announcements")
-            # For flowtrain's own train, one step is needed anyway, to find the correlation's shapes.
-            steps = affordable_steps(step_seconds, script_steps - trials[0].steps_done) if profile else 1
-            costs = (
-                profile_operators(trials, steps, [one["config"] for one in facts])
-                if profile or is_own
-                else []
-            )
-            calls = costs[0][0].correlations if is_own else []
-            for trial, known in zip(trials, facts, strict=True):
-                _probe(trial, calls, known)
-            modules = profile_modules(trials, steps) if profile else []
-        a, b = map(self._tensors, records)
-        numerics = compare_tensors(a, b, partial(self._nudged, records[0], calls, facts[0]), digests)
+        try:
+            with self._recorded(self.sides, trace_calls=is_own, core=any_core()) as (trials, records):
+                self._records = records
+                for trial in trials:
+                    trial.ask("stop_watching_calls")
+                step_seconds = _step_seconds(trials, script_steps - trials[0].steps_done)
+                seen = [trial.ask("describe") for trial in trials]
+                facts = [self._facts(trial, one, is_own) for trial, one in zip(trials, seen, strict=True)]
+                digests = trials[0].ask("batches"), trials[1].ask("batches")
+                announced = all(one["announces_phases"] for one in seen)
+                for trial in trials if announced else []:
+                    trial.ask("take_announcements")
+                steps = affordable_steps(step_seconds, script_steps - trials[0].steps_done) if profile else 0
+                profiles, calls = _profile(trials, steps, facts)
+        except CommandError as error:
+            return self._after_a_fault(error)
+        nudged = partial(self._nudged, records[0], calls, facts[0])
+        numerics = compare_tensors(self._tensors(records[0]), self._tensors(records[1]), nudged, digests)
         if profile and numerics.from_same_inputs == "different":
             numerics = self._located(numerics)
-        profiles = [Profile(*found, one) for found, one in zip(costs, modules, strict=False)]
-        return Findings((facts[0], facts[1]), numerics, profiles, step_seconds, announced)
+        return Findings(numerics, facts, profiles, step_seconds, announced)
+
+    def _after_a_fault(self, error: CommandError) -> Findings:
+        """A wrong result often ends a run a few steps later, and is then the better explanation."""
+        if self._records and error.side.name == "B":
+            a, b = map(self._tensors, self._records)
+            numerics = compare_tensors(a, b, partial(self._nudged, self._records[0], [], {}))
+            if numerics.from_same_inputs == "different":
+                return Findings(numerics, fault=error)
+        raise error
 
     def _facts(self, trial: Trial, seen: dict[str, Any], is_own: bool) -> dict[str, Any]:
         sources.check_python(trial.side, trial.greeting["prefix"])
@@ -132,6 +137,21 @@ def _step_seconds(trials: Sequence[Trial], steps_left: float) -> float:
         if len(seconds[0]) == len(seconds[1]) >= 2 and min(seconds[0]) > 1:  # each costs too much
             break
     return max(map(median, seconds))
+
+
+def _profile(
+    trials: Sequence[Trial], steps: int, facts: Sequence[dict[str, Any]]
+) -> tuple[list[Profile], list[dict[str, Any]]]:
+    """Also probes flowtrain's own correlation, and returns its calls. Finding those takes one step."""
+    configs = [one["config"] for one in facts]
+    if not (steps or configs[0]):
+        return [], []
+    costs = profile_operators(trials, steps or 1, configs)
+    calls = costs[0][0].correlations if configs[0] else []
+    for trial, known in zip(trials, facts, strict=True):
+        _probe(trial, calls, known)
+    modules = profile_modules(trials, steps) if steps else []
+    return [Profile(*found, one) for found, one in zip(costs, modules, strict=False)], calls
 
 
 def _probe(trial: Trial, calls: list[dict[str, Any]], facts: dict[str, Any]) -> None:

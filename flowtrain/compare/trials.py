@@ -25,6 +25,10 @@ _EXIT_SECONDS = 30  # torchrun and loggers take a while to close
 _LONGEST_START = 5  # times the timeout, while it keeps printing
 
 
+class CommandError(SideError):
+    """It crashed, hung or had to be stopped."""
+
+
 class ScriptEndedError(SideError):
     """Without a fault, but before it had taken the steps that were asked of it."""
 
@@ -218,22 +222,24 @@ class Trial:
 
     def _fail_as_hung(self, fault: str) -> NoReturn:
         output = self._log()
-        for process in (
-            [self.greeting["process"]] if self.greeting else [one.pid for one in self._tree.members()]
-        ):
+        processes = [self.greeting["process"]] if self.greeting else [one.pid for one in self._tree.members()]
+        stack = ""
+        for process in processes:  # one at a time, or their lines would mix
             with suppress(ProcessLookupError):
                 os.kill(process, signal.SIGURG)  # has the watcher print its stack
-        time.sleep(0.5)
-        stack = faults.frames(self._log().removeprefix(output))
+            time.sleep(0.2)
+            if stack := faults.frames(self._log().removeprefix(output)):
+                break
         self._fail(f"{fault} (--timeout raises the limit){faults.last_lines(output)}{stack}")
 
     def _fail(self, fault: str) -> NoReturn:
         self._tree.end()
-        raise SideError(self.side, fault + faults.advice_to_link(self.side.copy, fault)) from None
+        raise CommandError(self.side, fault + faults.advice_to_link(self.side.copy, fault)) from None
 
     def _log(self) -> str:
         text = (self.folder / "log").read_text(errors="replace")
-        return text.replace(f"{self.side.copy.root}/", "")
+        root = f"{self.side.copy.root}/"
+        return text.replace(root, "").replace(ascii(root)[1:-1], "")  # the latter is how a stack spells it
 
 
 def _free_port() -> int:

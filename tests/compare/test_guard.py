@@ -6,7 +6,10 @@ import pytest
 
 from flowtrain.compare.sides import SideError
 
-START = "import io, os, pathlib, shutil, subprocess, sys\npath = sys.argv[1]\nopen('new', 'w').write('ten steps')\n"
+START = """import io, os, pathlib, shutil, subprocess, sys
+path = sys.argv[1]
+open('new', 'w').write('ten steps')
+"""
 TORCH = """import numpy, torch, safetensors.torch
 for save in (torch.save, safetensors.torch.save_file):
     save({"w": torch.ones(2)}, path)

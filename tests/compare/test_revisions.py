@@ -56,7 +56,8 @@ def test_more_work_is_counted_exactly_by_phase_and_level(cli, planted, tiny, tmp
         "--b",
         "train.log_every=7",
     ]
-    _, output, _ = cli("compare", "HEAD~1", *tiny, "HEAD", "--repo", planted.folder, *options)
+    code, output, error = cli("compare", "HEAD~1", *tiny, "HEAD", "--repo", planted.folder, *options)
+    assert code != 2, error
 
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["numerics"]["verdict"] == "bit-identical"
@@ -140,7 +141,7 @@ def test_a_side_whose_config_is_refused_is_named_with_the_cause(inspect):
 
 
 def test_epochs_that_would_take_days_are_refused():
-    findings = SimpleNamespace(facts=[{"steps_per_epoch": 2779}], step_seconds=20)
+    findings = SimpleNamespace(facts=[{"steps_per_epoch": 2779}], step_seconds=20, fault=None)
     program, bar = SimpleNamespace(settings=Settings(whole_epochs=True)), SimpleNamespace(disable=True)
     with pytest.raises(FlowtrainError, match=r"about 92.63 h; shorten the epoch"):
         Experiment(program, [], bar, started=0).time(findings)

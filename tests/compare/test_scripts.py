@@ -1,4 +1,4 @@
-"""`time` and `compare` on a script that knows nothing of flowtrain. No test depends on how long anything took."""
+"""`time` and `compare` on a foreign script. No test depends on how long anything took."""
 
 import json
 import os
@@ -192,7 +192,8 @@ def test_a_gradient_that_is_not_finite_is_a_difference_though_it_cannot_be_timed
 
 @pytest.mark.slow
 def test_a_compiled_network_keeps_its_one_graph_and_recorded_steps_have_no_tf32(project, experiment):
-    compiles = "graphs = []; net = torch.compile(net, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)"
+    compiles = "graphs = []; keep = lambda graph, _: graphs.append(graph) or graph\n"
+    compiles += "net = torch.compile(net, backend=keep, fullgraph=True)"
     project.edit(at("before", compiles), at("step", "assert len(graphs) == 1"))
     project.edit(
         ("train.py", ".mean().backward()", ".mean().mul(1 + torch.backends.cudnn.allow_tf32).backward()")
@@ -210,7 +211,8 @@ def test_two_ranks_under_torchrun_in_a_wrapper_that_sets_pythonpath(
     joins = (
         "torch.distributed.init_process_group('gloo'); net = torch.nn.parallel.DistributedDataParallel(net)"
     )
-    wrapper = f"export PYTHONPATH=.\ntorchrun --master-port 29500 --nproc-per-node 2 train.py\ntouch '{tmp_path}/went on'"
+    wrapper = "export PYTHONPATH=.\ntorchrun --master-port 29500 --nproc-per-node 2 train.py\n"
+    wrapper += f"touch '{tmp_path}/went on'"
     (project.folder / "run.sh").write_text(wrapper)
     project.commit("two ranks", at("before", joins))
     project.edit(at("forward", products(1)))
