@@ -1,7 +1,7 @@
 """How often are `compare`, `bisect` and `history` right? Runs them on planted commits, with their defaults.
 
 The commits are in three scripts that know nothing of flowtrain; one needs `pip install lightning`. It takes
-about two hours on two cores, which must be otherwise idle. Results are kept in the folder, so a stopped
+about three hours on two cores, which must be otherwise idle. Results are kept in the folder, so a stopped
 calibration goes on where it was. Exits with 1 if a target is missed.
 """
 
@@ -14,12 +14,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
 from lib import calibration as plant
+from lib import watching_cost
 from planted_commits import Edit, PlantedRepository
 
 Report = dict[str, Any]
@@ -36,6 +37,7 @@ class Case:
     minutes: float = 10  # a run that takes longer is not right
     median_minutes: float = 20
     disturbance: Callable[[Path], AbstractContextManager[None]] = lambda _: nullcontext()
+    options: tuple[str, ...] = ()
 
 
 def identical(_script: str, run: int) -> list[list[Edit]]:
@@ -75,6 +77,10 @@ def finds_both(report: Report, _script: str) -> bool:
     ]
 
 
+def lists_torch(report: Report, _script: str) -> bool:
+    return "torch" in [one["key"] for one in report["packages"]] and report["numerics"]["tensors"] > 0
+
+
 CASES = {
     "identical": Case(identical, verdict_is("same"), 20, 17, minutes=5),
     "3.4%": Case(slower_by(AN_HOUR_IN_THIRTY), verdict_is("slower"), 10, 9, median_minutes=3),
@@ -101,7 +107,9 @@ CASES = {
         minutes=20,
     ),
     "history": Case(rise_and_fall, finds_both, 1, 1, "history", minutes=20),
+    "two-torches": Case(identical, lists_torch, 1, 1, minutes=11),
 }
+WATCHING, USUAL_STEP_SECONDS = "watching", 0.05
 
 
 def script_of(run: int) -> str:
@@ -116,7 +124,7 @@ def run_case(case: Case, run: int, stem: Path) -> None:
                 "planted" if any("NOTE_" not in edit[2] for edit in edits) else "harmless", *edits
             )
         ends = [f"{repository.base}..HEAD"] if case.command == "history" else [repository.base, "HEAD"]
-        command = [sys.executable, "-m", "flowtrain", case.command, *ends]
+        command = [sys.executable, "-m", "flowtrain", case.command, *ends, *case.options]
         command += ["--json", f"{stem}.json", "--html", f"{stem}.html", "--", sys.executable, "train.py"]
         with Path(f"{stem}.txt").open("w") as log, case.disturbance(Path(log.name)):
             started = time.monotonic()
@@ -152,22 +160,48 @@ def summarize(name: str, stems: list[Path]) -> bool:
     return is_met
 
 
+def summarize_watching(file: Path) -> bool:
+    if not file.exists():
+        file.write_text(json.dumps({script: watching_cost.step_seconds(script) for script in plant.SCRIPTS}))
+    met = []
+    for script, (alone, watched) in json.loads(file.read_text()).items():
+        share = (watched - alone) / USUAL_STEP_SECONDS
+        met.append(share < 0.01)
+        print(
+            f"{'met   ' if met[-1] else 'MISSED'} watching {script}: {1000 * alone:.2f} ms a step becomes "
+            f"{1000 * watched:.2f}, which adds {share:.2%} to a step of 50 ms (under 1% needed)",
+            flush=True,
+        )
+    return all(met)
+
+
 def main() -> int:
+    names = [*CASES, WATCHING]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the reports")
     parser.add_argument(
         "--cases",
         nargs="+",
-        choices=CASES,
-        default=list(CASES),
+        choices=names,
+        default=names,
         metavar="CASE",
-        help=", ".join(CASES).replace("%", "%%"),
+        help=", ".join(names).replace("%", "%%"),
     )
+    parser.add_argument("--other-python", type=Path, help="for two-torches: a Python with another torch")
     parser.add_argument("--runs", type=int, help="stop each case after this many, which meets no target")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     met = []
     for name in options.cases:
+        if name == WATCHING:
+            met.append(summarize_watching(options.folder / "watching.json"))
+            continue
+        if name == "two-torches":
+            if not options.other_python:
+                print("MISSED two-torches: not run, since it needs --other-python")
+                met.append(False)
+                continue
+            CASES[name] = replace(CASES[name], options=("--python-a", str(options.other_python.absolute())))
         stems = [options.folder.resolve() / f"{name}-{run + 1}" for run in range(CASES[name].runs)][
             : options.runs
         ]
