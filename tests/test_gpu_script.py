@@ -25,15 +25,21 @@ def run_script(*arguments, root=ROOT):
     )
 
 
-def test_the_rehearsal_passes_and_gives_no_figure(tmp_path):
-    result = run_script("--rehearse", "--json", tmp_path / "gpu.json")
+COMPARING = ["wrong-kernel", "slower-kernel"]
+OTHERS = [name for name in check_gpu.STEPS if name not in COMPARING]
+NEED_A_GPU = ("sanitizer", "compile", "same-code")
+
+
+@pytest.mark.parametrize("names", [OTHERS, pytest.param(COMPARING, marks=pytest.mark.slow)])
+def test_the_rehearsal_passes_and_gives_no_figure(tmp_path, names):
+    result = run_script("--rehearse", *names, "--json", tmp_path / "gpu.json")
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads((tmp_path / "gpu.json").read_text())
     assert report["device"] == "rehearsal on a CPU"
     assert all(outcome.keys() <= {"status", "why", "seconds"} for outcome in report["steps"].values())
-    left_out = {name.rstrip("-12345") for name, one in report["steps"].items() if one["status"] != "passed"}
-    assert left_out == {"sanitizer", "compile", "compiled-slices", "same-code"}
-    assert len(result.stdout.splitlines()) == 1 + len(report["steps"])
+    for name in names:
+        assert report["steps"][name]["status"] == ("skipped" if name.startswith(NEED_A_GPU) else "passed")
+    assert len(result.stdout.splitlines()) == 1 + len(names)
 
 
 def test_the_rehearsal_fails_with_a_planted_kernel_bug(tmp_path):

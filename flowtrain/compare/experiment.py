@@ -59,7 +59,8 @@ class Experiment:
 
     def inspect(self, profile: bool = True) -> Findings:
         self.show("checking numerics and profiling" if profile else "checking numerics")
-        inspection = Inspection(self.program, self.sides, self.changed_files)
+        deadline = self._started + self.settings.budget_seconds
+        inspection = Inspection(self.program, self.sides, self.changed_files, deadline)
         return self.within_the_script(lambda: inspection.run(profile, self.script_steps))
 
     def time(

@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ class Inspection:
     program: Script
     sides: Sequence[Side]
     changed_files: Sequence[str]
+    deadline: float  # of the budget, by time.monotonic
     _records: Sequence[Path] = ()  # of both sides, once they are whole
 
     def run(self, profile: bool, script_steps: float) -> Findings:
@@ -63,7 +65,8 @@ class Inspection:
                 announced = all(one["announces_phases"] for one in seen)
                 for trial in trials if announced else []:
                     trial.ask("take_announcements")
-                steps = affordable_steps(step_seconds, script_steps - trials[0].steps_done) if profile else 0
+                steps_left, is_late = script_steps - trials[0].steps_done, time.monotonic() > self.deadline
+                steps = affordable_steps(step_seconds, steps_left, is_late) if profile else 0
                 profiles, calls = _profile(trials, steps, facts)
         except CommandError as error:
             return self._after_a_fault(error)

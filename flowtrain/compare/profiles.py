@@ -22,9 +22,10 @@ class Profile:
     modules: Operators
 
 
-def affordable_steps(step_seconds: float, steps_left: float) -> int:
+def affordable_steps(step_seconds: float, steps_left: float, is_late: bool = False) -> int:
     """For each of the two passes."""
-    return int(max(1, min(2 if step_seconds > _SLOW_STEP_SECONDS else PROFILED_STEPS, steps_left // 2)))
+    wanted = 2 if is_late or step_seconds > _SLOW_STEP_SECONDS else PROFILED_STEPS
+    return int(max(1, min(wanted, steps_left // 2)))
 
 
 def profile_operators(

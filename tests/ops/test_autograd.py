@@ -22,6 +22,7 @@ def test_derivatives_match_finite_differences(backend, check):
     assert check(partial(correlation, backend=backend), inputs(backend, (2, 4, 10, 10)), fast_mode=True)
 
 
+@pytest.mark.slow
 def test_the_whole_jacobian_matches_finite_differences():
     assert gradcheck(correlation, inputs("cpu", (2, 4, 10, 10)))
 

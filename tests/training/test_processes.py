@@ -74,6 +74,7 @@ def test_ranks_and_passes_match_one_process_on_sparse_truth_and_across_a_resume(
     assert (first["pairs"], len(first["ranks"]), first["phase_seconds"]["rank_wait"] > 0) == (9, 2, True)
 
 
+@pytest.mark.slow
 def test_two_nodes_finish_a_run_though_a_rank_is_killed(held, whole_run):
     hold, flag = held
     command, options = [*NINE_STEPS, *hold], [*on_loopback(2, 1), "--max-restarts=3"]

@@ -82,6 +82,7 @@ def test_graphs_are_refused_where_they_cannot_run(cli):
     assert "needs a GPU, not device=cpu" in cli("train", *TINY, "speed.cuda_graph=true")[2]
 
 
+@pytest.mark.slow
 def test_bfloat16_learns(cli):
     steps = [
         "train.steps=100",
