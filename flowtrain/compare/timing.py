@@ -18,7 +18,7 @@ from flowtrain.profiling.operators import OUTSIDE, Operators
 _USUAL_STEPS = 500
 _FIRST_TIMED_STEP = 4
 _TURN_SECONDS = 1.0  # a GPU is waited for at each turn's end
-_STALL_FACTOR, _LEAST_STALL_SECONDS = 2, 0.01
+_LEAST_STALL_SHARE, _LEAST_STALL_SECONDS = 0.5, 0.01  # the share is of a usual step
 
 
 @dataclass(frozen=True)
@@ -83,13 +83,15 @@ def time_command(project: Project, settings: Settings) -> Timing:
 
 
 def find_stalls(samples: Samples) -> list[Stall]:
-    usual = median(samples.seconds)
-    usual_phases = {name: median(seconds) for name, seconds in samples.phase_seconds.items()}
+    """By phase: a busy machine slows them all a little, but a validation or a late batch slows only one."""
+    usual = {name: median(seconds) for name, seconds in samples.phase_seconds.items()}
+    least = max(_LEAST_STALL_SHARE * median(samples.seconds), _LEAST_STALL_SECONDS)
     stalls = []
     for place, seconds in enumerate(samples.seconds):
-        if seconds > max(_STALL_FACTOR * usual, usual + _LEAST_STALL_SECONDS):
-            excess = {name: samples.phase_seconds[name][place] - time for name, time in usual_phases.items()}
-            stalls.append(Stall(_FIRST_TIMED_STEP + place, seconds, max(excess, key=excess.__getitem__)))
+        excess = {name: samples.phase_seconds[name][place] - time for name, time in usual.items()}
+        phase = max(excess, key=excess.__getitem__)
+        if excess[phase] > max(least, usual[phase]):
+            stalls.append(Stall(_FIRST_TIMED_STEP + place, seconds, phase))
     return stalls
 
 

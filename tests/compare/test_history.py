@@ -9,10 +9,13 @@ import pytest
 from flowtrain.compare import history
 from flowtrain.compare.environments import packages
 from flowtrain.compare.experiment import take_rounds
+from flowtrain.compare.measurements import Measurement
 from flowtrain.compare.numerics import Numerics
+from flowtrain.compare.reports.history import levels
+from flowtrain.compare.repository import WORKING_TREE
 from flowtrain.compare.rounds import change_of
-from flowtrain.compare.sides import Side, SideError
-from flowtrain.compare.statistics import decide
+from flowtrain.compare.sides import Settings, Side, SideError
+from flowtrain.compare.statistics import Interval, decide
 from tests.compare.made_up import a_round
 from tests.compare.scripts import at
 
@@ -122,6 +125,17 @@ def test_small_changes_that_add_up_are_pointed_out(trace):
     code, report, output, _ = trace(*["creep"] * 8)
     assert (code, changes(report)) == (0, [])
     assert "the other commits add up to +5." in output
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [(Interval(0.02, -0.01, 0.05), 1.1), (Interval(0.02, 0.01, 0.03), 1.01 * 1.1 * 1.01)],
+)
+def test_the_plot_adds_up_small_changes_only_if_they_are_more_than_noise(rest, expected):
+    noise = Measurement("a", "", "", "same", change=Interval(0.01, 0, 0.02))
+    rise = Measurement("b", "", "", "slower", change=Interval(0.1, 0.09, 0.11))
+    result = history.History(WORKING_TREE, [rise], [], [noise, rise, noise, noise], rest, Settings())
+    assert levels(result)[-1] == pytest.approx(expected)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 
 from flowtrain.compare.bisection import is_a_yardstick, side_of_halfway
 from flowtrain.compare.experiment import choose_steps, plan_round, take_rounds
-from flowtrain.compare.rounds import Round, change_of, turns
+from flowtrain.compare.rounds import Round, change_of, samples_of, turns
 from flowtrain.compare.statistics import (
     Interval,
     decide,
@@ -17,6 +17,7 @@ from flowtrain.compare.statistics import (
     rounds_to_decide,
     t_quantile,
 )
+from flowtrain.compare.timing import find_stalls
 from tests.compare.made_up import a_round
 
 
@@ -194,3 +195,14 @@ def test_bisect_tells_a_slowdown_that_is_no_larger_than_the_noise_of_a_round():
         return [side_of_halfway(change, whole)[0] for change in probes] == [True, False, True]
 
     assert sum(search_is_right() for _ in range(200)) >= 194
+
+
+def test_a_validation_is_a_stall_and_a_slow_spell_of_the_machine_is_not():
+    usual = {"forward": 0.03, "backward": 0.025, "other": 0.002}
+    spell = {name: 1.8 * seconds for name, seconds in usual.items()}
+    steps = [usual, usual | {"other": 0.045}, usual, spell, usual, usual | {"backward": 0.1}, usual]
+    samples = samples_of(
+        [{"seconds": sum(one.values()), "cpu_seconds": 0, "phase_seconds": one} for one in steps],
+        {"peak_memory_bytes": 0, "peak_device_memory_bytes": None},
+    )
+    assert [(one.step, one.phase) for one in find_stalls(samples)] == [(5, "other"), (9, "backward")]

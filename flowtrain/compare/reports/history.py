@@ -55,7 +55,7 @@ def _blocks(result: History) -> Iterator[Block]:
         yield Paragraph([text], "Time:", "unsure" if unsure else "good")
     if unsure:
         yield warning("there is no verdict on ", *listing(unsure), ".")
-    if (rest := result.unexplained) and decide(rest, result.settings.margin) in ("slower", "faster"):
+    if rest := _creep(result):
         yield warning(f"the other commits add up to {rest.as_percent()}, though no single one stands out.")
     yield from _figure(result)
 
@@ -86,15 +86,31 @@ def _named(one: Measurement) -> list[Part]:
     return [Code(one.commit[:9]), " ", Code(one.subject)]
 
 
+def _creep(result: History) -> Interval | None:
+    rest = result.unexplained
+    return rest if rest and decide(rest, result.settings.margin) in ("slower", "faster") else None
+
+
+def levels(result: History) -> list[float]:
+    """The time before each commit, over that at the start.
+
+    The machine's own speed drifts between comparisons, so this is a chain of the paired changes. It leaves
+    out those that are only noise, which would add up to a false slope.
+    """
+    found, creeps = [1.0], _creep(result) is not None
+    for one in result.commits[:-1]:
+        counts = creeps or one in result.changes
+        found.append(found[-1] * (1 + one.change.mean if one.change and counts else 1))
+    return found
+
+
 def _figure(result: History) -> Iterator[Figure]:
-    """The machine's own speed drifts between comparisons, so times are chained from the paired changes."""
-    level, starts, changes = 1.0, [], []
-    for one in result.commits:
+    starts, changes = [], []
+    for one, level in zip(result.commits, levels(result), strict=True):
         if one.parent_seconds:
             starts.append(one.parent_seconds / level)
         change = one.change or Interval(0, 0, 0)
         changes.append(Interval(*(level * (1 + value) for value in (change.mean, change.low, change.high))))
-        level = changes[-1].mean
     if not starts:
         return
     unit, length = time_unit(median(starts))

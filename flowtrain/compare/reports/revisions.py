@@ -107,7 +107,7 @@ def _time_verdict(result: Comparison) -> Paragraph:
         lead = next(one for one in result.phases if one.phase == result.phase)
         share = lead.change_seconds.mean / (result.b.seconds - result.a.seconds or 1)
         text += f", {'mostly' if share > 0.5 else 'with the largest part'} in {spoken(lead.phase)}"
-        kinds = {"module ": result.modules, "function ": result.functions, "": result.operators}
+        kinds = {"module ": result.modules, "function ": result.functions, "operator ": result.operators}
         named = [
             title + ", ".join(names) for title, found in kinds.items() if (names := culprits(found, lead))
         ]
