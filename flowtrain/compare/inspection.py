@@ -28,7 +28,7 @@ from flowtrain.compare.tensors import Tensors
 from flowtrain.compare.trials import CommandError, Trial
 
 _PLAIN_STEPS = 5  # between the recorded and the profiled ones, to learn a step's length
-_MOST_RECORDED_STEPS = 32
+_MOST_RECORDED_STEPS = 40
 _MOST_STEPS = _MOST_RECORDED_STEPS + _PLAIN_STEPS + 2 * PROFILED_STEPS
 
 

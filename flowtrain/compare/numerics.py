@@ -99,7 +99,8 @@ def _blame(own: list[Difference], nudged: Pair) -> Numerics:
 
 def _from_same_inputs(pair: Pair, nudged: Callable[[], Pair]) -> Numerics:
     keys = pair.keys(*COMPUTED)
-    unchecked = [key for key in keys if kind_of(key) != "buffer" and not pair.is_finite_somewhere(key)]
+    results = (key for key in keys if kind_of(key) not in ("buffer", "setting"))  # those may hold infinity
+    unchecked = [key for key in results if not pair.is_finite_somewhere(key)]
     keys = [key for key in keys if key not in unchecked]
     found = _judge(pair, keys, {})
     if found.verdict == "different":

@@ -22,10 +22,12 @@ KINDS = {
     "passed": (1e-3, "the gradient that {name} passes back"),
     "gradient": (1e-3, "the gradient of {name}"),
     "applied": (1e-3, "the clipped or scaled gradient of {name}"),  # as the optimizer gets it
+    "setting": (1e-5, "the optimizer's {name}"),
     "updated": (1e-4, "the update of {name}"),
+    "followed": (1e-4, "the change of {name}"),  # a weight that no optimizer has
     "buffer": (1e-4, "the buffer {name}"),
 }
-COMPUTED = ("correlation", "loss", "gradient", "applied", "updated", "buffer")
+COMPUTED = ("correlation", "loss", "gradient", "applied", "setting", "updated", "followed", "buffer")
 GRADIENTS = ("passed", "gradient", "applied")
 # Now and then rounding moves an activation across a ReLU's kink, which changes a gradient in one step.
 _KINK = 3e-2
@@ -114,10 +116,10 @@ class Pair:
             return None
         step, kind, _ = key.split("/", 2)
         slack = 0.0
-        if kind == "updated":
+        if kind in ("updated", "followed"):
             # Against the update and not the weight, beside which any update is tiny. Storing it rounds.
-            slack = _EPSILON * _norm(ours)
-            before = key.replace("/updated/", "/weights/", 1)
+            slack = _EPSILON * (_norm(ours) or _norm(theirs))
+            before = key.replace(f"/{kind}/", "/weights/", 1)
             ours, theirs = ours - self.a[before], theirs - self.b[before]
         is_compared = ~((ours == theirs) & np.isinf(ours)) & ~(
             np.isnan(ours) & np.isnan(theirs)

@@ -19,14 +19,14 @@ _SHRINKING = {
 }
 _MARKS_A_STEP = {"bare_loop": 1, "with_lightning": 1, "own_function": 2}
 _CLOCK = """import os, statistics, time
-times = []
+times, result = [], open({result!r}, "a")
 def tick():
     times.append(time.perf_counter())
     if len(times) == {steps} * {marks}:
         starts = times[::{marks}]
-        with open({result!r}, "w") as file:
-            file.write(str(statistics.median(b - a for a, b in zip(starts, starts[1:]))))
-        os._exit(0)
+        print(statistics.median(b - a for a, b in zip(starts, starts[1:])), file=result, flush=True)
+        if "FLOWTRAIN_JOB" not in os.environ:  # flowtrain stops a watched one
+            os._exit(0)
 """
 
 
@@ -41,7 +41,7 @@ def step_seconds(script: str) -> tuple[float, float]:
         assert large in text, f"{script} no longer holds {large}"
         text = text.replace(large, small)
     alone = [sys.executable, "train.py"]
-    watched = [sys.executable, "-m", "flowtrain", "time", "--steps", str(2 * _STEPS), "--", *alone]
+    watched = [sys.executable, "-m", "flowtrain", "time", "--steps", str(_STEPS + 50), "--", *alone]
     with TemporaryDirectory() as folder:
         project, result = Path(folder, "project"), Path(folder, "seconds")
         project.mkdir()

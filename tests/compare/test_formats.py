@@ -5,9 +5,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from flowtrain.compare.differences import differences
 from flowtrain.compare.reports.document import Code, Document, Table, note
 from flowtrain.compare.reports.formats import as_html, as_markdown, as_text
 from flowtrain.compare.reports.plots import Series, interval_plot, line_plot
+from flowtrain.compare.reports.tables import package_blocks
 from flowtrain.compare.statistics import Interval
 
 MARKUP = st.text("`|\\*_<>[]()!&;#@:/~$\"' aé", min_size=1).map(str.strip).filter(bool)
@@ -39,6 +41,14 @@ def test_a_commit_message_stays_text(words):
         page = Page(write(document(words)))
         assert page.tags == Page(write(document("plain"))).tags
         assert page.code == [words, words]
+
+
+def test_packages_of_one_side_do_not_bury_the_changed_versions():
+    a = {"torch": "2.13", "numpy": "2"} | {f"tool{number}": "1" for number in range(40)}
+    blocks = package_blocks(differences(a, {"torch": "2.14", "numpy": "2", "triton": "3"}))
+    text = " ".join(as_text(Document("title", list(blocks))).split())
+    assert "torch 2.13 2.14 Only A has tool0, " in text
+    assert text.endswith("tool5 and 34 more. Only B has triton.")
 
 
 def test_control_characters_reach_no_format():

@@ -1,5 +1,6 @@
 """A measured script never changes a file of the user's."""
 
+import subprocess
 import sys
 
 import pytest
@@ -17,6 +18,38 @@ torch.jit.script(torch.nn.ReLU()).save(path)
 torch.save(7, pathlib.Path(path))
 assert torch.load(path) == 7
 numpy.ones(2).tofile(path)
+"""
+
+
+# Saves as Lightning and Hugging Face do, and prints what it then finds.
+CHECKPOINTING = """import glob, os, pathlib, shutil, subprocess, sys, tempfile, torch
+os.chdir(sys.argv[1])
+os.mkdir("run")
+open("run/log", "w").close()
+torch.ones(1, requires_grad=True).backward()
+for step in (1, 2, 3):
+    pathlib.Path(f"tmp-{step}/more").mkdir(parents=True)
+    torch.save(step, f"tmp-{step}/more/weights")
+    subprocess.run([sys.executable, "-c", f"open('tmp-{step}/state.json', 'w').write('{step}')"], check=True)
+    os.rename(f"tmp-{step}", f"step-{step}")
+    for old in sorted(glob.glob("step-*"))[:-2]:
+        shutil.rmtree(old)
+    with tempfile.NamedTemporaryFile("w", dir="run", delete=False) as file:
+        file.write(str(step))
+    os.chmod(file.name, 0o644)
+    os.replace(file.name, "run/latest")
+shutil.copytree("step-3", "run/best")
+os.symlink("../best.pt", "run/last")
+open("run/last", "w").write("ten steps")
+for fails in (lambda: os.rmdir("run"), lambda: os.rmdir(sys.argv[1]), lambda: open("no/such", "w")):
+    try:
+        fails()
+    except OSError as error:
+        print(error.strerror)
+print(os.readlink("run/last"), os.access("run/latest", os.W_OK), sorted(os.listdir(b"run")))
+print({str(one): one.is_file() and one.stat().st_size for one in sorted(pathlib.Path().rglob("*"))})
+os.chdir("step-2")
+print(open("state.json").read(), open("../best.pt").read(), open("../notes").read())
 """
 
 
@@ -52,13 +85,30 @@ def run(project, experiment):
         "shutil.copy('new', path)",
         "shutil.move('new', path)",
         "os.remove(path); os.symlink('new', path)",
-        "shutil.rmtree(os.path.realpath(os.path.dirname(path)))",
+        "shutil.rmtree(folder := os.path.realpath(os.path.dirname(path))); assert not os.path.exists(folder)",
         "os.truncate(path, 0)",
         "subprocess.run([sys.executable, '-c', f'open({path!r}, \"w\")'], check=True)",
     ],
 )
 def test_a_write_is_diverted(run, project, script, by_link):
     assert str(project.folder / "data" / "best.pt") in run(script, by_link)
+
+
+def test_what_training_saves_looks_real_to_the_script_and_is_gone_afterwards(project, experiment, tmp_path):
+    (project.folder / "train.py").write_text(CHECKPOINTING)
+    for name in ("alone", "watched"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "best.pt").write_text("a week of training")
+        (tmp_path / name / "notes").write_text("mine")
+    command = [sys.executable, "train.py"]
+    alone = subprocess.check_output([*command, tmp_path / "alone"], cwd=project.folder, text=True)
+    with experiment(*command, str(tmp_path / "watched")) as one:
+        for _ in range(2):  # the second finds the folder `run`
+            with one.program.start(one.sides[1], None) as trial:
+                assert trial.run_to_its_end() == alone
+    left = {str(one.relative_to(tmp_path / "watched")) for one in (tmp_path / "watched").rglob("*")}
+    assert left == {"best.pt", "notes", "run", "run/log"}
+    assert (tmp_path / "watched/best.pt").read_text() == "a week of training"
 
 
 def test_libraries_that_write_from_native_code_are_diverted(run):

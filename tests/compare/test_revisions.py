@@ -122,7 +122,7 @@ READER = "        return Sample(self.name, first, second, flow"
         (("configs/loss/epe.yaml", "1.0e-4", "1.0e-1"), ("different", "the loss in step 1")),
         (
             ("configs/tuning/quickstart_pwcnet_small.yaml", "[0.9,", "[0.8,"),
-            ("different", "the update of encoder.0.0.0.weight in step 2"),
+            ("different", "the optimizer's betas[0] in step 1"),
         ),
         (
             ("flowtrain/data/pair_files.py", READER, f"{READER}[..., ::-1].copy()"),

@@ -30,7 +30,7 @@ first, second = torch.optim.Adam(maker.parameters()), torch.optim.SGD(judge.para
 loader = DataLoader(TensorDataset(torch.randn(48, 8)), 4, shuffle=True, num_workers=1)
 scale = Scale.forward
 Scale.forward = lambda self, x: seen.append(len(hooks._global_forward_pre_hooks)) or scale(self, x)
-seen = []
+seen, log = [], open(sys.argv[1], "a")
 for epoch in range(3):
     for number, (x,) in enumerate(loader, 1):
         judge(maker(x)).square().mean().backward()
@@ -41,8 +41,7 @@ for epoch in range(3):
             with torch.no_grad():
                 maker.eval()(x).cumsum(0)
             maker.train()
-with open(sys.argv[1], "a") as log:
-    print(max(seen), maker.head.weight.tolist(), file=log)
+print(max(seen), maker.head.weight.tolist(), file=log, flush=True)
 """
 
 
@@ -177,6 +176,50 @@ def test_what_a_side_makes_for_itself_is_named(project, experiment, edit, first,
         found = one.inspect(profile=False).numerics
     assert (found.verdict, found.first_tensor) == ("different", first)
     assert (found.batches_changed, found.initial_weights_changed) == changed
+
+
+RARE_OPTIMIZER = "extra = torch.nn.Linear(8, 1); rare = torch.optim.SGD(extra.parameters(), 0.1); steps = 0"
+EVERY_FIFTH_STEP = "steps += 1; steps % 5 or (extra(x).mul(1.0).sum().backward(), rare.step())"
+AVERAGE = "from torch.optim.swa_utils import *; mean = AveragedModel(net, avg_fn=get_ema_avg_fn(0.9))"
+
+
+@pytest.mark.parametrize(
+    ("before", "step", "edit", "first"),
+    [
+        (RARE_OPTIMIZER, EVERY_FIFTH_STEP, ("mul(1.0)", "mul(1.1)"), "the loss in step 6"),
+        pytest.param(
+            AVERAGE,
+            "mean.update_parameters(net)",
+            ("(0.9)", "(0.99)"),
+            "the change of mean.module.body.0.weight in step 3",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "optimizer.param_groups[0]['weight_decay'] = 1e-30",
+            "pass",
+            ("1e-30", "2e-30"),
+            "the optimizer's weight_decay in step 1",
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["a rare optimizer", "a moving average", "a setting"],
+)
+def test_what_two_plain_steps_do_not_show_is_compared(project, experiment, before, step, edit, first):
+    project.commit("more", at("before", before), at("step", step))
+    project.edit(("train.py", *edit))
+    with experiment() as one:
+        found = one.inspect(profile=False).numerics
+    assert (found.verdict, found.first_tensor) == ("different", first)
+
+
+@pytest.mark.slow
+def test_a_moving_average_that_only_rounds_differently_passes(project, experiment):
+    average = "import copy; mean = copy.deepcopy(net).requires_grad_(False)"
+    update = "[a.mul_(0.9).add_(0.1 * b.data) for a, b in zip(mean.parameters(), net.parameters())]"
+    project.commit("more", at("before", average), at("step", update))
+    project.edit(("train.py", "mul_(0.9).add_(0.1 * b.data)", "lerp_(b.data, 0.1)"))
+    with experiment() as one:
+        assert one.inspect(profile=False).numerics.verdict == "within rounding"
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ from flowtrain.compare.reports.document import (
 )
 from flowtrain.compare.reports.notes import outside_files, processor
 from flowtrain.compare.reports.plots import Series, interval_plot, line_plot
-from flowtrain.compare.reports.tables import difference_table, operator_blocks, owner_table
+from flowtrain.compare.reports.tables import difference_table, operator_blocks, owner_table, package_blocks
 from flowtrain.compare.rounds import Round, change_of
 from flowtrain.compare.statistics import CONFIDENCE, FEWEST_ROUNDS, Interval
 from flowtrain.profiling.phases import spoken
@@ -79,7 +79,7 @@ def comparison_blocks(result: Comparison | Untimed) -> Iterator[Block]:
     yield Heading("What else differs")
     if result.differences or not result.settings.command:
         yield from difference_table(result.differences, "The config and the kernel hash are the same.")
-    yield from difference_table(result.packages, "Both sides have the same packages.", "package")
+    yield from package_blocks(result.packages)
     files = result.changed_files
     yield note("Changed files: ", *listing(files), ".") if files else note("No file differs.")
     yield Heading("Method")

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from flowtrain.compare.attribution import OperatorChange
-from flowtrain.compare.differences import Difference
-from flowtrain.compare.reports.document import Block, Code, Part, Table, note
+from flowtrain.compare.differences import ABSENT, Difference
+from flowtrain.compare.reports.document import Block, Code, Part, Table, listing, note
 from flowtrain.profiling.operators import OUTSIDE
 from flowtrain.profiling.phases import spoken
 from flowtrain.units import size
@@ -80,6 +80,17 @@ def _row(name: str, phase: str, change: OperatorChange) -> list[Part]:
 def difference_table(differences: Sequence[Difference], if_none: str, title: str = "") -> Iterator[Block]:
     rows = [[Code(one.key), _value(one.a), _value(one.b)] for one in differences]
     yield Table([title, "A", "B"], rows, "<<<") if rows else note(if_none)
+
+
+def package_blocks(packages: Sequence[Difference]) -> Iterator[Block]:
+    """Two environments often differ by dozens of tools, which must not bury the changed versions."""
+    versions = [one for one in packages if ABSENT not in (one.a, one.b)]
+    if versions or not packages:
+        yield from difference_table(versions, "Both sides have the same packages.", "package")
+    only_a, only_b = ([one.key for one in packages if getattr(one, other) == ABSENT] for other in "ba")
+    for side, names in (("A", only_a), ("B", only_b)):
+        if names:
+            yield note(f"Only {side} has ", *listing(names), ".")
 
 
 def _value(value: Any) -> Code:

@@ -7,58 +7,62 @@ import os
 import shutil
 import stat
 import time
-from os import lstat, makedirs  # as they are before the guard wraps them
 
 from .job import Job, is_under
+from .overlay import Overlay
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl", ".pickle", ".npz", ".model")
 _NOT_FILES = ("/proc", "/sys", "/dev/fd")
 
 
 class Diversions:
-    """Paths are real and absolute. A diverted one lives on in a folder that ends with the process.
-
-    The user's file is one that lies outside the scratch folder and that no measured process made.
-    """
+    """Paths are resolved. The user's file is one outside the scratch folder that no measured process made."""
 
     def __init__(self, job: Job) -> None:
-        self.is_training = False
-        self._scratch, self._shadow = job.scratch, f"{job.folder}/diverted"
+        self.overlay = Overlay(job.folder)
+        self._scratch, self._started = job.scratch, time.time()
+        self._training, self._has_said_so = (
+            f"{job.folder}/training",
+            False,
+        )  # a file, which child processes see
         self._ledger = f"{job.scratch}/made"  # a file for each path, so that all processes can share it
-        self._diverted: set[str] = set()
-        self._names: set[str] = set()
-        self._started = time.time()
+        self._made_here: set[str] = set()
 
-    def might_be_diverted(self, path: str) -> bool:
-        """A quick test, which spares nearly every read the resolving of its path."""
-        return bool(self._names) and not self._names.isdisjoint(path.split("/"))
-
-    def for_reading(self, path: str) -> str:
-        return self._shadow + path if any(is_under(path, one) for one in self._diverted) else path
+    def begin_training(self) -> None:
+        if not self._has_said_so:
+            self._has_said_so = True
+            open(self._training, "w").close()
 
     def for_writing(self, path: str, keeps_content: bool = False, is_checkpoint: bool = False) -> str:
-        if self._is_free(path):
-            return path
-        if self.for_reading(path) != path:
-            return self._divert(path)
+        if self._is_free(path) or self.overlay.covers(path) or not os.path.isdir(os.path.dirname(path)):
+            return self.overlay.place_of(path)
         found = _status(path)
-        # A new checkpoint goes aside too: the other side, or the user's next run, might resume from it.
-        is_checkpoint = is_checkpoint or path.endswith(_CHECKPOINTS)
-        if (found and found.st_size and self.is_the_users(path)) or (is_checkpoint and self.is_training):
-            shadow = self._divert(path)
+        if found and stat.S_IFMT(found.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+            return path
+        # What training makes goes aside too: the other side, or the user's next run, might resume from it.
+        is_output = is_checkpoint or path.endswith(_CHECKPOINTS) or not (found or _is_for_programs(path))
+        if (found and found.st_size and self.is_the_users(path)) or (is_output and _status(self._training)):
+            place = self.divert(path)
             if keeps_content and found and stat.S_ISREG(found.st_mode):
-                shutil.copyfile(path, shadow)
-            return shadow
+                shutil.copyfile(path, place)
+            return place
         if found is None or stat.S_ISREG(found.st_mode):
-            self.note_made(path)
+            self._note_made(path)
         return path
 
     def for_removing(self, path: str) -> str | None:
         """None if the removal is only pretended."""
-        if self.for_reading(path) != path or not self.is_the_users(path):
-            return self.for_reading(path)
-        self._divert(path)
+        if self.overlay.covers(path) or not self.is_the_users(path):
+            return self.overlay.place_of(path)
+        self.divert(path)
         return None
+
+    def divert(self, path: str) -> str:
+        if not self._is_free(path) and not self.overlay.covers(path):
+            self.overlay.cover(path)
+            with open(f"{self._scratch}/protected", "ab") as log:
+                log.write(os.fsencode(path) + b"\0")
+        return self.overlay.place_of(path)
 
     def is_the_users(self, path: str) -> bool:
         found = None if self._is_free(path) else _status(path)
@@ -70,18 +74,18 @@ class Diversions:
             was_just_cached or any(_status(self._entry(one)) for one in (path, os.path.dirname(path)))
         )
 
-    def note_made(self, path: str) -> None:
-        if not self._is_free(path):
-            with open(self._entry(path), "wb") as entry:
-                entry.write(os.fsencode(path))
+    def take_over(self, folder: str) -> bool:
+        """True once, for a folder that an earlier run made. Alone, the script would not find it there."""
+        is_theirs = folder not in self._made_here and _status(self._entry(folder))
+        if not is_theirs or _is_for_programs(folder) or not os.path.isdir(self.overlay.place_of(folder)):
+            return False
+        self._made_here.add(folder)
+        return True
 
-    def _divert(self, path: str) -> str:
-        self._diverted.add(path)
-        self._names.add(os.path.basename(path))
-        makedirs(self._shadow + os.path.dirname(path), exist_ok=True)
-        with open(f"{self._scratch}/protected", "ab") as log:
-            log.write(os.fsencode(path) + b"\0")
-        return self._shadow + path
+    def _note_made(self, path: str) -> None:
+        self._made_here.add(path)
+        with open(self._entry(path), "wb") as entry:
+            entry.write(os.fsencode(path))
 
     def _is_free(self, path: str) -> bool:
         return "/__pycache__" in path or any(is_under(path, one) for one in (self._scratch, *_NOT_FILES))
@@ -90,8 +94,18 @@ class Diversions:
         return f"{self._ledger}/{hashlib.sha256(os.fsencode(path)).hexdigest()}"
 
 
+def _is_for_programs(path: str) -> bool:
+    """Caches, settings and temporary files. Native code shares them, and cannot see what is diverted."""
+    named = [value for name, value in os.environ.items() if "CACHE" in name and os.path.isabs(value)]
+    folders = ["/dev", os.environ.get("TMPDIR", "/tmp"), *named]
+    is_hidden = path.startswith(os.path.realpath(os.path.expanduser("~")) + "/.")
+    return (
+        is_hidden or "cache" in path.lower() or any(is_under(path, os.path.realpath(one)) for one in folders)
+    )
+
+
 def _status(path: str) -> os.stat_result | None:
     try:
-        return lstat(path)
+        return os.lstat(path)
     except OSError:
         return None

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import builtins
+import errno
 import functools
 import io
 import os
 import shutil
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from . import listings
 from .diversions import Diversions
 from .job import Job
 
@@ -22,8 +25,16 @@ _Call = Callable[..., Any]
 class Guard:
     def __init__(self, job: Job) -> None:
         self.diversions = Diversions(job)
-        self._job = job
+        self.overlay, self._job = self.diversions.overlay, job
         self._inside = threading.local()
+
+    @contextmanager
+    def watching(self, is_on: bool) -> Iterator[None]:
+        before, self._inside.is_so = getattr(self._inside, "is_so", False), not is_on
+        try:
+            yield
+        finally:
+            self._inside.is_so = before
 
     def wrap(self, owner: Any, name: str, handle: _Call) -> None:
         """`handle` gets the real call, then its arguments. What it does to files goes unwatched."""
@@ -33,11 +44,8 @@ class Guard:
         def guarded(*arguments: Any, **options: Any) -> Any:
             if getattr(self._inside, "is_so", False):
                 return real(*arguments, **options)
-            self._inside.is_so = True
-            try:
+            with self.watching(False):
                 return handle(real, *arguments, **options)
-            finally:
-                self._inside.is_so = False
 
         guarded.__module__ = owner.__name__  # where pickle looks for it
         setattr(owner, name, _Unbound(guarded))
@@ -48,20 +56,25 @@ class Guard:
     def to_write(
         self, path: Any, keeps_content: bool = False, is_checkpoint: bool = False, at: Any = None
     ) -> Any:
-        if (real := _resolve(path, at)) is None:
+        if not _is_path(path):
             return path
-        target = self.diversions.for_writing(real, keeps_content, is_checkpoint)
-        return path if target == real else target
+        target = self.diversions.for_writing(self._resolve(path, at), keeps_content, is_checkpoint)
+        if target == _real_path(path, at):
+            return path
+        self.overlay.names.add(os.path.basename(os.fsdecode(path)))  # it may be a link to the diverted file
+        return target
 
     def to_read(self, path: Any, at: Any = None, follow: bool = True) -> Any:
-        if not _is_path(path) or not self.diversions.might_be_diverted(os.fsdecode(path)):
+        if not _is_path(path) or not self.overlay.might_cover(os.fsdecode(path)):
             return path
-        real = str(_resolve(path, at, follow))
-        target = self.diversions.for_reading(real)
-        return path if target == real else target
+        target = self.overlay.place_of(self._resolve(path, at, follow))
+        return path if target == _real_path(path, at, follow) else target
 
     def open(self, real: _Call, file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
         if set(mode) & set("wax+"):
+            if _is_path(file) and os.path.isdir(self.to_read(file)):
+                with self.watching(True):  # tempfile names the folder here, and its opener makes the file
+                    return real(file, mode, *rest, **options)
             self._refuse_if_exclusive("x" in mode, file)
             return real(self.to_write(file, keeps_content="w" not in mode), mode, *rest, **options)
         return real(self.to_read(file), mode, *rest, **options)
@@ -73,52 +86,59 @@ class Guard:
             return real(self.to_write(path, not flags & os.O_TRUNC, at=at), flags, *rest, **options)
         return real(self.to_read(path, at), flags, *rest, **options)
 
-    def stat(self, real: _Call, path: Any, **options: Any) -> Any:
-        follows = options.get("follow_symlinks", real.__name__ == "stat")
-        return real(self.to_read(path, options.get("dir_fd"), follows), **options)
+    def look_up(self, real: _Call, path: Any, *rest: Any, **options: Any) -> Any:
+        follows = options.get("follow_symlinks", real.__name__ not in ("lstat", "readlink"))
+        return real(self.to_read(path, options.get("dir_fd"), follows), *rest, **options)
 
     def truncate(self, real: _Call, path: Any, length: int) -> Any:
         return real(self.to_write(path, keeps_content=True), length)
 
     def remove(self, real: _Call, path: Any, *, dir_fd: int | None = None) -> None:
-        if target := self.diversions.for_removing(str(_resolve(path, dir_fd, follow=False))):
+        if target := self.diversions.for_removing(self._resolve(path, dir_fd, follow=False)):
             real(target)
 
+    def remove_folder(self, real: _Call, path: Any, *, dir_fd: int | None = None) -> None:
+        folder = self._resolve(path, dir_fd, follow=False)
+        if self.overlay.listing(folder):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), os.fspath(path))
+        self.remove(real, folder)
+        self.overlay.forget(folder)
+
     def make_folder(self, real: _Call, path: Any, *rest: Any, **options: Any) -> None:
-        wanted = str(_resolve(path, options.get("dir_fd"), follow=False))
-        target = self.diversions.for_reading(wanted)
-        real(path if target == wanted else target, *rest, **options)
-        self.diversions.note_made(target)
+        if not self.diversions.take_over(self._resolve(path, options.get("dir_fd"), follow=False)):
+            real(self._to_make(path, options.get("dir_fd")), *rest, **options)
 
     def make_link(self, real: _Call, src: Any, dst: Any, *rest: Any, **options: Any) -> None:
-        wanted = str(_resolve(dst, options.get("dir_fd"), follow=False))
-        target = self.diversions.for_reading(wanted)
-        real(src, dst if target == wanted else target, *rest, **options)
-        self.diversions.note_made(target)
+        real(src, self._to_make(dst, options.get("dir_fd")), *rest, **options)
+        self.overlay.names.add(os.path.basename(os.fsdecode(dst)))  # it may lead to a diverted file
 
     def make_hard_link(self, real: _Call, src: Any, dst: Any, **options: Any) -> None:
         """A write through a second name would reach the user's file, so that gets a copy."""
-        source = self.diversions.for_reading(str(_resolve(src, options.get("src_dir_fd"))))
-        self._refuse_if_exclusive(True, dst, options.get("dst_dir_fd"))
-        target = self.to_write(_resolve(dst, options.get("dst_dir_fd"), follow=False))
-        is_shared = not self.diversions.is_the_users(source) and source == _resolve(src)
-        (real if is_shared else shutil.copy2)(source, target)
+        named = self._resolve(src, options.get("src_dir_fd"))
+        source, target = self.overlay.place_of(named), self._to_make(dst, options.get("dst_dir_fd"))
+        is_real = source == named and not self.overlay.covers(self._resolve(target))
+        (real if is_real and not self.diversions.is_the_users(source) else shutil.copy2)(source, target)
 
     def rename(
         self, real: _Call, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None
     ) -> None:
-        named, wanted = str(_resolve(src, src_dir_fd, False)), str(_resolve(dst, dst_dir_fd, False))
-        source = self.diversions.for_reading(named)
+        named, wanted = self._resolve(src, src_dir_fd, False), self._resolve(dst, dst_dir_fd, False)
+        source = self.overlay.place_of(named)
         os.lstat(source)  # a missing source must fail before its target is diverted
         is_the_users = self.diversions.is_the_users(source)
         if is_the_users and os.path.isdir(source) and not os.path.islink(source):
             self.stop(f"would move the folder {source}")
-        target = self.diversions.for_writing(wanted)
+        stays_aside = is_the_users or source != named
+        target = self.diversions.divert(wanted) if stays_aside else self.diversions.for_writing(wanted)
+        is_folder = os.path.isdir(target) and not os.path.islink(target)
+        if source == target or (not is_the_users and (is_folder or (source, target) == (named, wanted))):
+            real(source, target)
+            return
+        if os.path.islink(target):  # a copy would write through it
+            os.remove(target)
         if is_the_users:
             self.diversions.for_removing(source)
             shutil.copy2(source, target, follow_symlinks=False)
-        elif (source, target) == (named, wanted) or os.path.isdir(target):
-            real(source, target)
         else:
             shutil.move(source, target)  # the diverted files may be on another disk
 
@@ -133,11 +153,11 @@ class Guard:
         else:
             return
         if paths and not getattr(self._inside, "is_so", False):
-            for path in filter(
-                None, (_resolve(one, follow=event in ("open", "os.truncate")) for one in paths)
-            ):
-                if os.path.isfile(path) and os.path.getsize(path) and self.diversions.is_the_users(path):
-                    self.stop(f"would replace {path}")
+            with self.watching(False):
+                follow = event in ("open", "os.truncate")
+                for path in (_real_path(one, None, follow) for one in paths if _is_path(one)):
+                    if os.path.isfile(path) and os.path.getsize(path) and self.diversions.is_the_users(path):
+                        self.stop(f"would replace {path}")
 
     def stop(self, deed: str) -> None:
         """Not by an exception, which the script might catch."""
@@ -145,10 +165,19 @@ class Guard:
             file.write(os.fsencode(deed))
         os._exit(2)
 
+    def _to_make(self, path: Any, at: Any) -> Any:
+        self._refuse_if_exclusive(True, path, at)
+        return self.to_write(path, at=at)
+
     def _refuse_if_exclusive(self, is_exclusive: bool, path: Any, at: Any = None) -> None:
-        real = _resolve(path, at, follow=False)
-        if is_exclusive and real and os.path.lexists(self.diversions.for_reading(real)):
-            raise FileExistsError(17, "File exists", os.fspath(path))
+        is_named = is_exclusive and _is_path(path)
+        if is_named and os.path.lexists(self.overlay.place_of(self._resolve(path, at, follow=False))):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
+
+    def _resolve(self, path: Any, at: int | None = None, follow: bool = True) -> str:
+        if self.overlay.is_empty():
+            return _real_path(path, at, follow)
+        return self.overlay.resolve(_starting_at(path, at), follow)
 
 
 class _Unbound:
@@ -171,9 +200,13 @@ def protect(job: Job) -> Guard:
         (builtins, ["open"], guard.open),
         (io, ["open"], guard.open),
         (os, ["open"], guard.open_descriptor),
-        (os, ["stat", "lstat"], guard.stat),
+        (os, ["stat", "lstat", "access", "readlink", "chdir", "chmod", "chown", "utime"], guard.look_up),
+        (os, ["getxattr", "setxattr", "listxattr", "removexattr"], guard.look_up),
+        (os, ["listdir"], functools.partial(listings.list_folder, guard.overlay)),
+        (os, ["scandir"], functools.partial(listings.scan_folder, guard.overlay)),
         (os, ["truncate"], guard.truncate),
-        (os, ["remove", "unlink", "rmdir"], guard.remove),
+        (os, ["remove", "unlink"], guard.remove),
+        (os, ["rmdir"], guard.remove_folder),
         (os, ["rename", "replace"], guard.rename),
         (os, ["mkdir"], guard.make_folder),
         (os, ["symlink"], guard.make_link),
@@ -185,44 +218,18 @@ def protect(job: Job) -> Guard:
     return guard
 
 
-def protect_from_torch(guard: Guard) -> None:
-    """These write from C++, where no wrapper of `open` sees them."""
-    torch: Any = sys.modules["torch"]
-    torch.save = torch.serialization.save = _saving(guard, torch.save, "f")
-    torch.jit.save = _saving(guard, torch.jit.save, "f")
-    torch.jit.RecursiveScriptModule.save = _saving(guard, torch.jit.RecursiveScriptModule.save, "f")
-    torch.jit.ScriptModule.save = _saving(guard, torch.jit.ScriptModule.save, "f")
-
-
-def protect_from_safetensors(guard: Guard) -> None:
-    library: Any = sys.modules["safetensors"]
-    library.serialize_file = _saving(guard, library.serialize_file, "filename")
-
-
-def _saving(guard: Guard, save: _Call, keyword: str) -> _Call:
-    """Each takes its path as the second argument."""
-
-    @functools.wraps(save)
-    def guarded(*given: Any, **options: Any) -> Any:
-        arguments = list(given)
-        if keyword in options:
-            options[keyword] = guard.to_write(options[keyword], is_checkpoint=True)
-        elif len(arguments) > 1:
-            arguments[1] = guard.to_write(arguments[1], is_checkpoint=True)
-        return save(*arguments, **options)
-
-    return guarded
-
-
 def _is_path(path: Any) -> bool:
+    """And not a descriptor or a file object."""
     return isinstance(path, (str, bytes, os.PathLike))
 
 
-def _resolve(path: Any, at: int | None = None, follow: bool = True) -> str | None:
-    """None for a descriptor or a file object. `at` is the folder that a relative path starts from."""
-    if not _is_path(path):
-        return None
-    path = os.path.join("" if at is None else f"/proc/self/fd/{at}", os.fsdecode(path))
-    folder, name = os.path.split(path.rstrip("/"))
+def _starting_at(path: Any, folder: int | None) -> str:
+    return os.path.join("" if folder is None else f"/proc/self/fd/{folder}", os.fsdecode(path))
+
+
+def _real_path(path: Any, at: int | None = None, follow: bool = True) -> str:
+    """Where Linux would take it, which knows of no diversion."""
+    whole = _starting_at(path, at)
+    folder, name = os.path.split(whole.rstrip("/"))
     is_plain = not follow and name not in ("", ".", "..")
-    return os.path.join(os.path.realpath(folder), name) if is_plain else os.path.realpath(path)
+    return os.path.join(os.path.realpath(folder), name) if is_plain else os.path.realpath(whole)

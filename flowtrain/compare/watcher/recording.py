@@ -19,13 +19,16 @@ import torch
 from torch import Tensor
 
 from .batches import Batches
+from .followers import Followers
 from .job import Job
 from .modules import Modules, hook_every_module
+from .optimizers import Settings, weights_of_each
 from .precision import compute_exactly
 from .steps import Listener, is_capturing
 from .tensors import Entry, Store, leaves, own_rank, snapshot
 
 _STEPS = 2  # the second shows the optimizer's memory, and gradients that pass through weights begun at zero
+_MOST_STEPS = 12  # while an optimizer has yet to step, as a GAN's generator may
 _MOST_TRIES = 24  # a float16 loss scale starts so high that the first gradients overflow
 _NUDGE = 2.0**-21  # a few float32 rounding errors
 _SAMPLE = 2**16  # numbers kept of an activation
@@ -41,7 +44,9 @@ class Recording(Listener):
         self._modules: Modules | None = None
         self._names: dict[int, str] = {}  # of the weights that an optimizer has updated
         self._reference: dict[str, Any] | None = None
-        self._optimizers: set[int] = set()
+        self._optimizers: set[int] = set()  # that have stepped
+        self._held: list[set[int]] = []  # the weights of each optimizer
+        self._settings, self._followers = Settings(), Followers({})
         self._losses: list[Tensor] = []
         self._gradients: dict[int, tuple[int, Tensor]] = {}  # by weight: when it was computed, and a copy
         self._fresh: dict[int, tuple[int, Tensor]] = {}  # likewise, of the pass under way, with the weight
@@ -86,6 +91,8 @@ class Recording(Listener):
         self._optimizers.add(id(optimizer))
         weights = [one for group in optimizer.param_groups for one in group["params"] if one.requires_grad]
         self._adopt([one for one in weights if id(one) not in self._names])
+        for name, values in self._settings.read(optimizer, self._names).items():
+            self._keep("setting", name, values)
         self._updating = {self._name_of_update(weight): weight for weight in weights}
         for name, weight in self._updating.items():
             if found := self._gradients.pop(id(weight), None):
@@ -110,6 +117,9 @@ class Recording(Listener):
             self._keep("loss", "", sum(self._losses[1:], self._losses[0]))
         for name, buffer in self._modules.buffers.items():
             self._keep("buffer", name, buffer)
+        for name, before, now in self._followers.changes(self._names):
+            self._keep("weights", name, before)
+            self._keep("followed", name, now)
         is_kept, is_last = self._judge_step()
         if is_kept:
             self._kept_steps.append(self._step)
@@ -151,6 +161,9 @@ class Recording(Listener):
         trained = [one for one in trained if not torch.nn.parameter.is_lazy(one)]
         self._handles = [one.register_post_accumulate_grad_hook(self._note_gradient) for one in trained]
         self._disturb(trained)
+        self._held = weights_of_each()
+        held = set[int]().union(*self._held)
+        self._followers = Followers({k: v for k, v in self._modules.weights.items() if k not in held})
 
     def _note_gradient(self, weight: Tensor) -> None:
         self._fresh[id(weight)] = self._tick(), weight
@@ -186,8 +199,11 @@ class Recording(Listener):
             steps = self._read_reference()["steps"]
             return self._step in steps, self._step >= steps[-1]
         is_kept = self._is_finite or self._step > _MOST_TRIES
-        # The first step ends with the first optimizer, before the others have had their turn.
-        return is_kept, is_kept and len(self._kept_steps) + 1 >= _STEPS + (len(self._optimizers) > 1)
+        # The first step ends with the first optimizer, before the others or an average have had their turn.
+        needed = _STEPS + (len(self._optimizers) > 1 or self._followers.have_moved)
+        if any(weights.isdisjoint(self._names) for weights in self._held):
+            needed = _MOST_STEPS
+        return is_kept, is_kept and len(self._kept_steps) + 1 >= needed
 
     def _disturb(self, weights: list[Tensor]) -> None:
         generator = torch.Generator().manual_seed(self._step)

@@ -65,14 +65,15 @@ class Session(Listener):
             self._send("alive")
 
     def before_backward(self, losses: Any) -> None:
-        self._guard.diversions.is_training = True
+        self._guard.diversions.begin_training()
         self._passes += 1
         if self._passes == _MOST_PASSES_WITH_NO_STEP and self._channel is None:
             with open(f"{self._job.folder}/no-optimizer", "w"):
                 os._exit(2)
 
     def after_step(self) -> None:
-        self._guard.diversions.is_training, self._passes = True, _MOST_PASSES_WITH_NO_STEP
+        self._guard.diversions.begin_training()
+        self._passes = _MOST_PASSES_WITH_NO_STEP
         if self._channel is None and own_rank() == 0:
             self._connect()
             self._wait_for_a_turn({"process": os.getpid(), "prefix": sys.prefix, "arguments": sys.argv})

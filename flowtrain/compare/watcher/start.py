@@ -11,7 +11,7 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
-from . import guard, ports, seeds
+from . import guard, ports, savers, seeds
 from .coverage import FilesUsed
 from .imports import Imports
 from .job import VARIABLE, Job
@@ -40,11 +40,11 @@ def _watch(path: str) -> None:
 
     def watch_torch() -> None:
         ports.keep_apart(job.port)
-        guard.protect_from_torch(protection)
+        savers.protect_from_torch(protection)
         import_module(".session", __package__).Session(job, protection, files)
 
     imports.after("torch", watch_torch)
-    imports.after("safetensors", lambda: guard.protect_from_safetensors(protection))
+    imports.after("safetensors", lambda: savers.protect_from_safetensors(protection))
 
 
 def _run_the_usual_sitecustomize(own_folder: str) -> None:
