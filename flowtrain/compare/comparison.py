@@ -14,7 +14,7 @@ from flowtrain.compare.numerics import Numerics
 from flowtrain.compare.projection import Projection, project, project_epochs, project_steps
 from flowtrain.compare.recorded import RecordedRun
 from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.rounds import Round, Samples, change_of
+from flowtrain.compare.rounds import Round, Samples, change_of, without_spikes
 from flowtrain.compare.sides import Settings, SideError
 from flowtrain.compare.statistics import (
     Interval,
@@ -60,7 +60,7 @@ class Comparison:
     run_differences: list[Difference]  # between the named run's workload and A's
     settings: Settings
     elapsed_seconds: float
-    rounds: list[Round]
+    rounds: list[Round]  # as measured, with their spikes
     disturbed_rounds: list[int]  # the numbers of those that no figure counts
     functions: list[attribution.OperatorChange]  # the script's own autograd.Functions
     modules: list[attribution.OperatorChange]  # each without the modules inside it
@@ -113,10 +113,11 @@ def time_and_conclude(
 def conclude(
     experiment: Experiment, findings: Findings, rounds: list[Round], run: RecordedRun | None = None
 ) -> Comparison:
-    settings, log_ratios = experiment.settings, [one.log_ratio for one in rounds]
+    settings, evened = experiment.settings, without_spikes(rounds)
+    log_ratios = [one.log_ratio for one in evened]
     change, left_out = change_of(rounds, settings.confidence), disturbed(log_ratios)
     verdict = decide(change, settings.margin)
-    counted = [one for place, one in enumerate(rounds) if place not in left_out]
+    counted = [one for place, one in enumerate(evened) if place not in left_out]
     a, b = (
         _summarize(side.revision, facts, [getattr(one, side.name.lower()) for one in counted])
         for side, facts in zip(experiment.sides, findings.facts, strict=True)
@@ -124,7 +125,7 @@ def conclude(
     phases, files, is_own = attribution.phase_changes(counted), experiment.changed_files, not settings.command
     not_run = files_not_run(files, findings.facts, is_own)
     needed = (
-        rounds_to_decide(log_ratios, [one.parts for one in rounds], settings.margin)
+        rounds_to_decide(log_ratios, [one.parts for one in evened], settings.margin)
         if verdict == "inconclusive"
         else None
     )

@@ -6,18 +6,20 @@ import os
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from flowtrain.compare.programs import OwnTraining, Script
 from flowtrain.compare.sides import Side
-from flowtrain.compare.statistics import CONFIDENCE, Interval, relative_change
+from flowtrain.compare.spikes import FEWEST_STEPS, even_out
+from flowtrain.compare.statistics import CONFIDENCE, Interval, disturbed, relative_change
 from flowtrain.compare.trials import ScriptEndedError, Step
 from flowtrain.profiling.phases import PHASES, SET_APART
 
 _PARTS = 10
+_LOOSER = 0.09  # 90% beside 99%
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,16 @@ class Samples:
     peak_memory_bytes: int
     peak_device_memory_bytes: int | None
 
+    def stretched_to(self, seconds: Sequence[float]) -> "Samples":
+        factors = np.divide(seconds, self.seconds)
+
+        def stretch(values: list[float]) -> list[float]:
+            return list((factors * values).tolist())
+
+        phases = {name: stretch(values) for name, values in self.phase_seconds.items()}
+        whole, cpu = stretch(self.seconds), stretch(self.cpu_seconds)
+        return replace(self, seconds=whole, cpu_seconds=cpu, phase_seconds=phases)
+
 
 @dataclass(frozen=True)
 class Round:
@@ -71,8 +83,27 @@ class Round:
         ]
 
 
+def without_spikes(rounds: Sequence[Round]) -> list[Round]:
+    """A disturbed round stays as it is, since it will be left out whole."""
+    found, left_out = list(rounds), disturbed([one.log_ratio for one in rounds])
+    calm = {place: one for place, one in enumerate(rounds) if place not in left_out}
+    lengths = {len(one.a.seconds) for one in calm.values()}
+    if len(lengths) == 1 and min(lengths) >= FEWEST_STEPS:
+        seconds = np.array([(one.a.seconds, one.b.seconds) for one in calm.values()])
+        for (place, one), a, b in zip(calm.items(), *even_out(seconds[:, 0], seconds[:, 1]), strict=True):
+            found[place] = replace(one, a=one.a.stretched_to(a), b=one.b.stretched_to(b))
+    return found
+
+
 def change_of(rounds: Sequence[Round], confidence: float = CONFIDENCE) -> Interval:
-    return relative_change([one.log_ratio for one in rounds], [one.parts for one in rounds], confidence)
+    """Stalls at random steps can pass for spikes, so it also holds a looser interval of the plain times."""
+
+    def interval(some: Sequence[Round], level: float) -> Interval:
+        return relative_change([one.log_ratio for one in some], [one.parts for one in some], level)
+
+    even = interval(evened := without_spikes(rounds), confidence)
+    plain = even if evened == rounds else interval(rounds, confidence - _LOOSER)
+    return Interval(even.mean, min(even.low, plain.low), max(even.high, plain.high))
 
 
 def turns(count: int, chance: random.Random) -> Iterator[int]:

@@ -7,7 +7,7 @@ import pytest
 
 from flowtrain.compare.bisection import is_a_yardstick, side_of_halfway
 from flowtrain.compare.experiment import choose_steps, plan_round, take_rounds
-from flowtrain.compare.rounds import Round, change_of, samples_of, turns
+from flowtrain.compare.rounds import Round, change_of, samples_of, turns, without_spikes
 from flowtrain.compare.statistics import (
     Interval,
     decide,
@@ -155,6 +155,51 @@ def test_processes_that_differ_by_more_than_their_steps_show_raise_few_alarms(pr
 def test_a_stall_at_one_step_of_every_round_is_a_change_and_not_noise():
     found, rounds = stepped_verdicts(0, 0.003, extra=2.0 * (np.arange(40) == 7))
     assert (found["slower"], rounds) == (100, pytest.approx(4, abs=0.3))
+
+
+def spiky_rounds(random, stalls=lambda random: 0.0):
+    """Of 60 steps a side, on a machine that makes one step in ten up to 40% longer."""
+    for _ in range(26):
+        a, b = random.normal(1, 0.03, (2, 60)) + random.uniform(0, 0.4, (2, 60)) * (
+            random.random((2, 60)) < 0.1
+        )
+        plain = a_round(a, b + stalls(random))
+        yield Round("ABBA" * 30, plain.a, plain.b)
+
+
+def test_spikes_are_evened_out_and_the_total_time_is_kept():
+    rounds = list(spiky_rounds(np.random.default_rng(0)))
+    evened = without_spikes(rounds)
+    assert np.std([one.log_ratio for one in evened]) < 0.7 * np.std([one.log_ratio for one in rounds])
+    before, after = rounds[0], evened[0]
+    assert np.add(after.a.seconds, after.b.seconds) == pytest.approx(
+        np.add(before.a.seconds, before.b.seconds)
+    )
+    assert np.sum(list(after.b.phase_seconds.values()), axis=0) == pytest.approx(after.b.seconds)
+
+
+@pytest.mark.parametrize(
+    "stalls",
+    [
+        lambda random: 0.3 * (np.arange(60) % 10 == 0),
+        lambda random: 0.09 * (np.arange(60) % 3 == 0),
+        lambda random: 0.3 * (random.random(60) < 0.1),
+        lambda random: 1.5 * (random.random(60) < 0.02),
+    ],
+    ids=["every tenth step", "every third", "at random", "rare and long"],
+)
+def test_stalls_that_cost_three_percent_do_not_pass_for_spikes(stalls):
+    random = np.random.default_rng(0)
+    found = [
+        change_of(
+            take_rounds(
+                spiky_rounds(random, stalls), lambda one: decide(one) != "inconclusive", lambda *_: True
+            )
+        )
+        for _ in range(40)
+    ]
+    assert sum(decide(one) == "same" for one in found) <= 1
+    assert np.mean([one.mean for one in found]) == pytest.approx(0.03, abs=0.005)
 
 
 def test_a_frozen_round_is_left_out_but_a_change_in_many_is_not():

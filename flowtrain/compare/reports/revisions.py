@@ -26,7 +26,7 @@ from flowtrain.compare.reports.document import (
 from flowtrain.compare.reports.notes import outside_files, processor
 from flowtrain.compare.reports.plots import Series, interval_plot, line_plot
 from flowtrain.compare.reports.tables import difference_table, operator_blocks, owner_table, package_blocks
-from flowtrain.compare.rounds import Round, change_of
+from flowtrain.compare.rounds import Round, change_of, without_spikes
 from flowtrain.compare.statistics import CONFIDENCE, FEWEST_ROUNDS, Interval
 from flowtrain.profiling.phases import spoken
 from flowtrain.units import duration, size, time_unit
@@ -232,7 +232,7 @@ def _totals(result: Comparison) -> Table:
 
 
 def _rounds_figure(result: Comparison) -> Figure:
-    ratios = [one.log_ratio for one in result.rounds]
+    ratios = [one.log_ratio for one in without_spikes(result.rounds)]
     each = [(n, 100 * math.expm1(one)) for n, one in enumerate(ratios, 1) if n not in result.disturbed_rounds]
     so_far = {n: change_of(result.rounds[:n]) for n in range(FEWEST_ROUNDS, len(ratios) + 1)}
     means = [(n, 100 * change.mean) for n, change in so_far.items()]
