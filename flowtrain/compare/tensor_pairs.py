@@ -24,7 +24,7 @@ KINDS = {
     "applied": (1e-3, "the clipped or scaled gradient of {name}"),  # as the optimizer gets it
     "setting": (1e-5, "the optimizer's {name}"),
     "updated": (1e-4, "the update of {name}"),
-    "followed": (1e-4, "the change of {name}"),  # a weight that no optimizer has
+    "followed": (1e-4, "the change of {name}"),  # a weight that gets no gradient
     "buffer": (1e-4, "the buffer {name}"),
 }
 COMPUTED = ("correlation", "loss", "gradient", "applied", "setting", "updated", "followed", "buffer")
@@ -119,7 +119,7 @@ class Pair:
         if kind in ("updated", "followed"):
             # Against the update and not the weight, beside which any update is tiny. Storing it rounds.
             slack = _EPSILON * (_norm(ours) or _norm(theirs))
-            before = key.replace(f"/{kind}/", "/weights/", 1)
+            before = key.replace(f"/{kind}/", "/weights/" if kind == "updated" else "/earlier/", 1)
             ours, theirs = ours - self.a[before], theirs - self.b[before]
         is_compared = ~((ours == theirs) & np.isinf(ours)) & ~(
             np.isnan(ours) & np.isnan(theirs)

@@ -14,9 +14,11 @@ open('new', 'w').write('ten steps')
 TORCH = """import numpy, torch, safetensors.torch
 for save in (torch.save, safetensors.torch.save_file):
     save({"w": torch.ones(2)}, path)
+assert safetensors.torch.load_file(path)["w"].sum() == 2
 torch.jit.script(torch.nn.ReLU()).save(path)
+assert torch.jit.load(path).original_name == "ReLU"
 torch.save(7, pathlib.Path(path))
-assert torch.load(path) == 7
+assert torch.load(path, mmap=True) == 7
 numpy.ones(2).tofile(path)
 """
 
@@ -26,6 +28,7 @@ CHECKPOINTING = """import glob, os, pathlib, shutil, subprocess, sys, tempfile, 
 os.chdir(sys.argv[1])
 os.mkdir("run")
 open("run/log", "w").close()
+os.makedirs("run/best", exist_ok=True)
 torch.ones(1, requires_grad=True).backward()
 for step in (1, 2, 3):
     pathlib.Path(f"tmp-{step}/more").mkdir(parents=True)
@@ -38,6 +41,8 @@ for step in (1, 2, 3):
         file.write(str(step))
     os.chmod(file.name, 0o644)
     os.replace(file.name, "run/latest")
+open("run/best/score", "w").close()
+os.rename("run/best", "run/earlier")
 shutil.copytree("step-3", "run/best")
 os.symlink("../best.pt", "run/last")
 open("run/last", "w").write("ten steps")
@@ -80,6 +85,7 @@ def run(project, experiment):
         "pathlib.Path(path).write_bytes(b'ten steps')",
         "os.write(os.open(path, os.O_WRONLY), b'ten steps')",
         "open(path + '.tmp', 'w').write('ten steps'); os.replace(path + '.tmp', path)",
+        "open(path, 'w', opener=lambda _, flags: os.open(path, flags)).write('ten steps')",
         "pathlib.Path('new').rename(path)",
         "os.rename(path, path + '.old'); assert not os.path.exists(path)",
         "shutil.copy('new', path)",
@@ -107,7 +113,7 @@ def test_what_training_saves_looks_real_to_the_script_and_is_gone_afterwards(pro
             with one.program.start(one.sides[1], None) as trial:
                 assert trial.run_to_its_end() == alone
     left = {str(one.relative_to(tmp_path / "watched")) for one in (tmp_path / "watched").rglob("*")}
-    assert left == {"best.pt", "notes", "run", "run/log"}
+    assert left == {"best.pt", "notes", "run", "run/log", "run/best"}
     assert (tmp_path / "watched/best.pt").read_text() == "a week of training"
 
 

@@ -188,7 +188,7 @@ AVERAGE = "from torch.optim.swa_utils import *; mean = AveragedModel(net, avg_fn
     [
         (RARE_OPTIMIZER, EVERY_FIFTH_STEP, ("mul(1.0)", "mul(1.1)"), "the loss in step 6"),
         pytest.param(
-            AVERAGE,
+            f"{AVERAGE}; optimizer.add_param_group(dict(params=mean.parameters()))",
             "mean.update_parameters(net)",
             ("(0.9)", "(0.99)"),
             "the change of mean.module.body.0.weight in step 3",
@@ -202,7 +202,7 @@ AVERAGE = "from torch.optim.swa_utils import *; mean = AveragedModel(net, avg_fn
             marks=pytest.mark.slow,
         ),
     ],
-    ids=["a rare optimizer", "a moving average", "a setting"],
+    ids=["a rare optimizer", "a moving average that the optimizer holds", "a setting"],
 )
 def test_what_two_plain_steps_do_not_show_is_compared(project, experiment, before, step, edit, first):
     project.commit("more", at("before", before), at("step", step))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
 import stat
 import time
@@ -11,7 +12,7 @@ import time
 from .job import Job, is_under
 from .overlay import Overlay
 
-_CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl", ".pickle", ".npz", ".model")
+_CHECKPOINT = re.compile(r"\.(pt|pth|safetensors|bin|tar|pkl|pickle|npz|model)$|(ckpt|checkpoint)[^/]*$")
 _NOT_FILES = ("/proc", "/sys", "/dev/fd")
 
 
@@ -37,10 +38,10 @@ class Diversions:
         if self._is_free(path) or self.overlay.covers(path) or not os.path.isdir(os.path.dirname(path)):
             return self.overlay.place_of(path)
         found = _status(path)
-        if found and stat.S_IFMT(found.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+        if found and not _is_stored(found):
             return path
         # What training makes goes aside too: the other side, or the user's next run, might resume from it.
-        is_output = is_checkpoint or path.endswith(_CHECKPOINTS) or not (found or _is_for_programs(path))
+        is_output = is_checkpoint or _CHECKPOINT.search(path) or not (found or _is_for_programs(path))
         if (found and found.st_size and self.is_the_users(path)) or (is_output and _status(self._training)):
             place = self.divert(path)
             if keeps_content and found and stat.S_ISREG(found.st_mode):
@@ -52,7 +53,7 @@ class Diversions:
 
     def for_removing(self, path: str) -> str | None:
         """None if the removal is only pretended."""
-        if self.overlay.covers(path) or not self.is_the_users(path):
+        if self.overlay.covers(path) or not self.must_stay(path):
             return self.overlay.place_of(path)
         self.divert(path)
         return None
@@ -64,9 +65,14 @@ class Diversions:
                 log.write(os.fsencode(path) + b"\0")
         return self.overlay.place_of(path)
 
+    def must_stay(self, path: str) -> bool:
+        """Is it the user's, or a thing made before training, which the other side uses too?"""
+        is_shared = _status(self._training) and not self._is_free(path) and not _is_for_programs(path)
+        return bool(is_shared and _is_stored(_status(path))) or self.is_the_users(path)
+
     def is_the_users(self, path: str) -> bool:
         found = None if self._is_free(path) else _status(path)
-        if found is None or stat.S_IFMT(found.st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+        if found is None or not _is_stored(found):
             return False
         # Compilers fill caches without Python's `open`.
         was_just_cached = "cache" in path.lower() and found.st_mtime > self._started
@@ -102,6 +108,11 @@ def _is_for_programs(path: str) -> bool:
     return (
         is_hidden or "cache" in path.lower() or any(is_under(path, os.path.realpath(one)) for one in folders)
     )
+
+
+def _is_stored(found: os.stat_result | None) -> bool:
+    """And not a device, pipe or socket."""
+    return found is not None and stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
 def _status(path: str) -> os.stat_result | None:

@@ -1,4 +1,4 @@
-"""Weights that no optimizer updates, but that may change all the same, such as a moving average's."""
+"""Weights that get no gradient, but that may change all the same, such as a moving average's."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ class Followers:
         self._weights = weights
         self._last = {key: _sample(weight) for key, (_, weight) in weights.items()}
 
-    def changes(self, updated: Container[int]) -> Iterator[tuple[str, Tensor, Tensor]]:
+    def changes(self, trained: Container[int]) -> Iterator[tuple[str, Tensor, Tensor]]:
         """Each one's name, and its values at the last call and now. Both are zeros if it has not moved."""
         for key, (name, weight) in self._weights.items():
-            before, now = self._last[key], None if key in updated else _sample(weight)
+            before, now = self._last[key], None if key in trained else _sample(weight)
             self._last[key] = now
             if before is None or now is None or before.shape != now.shape:
                 continue

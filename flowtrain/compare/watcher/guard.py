@@ -49,6 +49,10 @@ class Guard:
 
         guarded.__module__ = owner.__name__  # where pickle looks for it
         setattr(owner, name, _Unbound(guarded))
+        # Before Python 3.11, pathlib keeps its own references, and an editable install imports it before us.
+        accessor = getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)
+        for key in [key for key, call in vars(accessor).items() if call is real] if accessor else ():
+            setattr(accessor, key, getattr(owner, name))
         for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             if real in supporting:
                 supporting.add(getattr(owner, name))
@@ -71,13 +75,13 @@ class Guard:
         return path if target == _real_path(path, at, follow) else target
 
     def open(self, real: _Call, file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
-        if set(mode) & set("wax+"):
-            if _is_path(file) and os.path.isdir(self.to_read(file)):
-                with self.watching(True):  # tempfile names the folder here, and its opener makes the file
-                    return real(file, mode, *rest, **options)
+        target = self.to_read(file)
+        if set(mode) & set("wax+") and _is_path(file) and not os.path.isdir(target):
             self._refuse_if_exclusive("x" in mode, file)
-            return real(self.to_write(file, keeps_content="w" not in mode), mode, *rest, **options)
-        return real(self.to_read(file), mode, *rest, **options)
+            target = self.to_write(file, keeps_content="w" not in mode)
+        # An opener may ignore the name, as tempfile's does, and pathlib's in Python 3.9.
+        with self.watching(bool(options.get("opener"))):
+            return real(target, mode, *rest, **options)
 
     def open_descriptor(self, real: _Call, path: Any, flags: int, *rest: Any, **options: Any) -> Any:
         at = options.get("dir_fd")
@@ -125,22 +129,28 @@ class Guard:
         named, wanted = self._resolve(src, src_dir_fd, False), self._resolve(dst, dst_dir_fd, False)
         source = self.overlay.place_of(named)
         os.lstat(source)  # a missing source must fail before its target is diverted
-        is_the_users = self.diversions.is_the_users(source)
-        if is_the_users and os.path.isdir(source) and not os.path.islink(source):
+        must_stay = self.diversions.must_stay(source)
+        if _is_folder(source) and self.diversions.is_the_users(source):
             self.stop(f"would move the folder {source}")
-        stays_aside = is_the_users or source != named
-        target = self.diversions.divert(wanted) if stays_aside else self.diversions.for_writing(wanted)
-        is_folder = os.path.isdir(target) and not os.path.islink(target)
-        if source == target or (not is_the_users and (is_folder or (source, target) == (named, wanted))):
+        goes_aside = must_stay or source != named
+        target = self.diversions.divert(wanted) if goes_aside else self.diversions.for_writing(wanted)
+        if source == target or (
+            not must_stay and (_is_folder(target) or (source, target) == (named, wanted))
+        ):
             real(source, target)
             return
         if os.path.islink(target):  # a copy would write through it
             os.remove(target)
-        if is_the_users:
-            self.diversions.for_removing(source)
-            shutil.copy2(source, target, follow_symlinks=False)
-        else:
+        if not must_stay:
             shutil.move(source, target)  # the diverted files may be on another disk
+            return
+        if _is_folder(source):
+            with self.watching(True):  # to take its diverted files along
+                shutil.copytree(named, wanted, symlinks=True, dirs_exist_ok=True)
+        else:
+            shutil.copy2(source, target, follow_symlinks=False)
+        self.diversions.for_removing(source)
+        self.overlay.forget(source)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Sees the calls that go round the wrappers, such as `io.FileIO`."""
@@ -221,6 +231,10 @@ def protect(job: Job) -> Guard:
 def _is_path(path: Any) -> bool:
     """And not a descriptor or a file object."""
     return isinstance(path, (str, bytes, os.PathLike))
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _starting_at(path: Any, folder: int | None) -> str:

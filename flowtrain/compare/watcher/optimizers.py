@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+_LEFT_OUT = ("params", "initial_lr")  # a schedule may reach the same rates from another base
+
 
 def weights_of_each() -> list[set[int]]:
     """The ids, for every optimizer that exists, whether it has stepped or not."""
@@ -42,7 +44,7 @@ def _numbers(group: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
     """Switches are left out, since some, such as `fused`, only choose an implementation."""
     for key, value in group.items():
         is_several = isinstance(value, (list, tuple))
-        for place, one in enumerate(value if is_several else [value]) if key != "params" else ():
+        for place, one in enumerate(value if is_several else [value]) if key not in _LEFT_OUT else ():
             is_number = isinstance(one, (int, float)) and not isinstance(one, bool)
             if is_number or (isinstance(one, Tensor) and one.dim() == 0):
                 yield (f"{key}[{place}]" if is_several else key), float(one)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from contextlib import suppress
 
 _MOST_LINKS = 40  # as in Linux, which then reports the loop itself
@@ -56,9 +57,8 @@ class Overlay:
         return [name for name in os.listdir(folder) if name not in covered] + present
 
     def forget(self, folder: str) -> None:
-        """One that was removed. Its shadow was made only to hold its files."""
-        with suppress(OSError):
-            os.rmdir(self._shadow + folder)
+        """One that was removed or moved, whose shadow was made only to hold its files."""
+        shutil.rmtree(self._shadow + folder, ignore_errors=True)
 
     def resolve(self, path: str, follow: bool = True) -> str:
         """Like `os.path.realpath`, but through diverted links too, and never into the shadow."""

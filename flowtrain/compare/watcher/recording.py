@@ -11,6 +11,7 @@ import json
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -28,7 +29,7 @@ from .steps import Listener, is_capturing
 from .tensors import Entry, Store, leaves, own_rank, snapshot
 
 _STEPS = 2  # the second shows the optimizer's memory, and gradients that pass through weights begun at zero
-_MOST_STEPS = 12  # while an optimizer has yet to step, as a GAN's generator may
+_MOST_STEPS = 12  # to wait for an optimizer that steps rarely, as a GAN's generator may
 _MOST_TRIES = 24  # a float16 loss scale starts so high that the first gradients overflow
 _NUDGE = 2.0**-21  # a few float32 rounding errors
 _SAMPLE = 2**16  # numbers kept of an activation
@@ -44,7 +45,7 @@ class Recording(Listener):
         self._modules: Modules | None = None
         self._names: dict[int, str] = {}  # of the weights that an optimizer has updated
         self._reference: dict[str, Any] | None = None
-        self._optimizers: set[int] = set()  # that have stepped
+        self._updates = Counter[int]()  # by weight, of those that had a gradient
         self._held: list[set[int]] = []  # the weights of each optimizer
         self._settings, self._followers = Settings(), Followers({})
         self._losses: list[Tensor] = []
@@ -88,7 +89,6 @@ class Recording(Listener):
         if not self.is_active:
             return
         self._begin()
-        self._optimizers.add(id(optimizer))
         weights = [one for group in optimizer.param_groups for one in group["params"] if one.requires_grad]
         self._adopt([one for one in weights if id(one) not in self._names])
         for name, values in self._settings.read(optimizer, self._names).items():
@@ -100,14 +100,16 @@ class Recording(Listener):
             self._keep("weights", name, weight)
             self._keep("applied", name, torch.zeros_like(weight) if weight.grad is None else weight.grad)
             if weight.grad is not None:
+                self._updates[id(weight)] += 1
                 self._is_finite &= bool(snapshot(weight.grad).isfinite().all())
                 self._take("applied", name, weight.grad)
 
     def after_update(self, optimizer: Any) -> None:
         for name, weight in self._updating.items():
             self._keep("updated", name, weight)
-            self._take("updated", name, weight)
-        self._disturb(list(self._updating.values()))
+            if id(weight) in self._updates:  # the others are followers
+                self._take("updated", name, weight)
+        self._disturb([one for one in self._updating.values() if id(one) in self._updates])
         self._updating = {}
 
     def after_step(self) -> None:
@@ -117,8 +119,8 @@ class Recording(Listener):
             self._keep("loss", "", sum(self._losses[1:], self._losses[0]))
         for name, buffer in self._modules.buffers.items():
             self._keep("buffer", name, buffer)
-        for name, before, now in self._followers.changes(self._names):
-            self._keep("weights", name, before)
+        for name, before, now in self._followers.changes(self._updates):
+            self._keep("earlier", name, before)
             self._keep("followed", name, now)
         is_kept, is_last = self._judge_step()
         if is_kept:
@@ -161,9 +163,7 @@ class Recording(Listener):
         trained = [one for one in trained if not torch.nn.parameter.is_lazy(one)]
         self._handles = [one.register_post_accumulate_grad_hook(self._note_gradient) for one in trained]
         self._disturb(trained)
-        self._held = weights_of_each()
-        held = set[int]().union(*self._held)
-        self._followers = Followers({k: v for k, v in self._modules.weights.items() if k not in held})
+        self._held, self._followers = weights_of_each(), Followers(self._modules.weights)
 
     def _note_gradient(self, weight: Tensor) -> None:
         self._fresh[id(weight)] = self._tick(), weight
@@ -199,9 +199,8 @@ class Recording(Listener):
             steps = self._read_reference()["steps"]
             return self._step in steps, self._step >= steps[-1]
         is_kept = self._is_finite or self._step > _MOST_TRIES
-        # The first step ends with the first optimizer, before the others or an average have had their turn.
-        needed = _STEPS + (len(self._optimizers) > 1 or self._followers.have_moved)
-        if any(weights.isdisjoint(self._names) for weights in self._held):
+        needed = _STEPS + self._followers.have_moved  # the first step ends before an average has had its turn
+        if any(max(self._updates[one] for one in weights) < _STEPS for weights in self._held):
             needed = _MOST_STEPS
         return is_kept, is_kept and len(self._kept_steps) + 1 >= needed
 
