@@ -64,7 +64,7 @@ class Round:
     a: Samples
     b: Samples
     first_step: int = 1  # the number of the first that was timed
-    queued_share: float = 0.0  # of its time that the less hindered side waited for a core
+    queued_share: float = 0.0  # of its time that the less hindered side waited behind other programs
     threads_slept: bool = False
 
     @property
@@ -137,12 +137,15 @@ def time_steps(program: Script, sides: Sequence[Side], plan: Plan) -> Round:
         for trial in trials.values():
             trial.take_steps(1)
             trial.queued_seconds = 0.0
+        helped = [trials[index].helpers_cpu_seconds() for index in (0, 1)]
         order = list(turns(plan.turns, chance))
         timed: tuple[list[Step], list[Step]] = [], []
         for index in order:
             timed[index].extend(trials[index].take_steps(plan.steps_a_turn))
         a, b = (samples_of(timed[index], trials[index].usage()) for index in (0, 1))
-    queued = min(trials[0].queued_seconds / sum(a.seconds), trials[1].queued_seconds / sum(b.seconds))
+        # A wait behind the script's own workers is a part of its real runs too.
+        waits = [trials[n].queued_seconds - (trials[n].helpers_cpu_seconds() - helped[n]) for n in (0, 1)]
+    queued = max(0.0, min(waits[0] / sum(a.seconds), waits[1] / sum(b.seconds)))
     return Round(
         "".join("AB"[index] for index in order), a, b, plan.warmup_steps + 2, queued, plan.threads_sleep
     )

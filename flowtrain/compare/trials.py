@@ -137,6 +137,17 @@ class Trial:
                 found["peak_memory_bytes"] += member.memory_full_info().uss if is_other else 0
         return found
 
+    def helpers_cpu_seconds(self) -> float:
+        """So far, of loader workers and other ranks, including those that have ended."""
+        seconds = 0.0
+        for member in self._tree.members():
+            with suppress(psutil.Error):
+                times, is_other = member.cpu_times(), member.pid != self.greeting["process"]
+                seconds += (
+                    times.children_user + times.children_system + is_other * (times.user + times.system)
+                )
+        return seconds
+
     def run_to_its_end(self) -> str:
         """For a command that takes no step. Returns its output."""
         if self._wait_for_the_exit(self.timeout_seconds) != 0:

@@ -127,6 +127,18 @@ def test_a_wrong_gradient_is_traced_to_its_module_though_the_project_is_installe
     assert [facts["packages"]["some-package"] for facts in found.facts] == ["1", "2"]
 
 
+def test_a_loader_worker_that_has_ended_still_counts_as_the_scripts_own_load(project, experiment):
+    works = "[t for t in [time.process_time() + 0.02] for _ in iter(lambda: time.process_time() < t, False)]"
+    collate = f"lambda rows: {works} and torch.utils.data.default_collate(rows)"
+    project.edit(
+        ("train.py", "shuffle=True", f"num_workers=1, collate_fn={collate}"), at("before", "import time")
+    )
+    with experiment() as one, one.program.start(one.sides[1], None) as trial:
+        trial.wait_for_the_first_step()
+        trial.take_steps(24)  # into the third epoch, and so the third worker
+        assert trial.helpers_cpu_seconds() > 20 * 0.02
+
+
 def environment(folder, editable, version):
     """A Python that has this one's packages, the project as an editable one, and another in this version."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
