@@ -50,6 +50,8 @@ def pytest_collection_modifyitems(items):
         "export",
         "train",
         "sanitizers",
+        "statistics",
+        "recipes",
         "autograd",
     )
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)

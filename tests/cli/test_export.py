@@ -10,7 +10,9 @@ from flowtrain.models.loading import model_entries
 from tests.helpers import CHECKPOINT, ROOT, moving_frames
 
 
-@pytest.mark.parametrize("network", ["small", pytest.param("full", marks=pytest.mark.slow), "shipped"])
+@pytest.mark.parametrize(
+    "network", ["shipped", *(pytest.param(one, marks=pytest.mark.slow) for one in ("small", "full"))]
+)
 def test_onnxruntime_gives_torchs_flow(cli, tmp_path, network):
     checkpoint = "pwcnet-small" if network == "shipped" else CHECKPOINT
     if network == "full":

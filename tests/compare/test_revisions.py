@@ -40,6 +40,7 @@ def inspect(planted, tiny):
     return run
 
 
+@pytest.mark.slow
 def test_more_work_is_counted_exactly_by_phase_and_level(cli, planted, tiny, tmp_path):
     edits = [*plant.SAVE_AFTER_THE_KERNEL, *(plant.comment(file=name) for name in IDLE)]
     planted.commit("more", *edits, plant.in_phase("augmentation", plant.products(3)))

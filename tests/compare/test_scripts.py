@@ -127,6 +127,7 @@ def test_a_wrong_gradient_is_traced_to_its_module_though_the_project_is_installe
     assert [facts["packages"]["some-package"] for facts in found.facts] == ["1", "2"]
 
 
+@pytest.mark.slow
 def test_a_loader_worker_that_has_ended_still_counts_as_the_scripts_own_load(project, experiment):
     works = "[t for t in [time.process_time() + 0.02] for _ in iter(lambda: time.process_time() < t, False)]"
     collate = f"lambda rows: {works} and torch.utils.data.default_collate(rows)"

@@ -225,6 +225,7 @@ def test_a_round_fits_the_step_and_the_script(seconds, device, script_steps, pla
     assert (found.warmup_steps, found.turns, found.steps_a_turn) == plan
 
 
+@pytest.mark.slow
 def test_bisect_tells_a_slowdown_that_is_no_larger_than_the_noise_of_a_round():
     random = np.random.default_rng(0)
 

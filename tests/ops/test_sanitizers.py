@@ -170,11 +170,13 @@ def test_every_barrier_is_planted():
     assert sorted(re.findall(r"__syncthreads\(\);(?:  // )?(.*)", CUDA_SOURCE)) == sorted(BARRIERS)
 
 
+@pytest.mark.slow
 def test_the_planted_programs_are_right_while_no_bug_is_awake(planted):
     for program in (planted.memory, planted.thread):
         check(emulated(partial(program, PLANTED=""), "tiled"), TILED_CASES[2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("barrier", BARRIERS)
 def test_a_missing_barrier_is_a_race_and_a_wrong_result(planted, barrier):
     family, case = BARRIERS[barrier]
@@ -184,6 +186,7 @@ def test_a_missing_barrier_is_a_race_and_a_wrong_result(planted, barrier):
         check(emulated(partial(planted.memory, PLANTED=barrier), family), case)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(planted, bug):
     *_, case, report = BUGS[bug]

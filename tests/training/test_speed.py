@@ -43,7 +43,11 @@ def test_the_gpu_s_defaults_read_no_value():
 
 
 @pytest.mark.parametrize(
-    "recipe", [["model=pwcnet"], ["model=pwcnet_recurrent", "model.smooth_pyramid=true"]]
+    "recipe",
+    [
+        ["model=pwcnet"],
+        pytest.param(["model=pwcnet_recurrent", "model.smooth_pyramid=true"], marks=pytest.mark.slow),
+    ],
 )
 def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeypatch):
     real = torch.compile  # the step asks for fullgraph, under which a break raises
