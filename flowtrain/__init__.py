@@ -7,13 +7,13 @@ from flowtrain.errors import FlowtrainError
 from flowtrain.version import __version__
 
 if TYPE_CHECKING:
-    from flowtrain.data.flow_files import read_flow, write_flow
+    from flowtrain.data.io.flow_files import read_flow, write_flow
+    from flowtrain.hooks.base import Hook
     from flowtrain.models.loading import load_model
     from flowtrain.models.pwcnet import PWCNet
     from flowtrain.models.recurrent import PWCNetRecurrent
     from flowtrain.models.small import PWCNetSmall
     from flowtrain.ops.correlation import correlation
-    from flowtrain.profiling.hooks import Hook
 
 __all__ = [
     "FlowtrainError",
@@ -30,14 +30,14 @@ __all__ = [
 
 # Imported on first use: torch takes seconds, which `--help` and `read_flow` should not pay.
 _MODULES = {
-    "Hook": "profiling.hooks",
+    "Hook": "hooks.base",
     "PWCNet": "models.pwcnet",
     "PWCNetRecurrent": "models.recurrent",
     "PWCNetSmall": "models.small",
     "correlation": "ops.correlation",
     "load_model": "models.loading",
-    "read_flow": "data.flow_files",
-    "write_flow": "data.flow_files",
+    "read_flow": "data.io.flow_files",
+    "write_flow": "data.io.flow_files",
 }
 
 

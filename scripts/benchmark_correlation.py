@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from correlation_layers import SHAPES, Layer, both_passes, label, random_inputs, rivals
+from lib.correlation_layers import SHAPES, Layer, both_passes, label, random_inputs, rivals
 
 from flowtrain import correlation
 

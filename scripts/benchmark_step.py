@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 import torch
-from plain_pwcnet import PlainPWCNet
-from step_measures import (
+from lib.plain_pwcnet import PlainPWCNet
+from lib.step_measures import (
     Job,
     both_passes,
     give_back_freed_memory,
@@ -27,8 +27,8 @@ from flowtrain import PWCNet
 from flowtrain.allocator import keep_freed_memory
 from flowtrain.cli.configuration import compose_config
 from flowtrain.data.datasets import open_dataset
-from flowtrain.data.handover import Parcel, open_slots
-from flowtrain.data.loading import BatchSource
+from flowtrain.data.pipeline.handover import Parcel, open_slots
+from flowtrain.data.pipeline.loader import BatchSource
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.ops.convolution import allowing_winograd
 from flowtrain.training.config import RunConfig

@@ -22,9 +22,9 @@ from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import timeline_for
 from flowtrain.profiling.usage import UsageMeter
 from flowtrain.training.config import RunConfig
-from flowtrain.training.loop import Loop
 from flowtrain.training.run import standard_hooks, train
 from flowtrain.training.step import StepFigures
+from flowtrain.training.trainer import Loop
 
 EPOCHS, STEPS = 20, 250
 TARGET = 0.01

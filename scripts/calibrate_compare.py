@@ -21,7 +21,7 @@ from typing import Any
 
 from lib import calibration as plant
 from lib import watching_cost
-from planted_commits import Edit, PlantedRepository
+from lib.planted_commits import Edit, PlantedRepository
 
 Report = dict[str, Any]
 AN_HOUR_IN_THIRTY = 30 / 29 - 1

@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 import psutil
 import torch
-from training_jobs import Job, checkpoint_of, differences, on_loopback, records_of, run_to_the_end
+from lib.training_jobs import Job, checkpoint_of, differences, on_loopback, records_of, run_to_the_end
 
 from flowtrain import write_flow
 

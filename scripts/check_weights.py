@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from step_measures import median_seconds
+from lib.step_measures import median_seconds
 
 from flowtrain import load_model
 from flowtrain.data.datasets import DataConfig, open_dataset

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from flowtrain import PWCNetRecurrent, load_model
-from flowtrain.data.varied import VariedPairs
+from flowtrain.data.generator.varied import VariedPairs
 from flowtrain.models.base import as_batch
 from flowtrain.models.loading import SHIPPED_PATH, model_entries
 

@@ -8,7 +8,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from step_measures import loss_of
+from lib.step_measures import loss_of
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 

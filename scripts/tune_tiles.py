@@ -10,7 +10,7 @@ from dataclasses import astuple, replace
 from typing import Any
 
 import torch
-from correlation_layers import LAYOUTS, SHAPES, label
+from lib.correlation_layers import LAYOUTS, SHAPES, label
 from lib.emulator import planning_with
 from lib.gpu.kernel_speed import DIRECTIONS, pass_seconds
 

@@ -3,22 +3,37 @@ import os
 import subprocess
 import sys
 import zipfile
+from importlib.util import resolve_name
 
 from tests.helpers import ROOT, TINY
 
-# Each may import only from those after it.
-LAYERS = ["cli", "compare", "training", "evaluation", "profiling", "data", "models", "ops"]
+PACKAGE = ROOT / "flowtrain"
+# Each may import only from those after it. The package's loose modules, such as errors.py, are below all.
+LAYERS = ["cli", "compare", "training", "hooks", "evaluation", "profiling", "data", "models", "ops"]
+
+
+def imported_names(path):
+    """In full, so that `from flowtrain import cli` and `from .. import cli` both give flowtrain.cli."""
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_every_folder_has_a_place_among_the_layers():
+    assert {path.parent.name for path in PACKAGE.glob("*/*.py")} == set(LAYERS)
 
 
 def test_a_folder_imports_only_from_those_below_it():
-    for rank, layer in enumerate(LAYERS):
-        above = tuple(f"flowtrain.{name}" for name in LAYERS[:rank])
-        forbidden = above if layer == "cli" else (*above, "hydra", "omegaconf", "argparse")
-        for path in (ROOT / "flowtrain" / layer).glob("*.py"):
-            nodes = list(ast.walk(ast.parse(path.read_text())))
-            modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-            modules += [name.name for node in nodes if isinstance(node, ast.Import) for name in node.names]
-            assert not [module for module in modules if module.startswith(forbidden)], path
+    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py", PACKAGE / "__main__.py"}:
+        folder = file.relative_to(PACKAGE).parts[0]
+        above = LAYERS[: LAYERS.index(folder)] if folder in LAYERS else LAYERS
+        forbidden = [f"flowtrain.{name}." for name in above]
+        forbidden += [] if folder == "cli" else ["hydra.", "omegaconf.", "argparse."]
+        assert not [name for name in imported_names(file) if f"{name}.".startswith(tuple(forbidden))], file
 
 
 def test_a_wheel_built_from_the_sdist_trains_away_from_the_checkout(tmp_path):

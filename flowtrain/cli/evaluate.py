@@ -11,7 +11,7 @@ from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.datasets import DataConfig, Dataset, open_dataset
 from flowtrain.data.dis import dis_flow
-from flowtrain.data.pair_files import PairFiles
+from flowtrain.data.layouts.pair_files import PairFiles
 from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.evaluation import report

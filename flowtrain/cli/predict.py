@@ -9,8 +9,8 @@ from tqdm import tqdm
 
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
-from flowtrain.data.footage import open_footage
-from flowtrain.data.series import FrameChoice
+from flowtrain.data.io.footage import open_footage
+from flowtrain.data.io.series import FrameChoice
 from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
 from flowtrain.models.loading import SHIPPED_PATH

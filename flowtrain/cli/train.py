@@ -9,7 +9,7 @@ from flowtrain.cli.resuming import compose_run
 from flowtrain.data.config import FOLDER_KEYS, DataConfig
 from flowtrain.errors import FlowtrainError
 from flowtrain.training.config import RunConfig
-from flowtrain.training.ranks import is_shared, own_rank
+from flowtrain.training.distributed.ranks import is_shared, own_rank
 from flowtrain.training.run import train
 
 _ABOUT = """Train a network. With no arguments: a small one on generated frames, with no download.

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from flowtrain.data import chairs_split
 from flowtrain.data.config import Member
 from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
-from flowtrain.data.flow_files import format_of, is_known
-from flowtrain.data.images import read_mask, read_orientation, read_stored
-from flowtrain.data.pair_files import PairFiles, StoredPairs
-from flowtrain.data.reading import check_same_size
+from flowtrain.data.io.flow_files import format_of, is_known
+from flowtrain.data.io.images import read_mask, read_orientation, read_stored
+from flowtrain.data.io.reading import check_same_size
+from flowtrain.data.layouts import chairs_split
+from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.devices import usable_cores
 from flowtrain.errors import ConventionError, FlowtrainError, UnsupportedError
 

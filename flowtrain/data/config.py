@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from flowtrain.data import layouts
-from flowtrain.data.convention import Convention
-from flowtrain.data.series import FrameChoice
+from flowtrain.data.io.series import FrameChoice
+from flowtrain.data.layouts.convention import Convention
 from flowtrain.errors import FlowtrainError, require, require_choice, require_size
 
 LAYOUTS: dict[str, layouts.Layout] = {

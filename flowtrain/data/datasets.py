@@ -4,14 +4,14 @@ import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flowtrain.data.chairs_split import in_split
 from flowtrain.data.config import DATA_NAMES, LAYOUTS, DataConfig, GeneratorConfig
+from flowtrain.data.generator.synthetic import GeneratedPairs
+from flowtrain.data.generator.varied import VariedPairs
 from flowtrain.data.layouts import OwnFolder, Selection
-from flowtrain.data.pair_files import PairFiles, StoredPairs
-from flowtrain.data.roots import Lack, Search
-from flowtrain.data.splits import UNASSIGNED, by_split, without_split_folder
-from flowtrain.data.synthetic import GeneratedPairs
-from flowtrain.data.varied import VariedPairs
+from flowtrain.data.layouts.chairs_split import in_split
+from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
+from flowtrain.data.layouts.roots import Lack, Search
+from flowtrain.data.layouts.splits import UNASSIGNED, by_split, without_split_folder
 from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.paths import user_path
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from flowtrain.data.pair_files import PairFiles
+from flowtrain.data.layouts.pair_files import PairFiles
 
 _GLIMPSE_BYTES = 4096
 _READ_WHOLE = 32  # pairs

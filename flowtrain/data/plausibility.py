@@ -14,10 +14,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from flowtrain.data.convention import Convention, warp_errors
 from flowtrain.data.datasets import Dataset
 from flowtrain.data.dis import dis_flow
-from flowtrain.data.pair_files import PairFiles, StoredPairs
+from flowtrain.data.layouts.convention import Convention, warp_errors
+from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.data.sample import Sample
 from flowtrain.errors import ConventionError, FlowtrainError
 

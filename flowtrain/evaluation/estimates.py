@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from flowtrain.data.datasets import LAYOUTS, Dataset
-from flowtrain.data.folders import Folder
-from flowtrain.data.pair_files import PairFiles, StoredPairs
+from flowtrain.data.io.folders import Folder
+from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
+from flowtrain.data.layouts.splits import split_named
 from flowtrain.data.sample import Flow, Frame
-from flowtrain.data.splits import split_named
 from flowtrain.errors import DivergedError, FlowtrainError
 
 Predictor = Callable[[Frame, Frame], Flow]

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowtrain.data.images import encode_png
+from flowtrain.data.io.images import encode_png
 from flowtrain.data.sample import Flow, Frame, Mask, Sample
 from flowtrain.evaluation.colour_wheel import colour_scale, colours_of
 

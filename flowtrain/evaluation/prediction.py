@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flowtrain.atomic import check_writable, write_bytes
-from flowtrain.data.flow_files import FLOW_SUFFIXES, write_flow
-from flowtrain.data.footage import Images, Video
+from flowtrain.data.io.flow_files import FLOW_SUFFIXES, write_flow
+from flowtrain.data.io.footage import Images, Video
 from flowtrain.data.sample import Frame
 from flowtrain.errors import DivergedError, FlowtrainError, require, require_choice
 from flowtrain.evaluation.colour_wheel import WHEELS, colour_scale, colours_of

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from flowtrain.data.datasets import Dataset
-from flowtrain.data.flow_files import read_flow
-from flowtrain.data.pair_files import StoredPairs
-from flowtrain.data.reading import check_same_size
+from flowtrain.data.io.flow_files import read_flow
+from flowtrain.data.io.reading import check_same_size
+from flowtrain.data.layouts.pair_files import StoredPairs
 from flowtrain.data.sample import Flow, Frame, Sample, Truth
 from flowtrain.evaluation.estimates import Predictor, StoredEstimates, finite_flow
 from flowtrain.evaluation.holes import fill_like_kitti

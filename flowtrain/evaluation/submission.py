@@ -9,9 +9,9 @@ from pathlib import Path
 
 from flowtrain.atomic import check_writable, replacing
 from flowtrain.data.datasets import Dataset
-from flowtrain.data.flow_files import write_flow
-from flowtrain.data.flow_formats import KITTI_LARGEST
-from flowtrain.data.pair_files import PairFiles, StoredPairs
+from flowtrain.data.io.flow_files import write_flow
+from flowtrain.data.io.flow_formats import KITTI_LARGEST
+from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.evaluation.estimates import Predictor, finite_flow
 from flowtrain.outputs import claim_file
 

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from flowtrain.data.augment_params import AugmentConfig
 from flowtrain.data.datasets import DATA_NAMES, DataConfig
+from flowtrain.data.pipeline.augment_params import AugmentConfig
 from flowtrain.errors import FlowtrainError, require, require_choice
+from flowtrain.hooks.profilers import ProfileConfig
 from flowtrain.models.base import ModelConfig
 from flowtrain.ops.backends import BACKENDS
-from flowtrain.profiling.window import ProfileConfig
 from flowtrain.training.losses import LossConfig
-from flowtrain.training.optimizers import OptimizerConfig
-from flowtrain.training.schedules import ScheduleConfig
+from flowtrain.training.optim.optimizers import OptimizerConfig
+from flowtrain.training.optim.schedules import ScheduleConfig
 from flowtrain.training.speed import SpeedConfig
 
 _MAY_BE_ZERO = ("workers", "untimed_steps", "keep_checkpoints", "max_unreadable_pairs")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
 from flowtrain.data.identity import KnownPairs
-from flowtrain.data.pair_files import PairFiles, StoredPairs
+from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.errors import FlowtrainError
 from flowtrain.training.config import RunConfig
 

@@ -6,26 +6,26 @@ from typing import Any
 
 import torch
 
-from flowtrain.data.loading import BatchSource, choose_workers
-from flowtrain.data.mixture import training_pairs
+from flowtrain.data.pipeline.loader import BatchSource, choose_workers
+from flowtrain.data.pipeline.mixture import training_pairs
 from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import require
+from flowtrain.hooks.base import Hook
+from flowtrain.hooks.user import find_hook
 from flowtrain.models.base import FlowNetwork
 from flowtrain.models.loading import build_model, describe_weights, load_model
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.ops.convolution import prepare_convolution
 from flowtrain.profiling.clock import PhaseClock
-from flowtrain.profiling.hooks import Hook
 from flowtrain.profiling.provenance import describe_machine
 from flowtrain.profiling.timelines import timeline_for
 from flowtrain.profiling.usage import UsageMeter
-from flowtrain.profiling.user_hooks import find_hook
-from flowtrain.training.checkpoints import restore
+from flowtrain.training.checkpointing.checkpoints import restore
+from flowtrain.training.checkpointing.pair_list import PairList
+from flowtrain.training.checkpointing.resuming import EarlierRun
 from flowtrain.training.config import RunConfig
+from flowtrain.training.distributed.ranks import Ranks
 from flowtrain.training.held_out import RunData, open_run_data
-from flowtrain.training.pair_list import PairList
-from flowtrain.training.ranks import Ranks
-from flowtrain.training.resuming import EarlierRun
 from flowtrain.training.step import TrainingStep
 from flowtrain.training.summary import describe_recipe
 from flowtrain.training.validation import Validation

@@ -10,24 +10,28 @@ from pathlib import Path
 import torch
 
 from flowtrain.allocator import keep_freed_memory
-from flowtrain.data.loading import load_batches
+from flowtrain.data.pipeline.loader import load_batches
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, StoppedError
-from flowtrain.profiling.console import ConsoleHook
-from flowtrain.profiling.hooks import Hook
-from flowtrain.profiling.slow_epochs import SlowEpochHook
-from flowtrain.profiling.tensorboard_hook import TensorBoardHook
-from flowtrain.profiling.user_hooks import Guarded, make_hook
-from flowtrain.profiling.window import WindowHook
-from flowtrain.training.checkpoints import Checkpoints
+from flowtrain.hooks.base import Hook
+from flowtrain.hooks.console import ConsoleHook
+from flowtrain.hooks.plateau import PlateauHook
+from flowtrain.hooks.profilers import WindowHook
+from flowtrain.hooks.slow_epochs import SlowEpochHook
+from flowtrain.hooks.tensorboard import TensorBoardHook
+from flowtrain.hooks.user import Guarded, make_hook
+from flowtrain.training.checkpointing.checkpoints import Checkpoints
+from flowtrain.training.checkpointing.resuming import EarlierRun, note_opened, reopen_run
+from flowtrain.training.checkpointing.run_directory import (
+    create_run_directory,
+    note_resume,
+    release_if_unused,
+)
 from flowtrain.training.config import LoopConfig, RunConfig
-from flowtrain.training.loop import Loop
+from flowtrain.training.distributed.ranks import Ranks, join_ranks, launcher
 from flowtrain.training.memory import IN_READING, explaining_memory_errors
-from flowtrain.training.plateau import PlateauHook
-from flowtrain.training.position import Position
 from flowtrain.training.preparation import Prepared, prepare
-from flowtrain.training.ranks import Ranks, join_ranks, launcher
-from flowtrain.training.resuming import EarlierRun, note_opened, reopen_run
-from flowtrain.training.run_directory import create_run_directory, note_resume, release_if_unused
+from flowtrain.training.state import Position
+from flowtrain.training.trainer import Loop
 from flowtrain.training.watch import Watch, unreadable_limit
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from flowtrain.data.workers import STOP_SIGNALS
+from flowtrain.data.pipeline.workers import STOP_SIGNALS
 
 _ECHO_SECONDS = 1.0  # a wrapper such as `timeout` passes on the Ctrl-C that its child also got
 

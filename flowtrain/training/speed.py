@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
-from flowtrain.data.batch import RawBatch
+from flowtrain.data.pipeline.batch import RawBatch
 from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.ops.convolution import allowing_winograd
 

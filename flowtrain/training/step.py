@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from flowtrain.data.augmentation import Augmentation
-from flowtrain.data.batch import Batch, RawBatch
+from flowtrain.data.pipeline.augmentation import Augmentation
+from flowtrain.data.pipeline.batch import Batch, RawBatch
 from flowtrain.models.base import FlowNetwork, PyramidNetwork, resize
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.training.config import RunConfig
+from flowtrain.training.distributed.replicas import Replicas
 from flowtrain.training.graphs import Graphs, Result
 from flowtrain.training.losses import multiscale_loss
-from flowtrain.training.optimizers import at_rate, build_optimizer, forget_state, step_if
-from flowtrain.training.replicas import Replicas
-from flowtrain.training.scaler import LossScaler
-from flowtrain.training.schedules import rate_factor
+from flowtrain.training.optim.optimizers import at_rate, build_optimizer, forget_state, step_if
+from flowtrain.training.optim.scaler import LossScaler
+from flowtrain.training.optim.schedules import rate_factor
 from flowtrain.training.speed import Uploader
 
 

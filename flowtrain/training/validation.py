@@ -8,15 +8,15 @@ import numpy as np
 
 from flowtrain.data.datasets import Dataset
 from flowtrain.data.identity import fingerprints
-from flowtrain.data.pair_files import StoredPairs
+from flowtrain.data.layouts.pair_files import StoredPairs
 from flowtrain.data.sample import Frame
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError
 from flowtrain.evaluation.pictures import comparison_panels
 from flowtrain.evaluation.runner import PairTallies, load_case, sum_up, tally_case
 from flowtrain.models.base import FlowNetwork
 from flowtrain.profiling.records import CHANGED_SET, HELD_OUT, PART_OF_THE_SET, TRAINING_PAIRS
+from flowtrain.training.distributed.ranks import shared
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
-from flowtrain.training.ranks import shared
 from flowtrain.training.watch import Watch
 
 _PICTURES = 3

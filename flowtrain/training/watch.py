@@ -10,7 +10,7 @@ from typing import NamedTuple
 from flowtrain.errors import FlowtrainError, StoppedError
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.training.config import LoopConfig
-from flowtrain.training.ranks import Ranks, shared
+from flowtrain.training.distributed.ranks import Ranks, shared
 from flowtrain.training.signals import StopRequest
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
-from planted_commits import Edit, products
+
+from lib.planted_commits import Edit, products
 
 SCRIPTS = ("bare_loop", "with_lightning", "own_function")
 MARK = "        # planted here\n"

@@ -5,7 +5,7 @@ import yaml
 
 from flowtrain import FlowtrainError
 from flowtrain.cli.configuration import compose_config
-from flowtrain.data.augment_params import AugmentConfig
+from flowtrain.data.pipeline.augment_params import AugmentConfig
 from flowtrain.paths import resource_dir
 from flowtrain.training.config import RunConfig
 from tests.helpers import CHECKPOINT, FIXTURES, TINY, run_config

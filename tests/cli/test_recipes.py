@@ -6,7 +6,7 @@ from flowtrain.cli.configuration import compose_config
 from flowtrain.models.loading import model_entries
 from flowtrain.paths import resource_dir
 from flowtrain.training.config import RunConfig
-from flowtrain.training.schedules import rate_factor
+from flowtrain.training.optim.schedules import rate_factor
 from tests.helpers import CHECKPOINT, TINY, read_records, run_config, write_dataset
 
 RECIPES = {path.stem for path in resource_dir("configs").glob("experiment/*.yaml")} - {

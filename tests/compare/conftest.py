@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from planted_commits import PlantedRepository
+from lib.planted_commits import PlantedRepository
 
 from flowtrain.compare.experiment import open_experiment, open_launcher
 from flowtrain.compare.repository import WORKING_TREE, Repository

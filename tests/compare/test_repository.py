@@ -1,7 +1,7 @@
 import subprocess
 
 import pytest
-from planted_commits import PlantedRepository, comment
+from lib.planted_commits import PlantedRepository, comment
 
 from flowtrain.compare.copies import Copy, changed_files
 from flowtrain.compare.repository import WORKING_TREE, Repository

@@ -126,7 +126,7 @@ READER = "        return Sample(self.name, first, second, flow"
             ("different", "the optimizer's betas[0] in step 1"),
         ),
         (
-            ("flowtrain/data/pair_files.py", READER, f"{READER}[..., ::-1].copy()"),
+            ("flowtrain/data/layouts/pair_files.py", READER, f"{READER}[..., ::-1].copy()"),
             ("different", "`flow` of batch 1"),
         ),
     ],

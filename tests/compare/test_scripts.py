@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from planted_commits import products
+from lib.planted_commits import products
 
 from flowtrain.compare.comparison import time_and_conclude
 from flowtrain.compare.reports.formats import as_text

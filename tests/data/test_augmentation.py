@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowtrain.data.augment_params import AugmentConfig, draw_params
-from flowtrain.data.augmentation import Augmentation
 from flowtrain.data.datasets import DataConfig, open_dataset
-from flowtrain.data.loading import BatchSource
+from flowtrain.data.pipeline.augment_params import AugmentConfig, draw_params
+from flowtrain.data.pipeline.augmentation import Augmentation
+from flowtrain.data.pipeline.loader import BatchSource
 from flowtrain.data.sample import Sample
 from tests.helpers import SAMPLE_FOLDERS, warp_error
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowtrain import FlowtrainError, read_flow, write_flow
-from flowtrain.data.images import read_frame
+from flowtrain.data.io.images import read_frame
 from tests.helpers import write_frame
 
 RANDOM = np.random.default_rng(0)

@@ -15,8 +15,8 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 
 from flowtrain import FlowtrainError, read_flow, write_flow
-from flowtrain.data.flow_files import FLOW_SUFFIXES
-from flowtrain.data.images import read_frame
+from flowtrain.data.io.flow_files import FLOW_SUFFIXES
+from flowtrain.data.io.images import read_frame
 from tests.helpers import moving_frames, write_frame
 
 FLOW = np.arange(3 * 4 * 2, dtype=np.float32).reshape(3, 4, 2) - 7

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from flowtrain import FlowtrainError
-from flowtrain.data import loading
-from flowtrain.data.augment_params import AugmentConfig
-from flowtrain.data.loading import BatchSource, load_batches
-from flowtrain.data.synthetic import GeneratedPairs
+from flowtrain.data.generator.synthetic import GeneratedPairs
+from flowtrain.data.pipeline import loader as loading
+from flowtrain.data.pipeline.augment_params import AugmentConfig
+from flowtrain.data.pipeline.loader import BatchSource, load_batches
 from tests.helpers import run_config
 
 CPU = torch.device("cpu")

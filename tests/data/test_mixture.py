@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from flowtrain import write_flow
-from flowtrain.data.augment_params import AugmentConfig
-from flowtrain.data.augmentation import Augmentation
-from flowtrain.data.loading import BatchSource
-from flowtrain.data.mixture import Mixture, training_pairs
+from flowtrain.data.pipeline.augment_params import AugmentConfig
+from flowtrain.data.pipeline.augmentation import Augmentation
+from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.mixture import Mixture, training_pairs
 from flowtrain.training.held_out import open_run_data
 from tests.helpers import pair_paths, run_config, write_dataset
 

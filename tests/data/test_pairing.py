@@ -4,8 +4,8 @@ import pytest
 
 from flowtrain import FlowtrainError
 from flowtrain.data.datasets import DataConfig, open_dataset
-from flowtrain.data.footage import open_footage
-from flowtrain.data.series import FrameChoice
+from flowtrain.data.io.footage import open_footage
+from flowtrain.data.io.series import FrameChoice
 
 
 def touch(root, names):

@@ -5,8 +5,8 @@ import pytest
 
 from flowtrain.data.config import DataConfig, GeneratorConfig
 from flowtrain.data.datasets import open_dataset
-from flowtrain.data.synthetic import GeneratedPairs
-from flowtrain.data.varied import VariedPairs
+from flowtrain.data.generator.synthetic import GeneratedPairs
+from flowtrain.data.generator.varied import VariedPairs
 from tests.helpers import warp_error
 
 PAIRS = GeneratedPairs((96, 128), max_motion=32, pairs=40)
@@ -14,7 +14,7 @@ PAIRS = GeneratedPairs((96, 128), max_motion=32, pairs=40)
 
 @pytest.mark.parametrize("kind", [GeneratedPairs, VariedPairs, partial(VariedPairs, flat_share=1)])
 def test_the_ground_truth_is_exact_to_a_fraction_of_a_pixel(kind, monkeypatch):
-    monkeypatch.setattr("flowtrain.data.varied.add_atmosphere", lambda *_: None)
+    monkeypatch.setattr("flowtrain.data.generator.varied.add_atmosphere", lambda *_: None)
     pairs = list(kind((96, 128), max_motion=32, pairs=40))
 
     def error(offset):

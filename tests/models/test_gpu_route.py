@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from plain_pwcnet import PlainPWCNet
-from step_measures import loss_of
+from lib.plain_pwcnet import PlainPWCNet
+from lib.step_measures import loss_of
 from torch import nn
 from trace_convolutions import trace
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from plain_pwcnet import PlainPWCNet
-from step_measures import loss_of, saved_bytes
+from lib.plain_pwcnet import PlainPWCNet
+from lib.step_measures import loss_of, saved_bytes
 from torch import nn
 
 from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall

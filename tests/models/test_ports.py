@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 from flowtrain import FlowtrainError, PWCNet, load_model, read_flow
-from flowtrain.data.images import read_frame
+from flowtrain.data.io.images import read_frame
 from flowtrain.models import ports
 from tests.helpers import TINY, moving_frames
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from flowtrain.profiling import slow_epochs
+from flowtrain.hooks import slow_epochs
 from flowtrain.profiling.pace import pace_of
 from tests.compare.made_up import an_epoch
 

@@ -7,12 +7,12 @@ import pynvml
 import pytest
 import torch
 
+from flowtrain.hooks.profilers import ProfileConfig, WindowHook
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
 from flowtrain.profiling.tools import gpu_state
 from flowtrain.profiling.tools.gpu_state import GpuState
 from flowtrain.profiling.tools.memory import Memory
-from flowtrain.profiling.window import ProfileConfig, WindowHook
 from tests.helpers import TINY
 
 GPU = torch.device("cuda", 0)

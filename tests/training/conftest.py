@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from flowtrain.cli.main import main
-from flowtrain.profiling.console import ConsoleHook
+from flowtrain.hooks.console import ConsoleHook
 from tests.helpers import NINE_STEPS
 
 

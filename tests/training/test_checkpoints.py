@@ -6,8 +6,8 @@ import torch
 
 from flowtrain import FlowtrainError, PWCNetSmall
 from flowtrain.profiling.records import HELD_OUT
-from flowtrain.training.checkpoints import Checkpoints
-from flowtrain.training.position import OpenEpoch, Position
+from flowtrain.training.checkpointing.checkpoints import Checkpoints
+from flowtrain.training.state import OpenEpoch, Position
 from flowtrain.training.step import TrainingStep
 from flowtrain.training.validation import Score
 from tests.helpers import run_config

@@ -10,17 +10,17 @@ from pathlib import Path
 
 import pytest
 import torch
+from lib.training_jobs import checkpoint_of, differences
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
-from training_jobs import checkpoint_of, differences
 
-from flowtrain.data.chairs_split import SplitFileError
-from flowtrain.data.loading import BatchSource
-from flowtrain.data.workers import read_in_workers
+from flowtrain.data.layouts.chairs_split import SplitFileError
+from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.workers import read_in_workers
 from flowtrain.errors import FlowtrainError
 from flowtrain.training import step as training_step
+from flowtrain.training.distributed.ranks import shared
 from flowtrain.training.memory import explaining_memory_errors
-from flowtrain.training.ranks import shared
-from flowtrain.training.scaler import LossScaler
+from flowtrain.training.optim.scaler import LossScaler
 from tests.helpers import NINE_STEPS, TINY, pair_paths, read_records, write_dataset
 
 RUN = Path("a")
@@ -71,7 +71,7 @@ def test_a_streak_stops_the_run_and_names_its_pairs(cli, spoil):
 
 
 def test_the_loss_scale_halves_on_overflow_and_grows_back(monkeypatch):
-    monkeypatch.setattr("flowtrain.training.scaler._GROWTH_STEPS", 2)
+    monkeypatch.setattr("flowtrain.training.optim.scaler._GROWTH_STEPS", 2)
     scaler, scales = LossScaler(torch.device("cpu")), []
     for is_finite in (True, False, True, True, True):
         scaler.update(torch.tensor(is_finite))
@@ -149,7 +149,7 @@ def test_a_dead_pinning_thread_is_explained_at_once(monkeypatch):
         def __next__(self):
             raise RuntimeError("DataLoader timed out after 1 seconds")
 
-    monkeypatch.setattr("flowtrain.data.workers.DataLoader", Loader)
+    monkeypatch.setattr("flowtrain.data.pipeline.workers.DataLoader", Loader)
     with pytest.raises(FlowtrainError, match="raise `ulimit -n`"):
         next(read_in_workers(None, range(1), 1, True, 0.05, lambda: None))
 

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
-from flowtrain.profiling.hooks import Progress
-from flowtrain.training.plateau import PlateauHook
+from flowtrain.hooks.base import Progress
+from flowtrain.hooks.plateau import PlateauHook
 from tests.helpers import run_config
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import check_resilience as checks
 import pytest
-from training_jobs import Job, checkpoint_of, differences, on_loopback, records_of
+from lib.training_jobs import Job, checkpoint_of, differences, on_loopback, records_of
 
 from flowtrain.profiling.stragglers import find_straggler
-from flowtrain.training.ranks import Ranks
+from flowtrain.training.distributed.ranks import Ranks
 from tests.helpers import NINE_STEPS
 
 # A hook that holds the run after step 4, until the file is gone.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from training_jobs import checkpoint_of, differences
+from lib.training_jobs import checkpoint_of, differences
 
 from flowtrain.errors import WriteError
 from tests.helpers import FIXTURES, NINE_STEPS, TINY, pair_paths, read_records, write_dataset
@@ -182,6 +182,6 @@ def test_a_restart_by_torchrun_finds_each_run_of_a_script_again(cli, monkeypatch
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
     script = [[*TINY, "train.steps=1", f"seed={seed}"] for seed in (0, 1, 0)]
     for is_restart in (False, True):
-        monkeypatch.setattr("flowtrain.training.resuming._opened", set())  # as in a new process
+        monkeypatch.setattr("flowtrain.training.checkpointing.resuming._opened", set())  # as in a new process
         assert ["has done its" in cli("train", *call)[1] for call in script] == [is_restart] * 3
     assert len(list(Path("runs").iterdir())) == 3

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from training_jobs import differences
+from lib.training_jobs import differences
 
 from flowtrain import PWCNet, PWCNetRecurrent
-from flowtrain.training.optimizers import OptimizerConfig, build_optimizer
-from flowtrain.training.soap import Soap
+from flowtrain.training.optim.optimizers import OptimizerConfig, build_optimizer
+from flowtrain.training.optim.soap import Soap
 from tests.helpers import NINE_STEPS
 
 

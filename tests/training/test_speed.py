@@ -6,12 +6,12 @@ import pytest
 import torch
 from lib import fake_graphs
 
-from flowtrain.data.loading import BatchSource
-from flowtrain.data.synthetic import GeneratedPairs
+from flowtrain.data.generator.synthetic import GeneratedPairs
+from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.hooks import data_wait
 from flowtrain.models.loading import build_model
 from flowtrain.ops import routes
 from flowtrain.ops.convolution import allowing_winograd
-from flowtrain.profiling import data_wait
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
 from flowtrain.training.graphs import Graphs

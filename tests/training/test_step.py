@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from flowtrain.data.loading import BatchSource
-from flowtrain.data.synthetic import GeneratedPairs
+from flowtrain.data.generator.synthetic import GeneratedPairs
+from flowtrain.data.pipeline.loader import BatchSource
 from flowtrain.models.loading import build_model
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
-from flowtrain.training.schedules import ScheduleConfig, rate_factor
+from flowtrain.training.optim.schedules import ScheduleConfig, rate_factor
 from flowtrain.training.step import TrainingStep
 from tests.helpers import run_config
 

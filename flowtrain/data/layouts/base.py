@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from flowtrain.data.convention import Convention
-from flowtrain.data.flow_files import FLOW_SUFFIXES
-from flowtrain.data.folders import Folder
-from flowtrain.data.images import FRAME_SUFFIXES
-from flowtrain.data.pair_files import PairFiles
-from flowtrain.data.series import FrameChoice
+from flowtrain.data.io.flow_files import FLOW_SUFFIXES
+from flowtrain.data.io.folders import Folder
+from flowtrain.data.io.images import FRAME_SUFFIXES
+from flowtrain.data.io.series import FrameChoice
+from flowtrain.data.layouts.convention import Convention
+from flowtrain.data.layouts.pair_files import PairFiles
 
 
 @dataclass(frozen=True)

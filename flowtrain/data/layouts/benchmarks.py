@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from flowtrain.data.flow_files import FLOW_SUFFIXES
-from flowtrain.data.folders import Folder
-from flowtrain.data.images import FRAME_SUFFIXES
+from flowtrain.data.io.flow_files import FLOW_SUFFIXES
+from flowtrain.data.io.folders import Folder
+from flowtrain.data.io.images import FRAME_SUFFIXES
 from flowtrain.data.layouts.base import EVERYTHING, Layout, Selection, first_numbers, inside, shifted
-from flowtrain.data.pair_files import PairFiles
+from flowtrain.data.layouts.pair_files import PairFiles
 
 _NOWHERE = Path("/dev/null/submission")  # holds no files, so it yields the names that they should have
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from flowtrain.data.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
-from flowtrain.data.folders import Folder, natural_order
-from flowtrain.data.images import FRAME_SUFFIXES
+from flowtrain.data.io.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
+from flowtrain.data.io.folders import Folder, natural_order
+from flowtrain.data.io.images import FRAME_SUFFIXES
+from flowtrain.data.io.series import without_results
 from flowtrain.data.layouts.base import EVERYTHING, Layout, Selection
 from flowtrain.data.layouts.own_names import (
     BACKWARD_WORDS,
@@ -21,9 +22,8 @@ from flowtrain.data.layouts.own_names import (
     refuse_two_cameras,
     words,
 )
-from flowtrain.data.pair_files import PairFiles
-from flowtrain.data.series import without_results
-from flowtrain.data.splits import split_named
+from flowtrain.data.layouts.pair_files import PairFiles
+from flowtrain.data.layouts.splits import split_named
 
 _NOT_PICTURES = tuple(suffix for suffix in FLOW_SUFFIXES if suffix not in FRAME_SUFFIXES)
 

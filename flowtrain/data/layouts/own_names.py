@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from flowtrain.data.folders import natural_order
-from flowtrain.data.series import AmbiguousNamesError, FrameChoice, Series, find_series
+from flowtrain.data.io.folders import natural_order
+from flowtrain.data.io.series import AmbiguousNamesError, FrameChoice, Series, find_series
 
 Key = tuple[str | int, ...]
 FLOW_WORDS = {"flow", "flows", "flo", "opticalflow", "optical", "gt", "forward", "fwd", "fw"}

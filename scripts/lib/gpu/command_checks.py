@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from training_jobs import Job, checkpoint_of, differences, on_loopback, records_of, run_to_the_end
 
 from flowtrain import read_flow
 from lib.gpu.bench import Bench, Skipped
 from lib.gpu.sample_files import chairs_recipe, write_pan
+from lib.training_jobs import Job, checkpoint_of, differences, on_loopback, records_of, run_to_the_end
 
 _TINY = ["model=pwcnet_small", "data=synthetic", "loss=epe", "augment.crop=[48,48]", "train.batch_size=2"]
 _TINY += ["data.generator.val_size=[48,64]", "data.generator.val_pairs=2"]

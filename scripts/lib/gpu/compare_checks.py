@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from planted_commits import Edit, PlantedRepository, comment
-from step_measures import Steps
 
 from flowtrain.training.speed import SpeedConfig
 from lib.gpu.bench import Bench, Skipped
 from lib.gpu.sample_files import chairs_recipe
 from lib.gpu.timers import device_seconds
+from lib.planted_commits import Edit, PlantedRepository, comment
+from lib.step_measures import Steps
 
 _MORE_WORK = 30 / 29 - 1
 _BACKWARD = "kernels/cuda_tiled_backward.cuh"

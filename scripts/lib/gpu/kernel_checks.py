@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from correlation_layers import LAYOUTS, SHAPES, both_passes, random_inputs
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -18,6 +17,7 @@ from flowtrain.ops import reference
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from flowtrain.ops.sources import ELEMENT_TYPES
 from flowtrain.ops.verification import CASES, Case, verify_case
+from lib.correlation_layers import LAYOUTS, SHAPES, both_passes, random_inputs
 from lib.gpu import rehearsal
 from lib.gpu.bench import Bench, Skipped
 

@@ -10,15 +10,15 @@ from functools import partial
 from typing import Any
 
 import torch
-from correlation_layers import LAYOUTS, SHAPES, Layer, both_passes, label, random_inputs, rivals
-from step_measures import median_seconds
 
 from flowtrain import correlation
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from flowtrain.ops.cuda_plan import Direction
 from flowtrain.ops.reference import cost_volume
+from lib.correlation_layers import LAYOUTS, SHAPES, Layer, both_passes, label, random_inputs, rivals
 from lib.gpu.bench import Bench, Skipped
 from lib.gpu.timers import Job, replay_seconds
+from lib.step_measures import median_seconds
 
 BATCH = 8
 DIRECTIONS: tuple[Direction, ...] = ("forward", "backward")

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from step_measures import Steps
 from torch import Tensor, nn
 
 from flowtrain import load_model
-from flowtrain.data.synthetic import GeneratedPairs
+from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.models.base import ModelConfig
 from flowtrain.models.loading import SHIPPED, build_model
 from flowtrain.models.pwcnet import PWCNetConfig
@@ -20,6 +19,7 @@ from flowtrain.models.recurrent import RecurrentConfig
 from flowtrain.models.small import SmallConfig
 from flowtrain.training.speed import SpeedConfig
 from lib.gpu.bench import Bench, Skipped
+from lib.step_measures import Steps
 
 STRICT = SpeedConfig(
     tf32=False,

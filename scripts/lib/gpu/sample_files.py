@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from flowtrain import write_flow
-from flowtrain.data.synthetic import GeneratedPairs
+from flowtrain.data.generator.synthetic import GeneratedPairs
 from lib.gpu.bench import Bench
 
 _SCENES = 8

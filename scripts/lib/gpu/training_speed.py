@@ -11,13 +11,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import torch
-from plain_pwcnet import PlainPWCNet
-from step_measures import Steps, both_passes, median_seconds, peak_bytes
-from training_jobs import Job, records_of
 
 from flowtrain import PWCNet
 from flowtrain.cli.main import main
-from flowtrain.data.footage import Video
+from flowtrain.data.io.footage import Video
 from flowtrain.models.loading import SHIPPED, load_model
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.profiling.clock import PhaseClock
@@ -26,6 +23,9 @@ from flowtrain.training.speed import SpeedConfig
 from lib.gpu.bench import Bench
 from lib.gpu.network_checks import SMALL, STRICT
 from lib.gpu.sample_files import chairs_recipe, write_pan
+from lib.plain_pwcnet import PlainPWCNet
+from lib.step_measures import Steps, both_passes, median_seconds, peak_bytes
+from lib.training_jobs import Job, records_of
 
 
 def beside_the_plain_network(bench: Bench) -> None:

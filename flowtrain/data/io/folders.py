@@ -1,0 +1,78 @@
+"""A folder that is listed once, and finds files whatever their format and the case of their ending."""
+
+import os
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+
+from flowtrain.data.io.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
+from flowtrain.data.io.images import FRAME_SUFFIXES
+
+_NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
+
+
+class Folder:
+    """One that does not exist is empty. Hidden files and the litter of macOS archives are not seen."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, path.name
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.path / name)
+
+    def first_of(self, *names: str) -> "Folder":
+        """The first of these folders that exists, or else the first named."""
+        return self / next((name for name in names if (self.path / name).is_dir()), names[0])
+
+    def folders(self, pattern: str = ".*") -> list[str]:
+        return sorted(name for name in self._listing[0] if re.fullmatch(pattern, name, re.DOTALL))
+
+    def stems(self, suffixes: Sequence[str]) -> list[str]:
+        """The names, less their endings, of the files with one of these endings."""
+        return [stem for stem, names in self._listing[1].items() if not names.keys().isdisjoint(suffixes)]
+
+    def numbers(self, pattern: str, suffixes: Sequence[str]) -> set[str]:
+        """The first group of each stem that fits the pattern."""
+        fits = re.compile(pattern).fullmatch
+        return {match[1] for stem in self.stems(suffixes) if (match := fits(stem))}
+
+    def file(self, stem: str, suffixes: Sequence[str]) -> Path:
+        """With the first ending that exists. If none does, the path that it should have."""
+        names = self._listing[1].get(stem, {})
+        return self.path / next((names[end] for end in suffixes if end in names), stem + suffixes[0])
+
+    def files(self, stem: str, suffixes: Sequence[str]) -> list[Path]:
+        return [self.path / name for end, name in self._listing[1].get(stem, {}).items() if end in suffixes]
+
+    def frame(self, stem: str, usual: str = ".png") -> Path:
+        return self.file(stem, (usual, *FRAME_SUFFIXES))
+
+    def flow(self, stem: str, usual: str = ".flo") -> Path:
+        return self.file(stem, (usual, *FLOW_SUFFIXES, *UNREAD_FLOW_SUFFIXES))
+
+    @cached_property
+    def _listing(self) -> tuple[list[str], dict[str, dict[str, str]]]:
+        """The folders, and the files' names by stem and lower-case ending."""
+        folders: list[str] = []
+        files: dict[str, dict[str, str]] = {}
+        try:
+            with os.scandir(self.path) as entries:
+                for entry in entries:
+                    if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "lost+found"):
+                        continue
+                    if entry.is_dir():
+                        folders.append(entry.name)
+                    else:
+                        stem, _, ending = entry.name.rpartition(".")
+                        files.setdefault(stem, {})[f".{ending.lower()}"] = entry.name
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        return folders, files
+
+
+def natural_order(name: str) -> tuple[list[str | Decimal], str]:
+    """A sort key that puts frame2 before frame10, and 0.05 before 0.1."""
+    parts = _NUMBER.split(name.casefold())
+    return [Decimal(part) if place % 2 else part for place, part in enumerate(parts)], name

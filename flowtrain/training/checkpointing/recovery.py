@@ -1,0 +1,148 @@
+"""Find the checkpoint that a run goes on from, and bring its other files back to that moment."""
+
+import itertools
+import json
+import logging
+import zipfile
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from flowtrain.atomic import naming_write_errors, remove_scratch_files, write_bytes
+from flowtrain.errors import FlowtrainError
+from flowtrain.hooks.tensorboard import rewind_curves
+from flowtrain.models.checkpoint_files import read_checkpoint
+from flowtrain.models.loading import refuse_newer_checkpoint
+from flowtrain.profiling.records import EpochRecord, append_record, refuse_newer_format
+from flowtrain.training.checkpointing.checkpoints import Checkpoint, earlier_checkpoints
+from flowtrain.training.state import Position
+
+_NEEDED = ("model", "optimizer", "config", "epoch", "step", "validation_epe", "best_validation_epe")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Found:
+    path: Path | None  # None: the run has saved nothing yet
+    checkpoint: Checkpoint | None
+    damaged: dict[Path, str]
+    records: list[tuple[bytes, dict[str, Any]]]  # each whole line of epochs.jsonl, and what it holds
+
+
+def find_checkpoint(run: Path) -> Found:
+    """The newest that is whole. Nothing is changed."""
+    folder, damaged = run / "checkpoints", dict[Path, str]()
+    records = _read_records(run / "epochs.jsonl")
+    if last := _read(folder / "last.pt", damaged):
+        return Found(folder / "last.pt", last, damaged, records)
+    earlier = ((path, one) for path in earlier_checkpoints(folder) if (one := _read(path, damaged)))
+    whole = list(itertools.islice(earlier, 1))
+    if best := _read(folder / "best.pt", damaged):
+        whole.append((folder / "best.pt", best))
+    if whole:
+        path, checkpoint = max(whole, key=lambda one: (one[1]["step"], one[1]["epoch"]))
+        was_deleted = not damaged and not (folder / "last.damaged").exists()
+        if was_deleted and records and records[-1][1]["epoch"] > checkpoint["epoch"]:
+            raise FlowtrainError(
+                f"{folder / 'last.pt'}: is missing. To go back to step {checkpoint['step']}, and drop the "
+                f"records after it, copy {path.name} to last.pt"
+            )
+        return Found(path, checkpoint, damaged, records)
+    if damaged or records:
+        causes = "".join(f"\n  {cause}" for cause in damaged.values())
+        raise FlowtrainError(f"{folder}: holds no whole checkpoint to go on from{causes}")
+    return Found(None, None, damaged, records)
+
+
+def rewind(run: Path, found: Found) -> Position:
+    """A kill during this leaves a run that rewinds to the same place."""
+    for folder in (run, run / "checkpoints"):
+        remove_scratch_files(folder)
+    if found.path is None or found.checkpoint is None:
+        rewind_curves(run, 0, ends_epoch=False, record=None)
+        return Position()
+    checkpoint = found.checkpoint
+    _mend_checkpoints(found.path, checkpoint, found.damaged)
+    kept = [(line, record) for line, record in found.records if record["epoch"] <= checkpoint["epoch"]]
+    position = Position.of(checkpoint, kept[-1][1]["step"] if kept else 0)
+    write_bytes(run / "epochs.jsonl", b"".join(line for line, _ in kept))
+    record = None
+    if position.record:
+        is_written = bool(kept) and kept[-1][1]["epoch"] == position.epoch
+        known = {field.name for field in fields(EpochRecord)}
+        stored = kept[-1][1] if is_written else position.record
+        record = EpochRecord(**{name: value for name, value in stored.items() if name in known})
+        if not is_written:
+            append_record(run / "epochs.jsonl", record)
+    ends_epoch = position.step == position.open_epoch.first_step
+    rewind_curves(run, position.step, ends_epoch, record)
+    position.record = None
+    position.open_epoch.interrupted = not ends_epoch or position.step < checkpoint["config"]["train"]["steps"]
+    return position
+
+
+def _read(path: Path, damaged: dict[Path, str]) -> Checkpoint | None:
+    """None if it is absent or damaged. A file that cannot be opened may be whole, and is an error."""
+    try:
+        path.open("rb").close()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
+    try:
+        checkpoint = read_checkpoint(path)
+    except FlowtrainError:
+        checkpoint = None
+    if isinstance(checkpoint, dict):
+        refuse_newer_checkpoint(path, checkpoint)
+        if not all(key in checkpoint for key in _NEEDED):
+            damaged[path] = f"{path}: holds no training state"
+            return None
+        if _has_its_checksums(path):
+            return checkpoint
+    damaged[path] = f"{path}: truncated or damaged"
+    return None
+
+
+def _has_its_checksums(path: Path) -> bool:
+    """torch does not check them, and would load changed bytes as weights."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except Exception:  # damage can make zipfile fail in many ways
+        return False
+
+
+def _mend_checkpoints(path: Path, checkpoint: Checkpoint, damaged: dict[Path, str]) -> None:
+    last, best = path.with_name("last.pt"), path.with_name("best.pt")
+    for bad, cause in damaged.items():
+        with naming_write_errors(bad):
+            aside = bad.replace(bad.with_suffix(".damaged"))
+        log.warning("%s, and is set aside as %s; going on from %s", cause, aside.name, path.name)
+    if path != last:
+        write_bytes(last, path.read_bytes())
+    epe = checkpoint["validation_epe"]
+    if epe is not None and epe == checkpoint["best_validation_epe"]:
+        stored = _read(best, {})  # a kill can come between last.pt and best.pt
+        if stored is None or stored["validation_epe"] != epe:
+            write_bytes(best, path.read_bytes())
+
+
+def _read_records(path: Path) -> list[tuple[bytes, dict[str, Any]]]:
+    try:
+        lines = path.read_bytes().splitlines() if path.exists() else []
+    except OSError as error:
+        raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
+    records = []
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line)
+        except ValueError:
+            record = None
+        if isinstance(record, dict):
+            refuse_newer_format(record, path)
+        if isinstance(record, dict) and all(isinstance(record.get(key), int) for key in ("epoch", "step")):
+            records.append((line + b"\n", record))
+        elif line.strip() and number < len(lines):  # a kill can cut only the last
+            raise FlowtrainError(f"{path}, line {number}: not an epoch's record; mend or delete the line")
+    return records

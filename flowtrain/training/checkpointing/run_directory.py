@@ -1,0 +1,153 @@
+"""Make a run's directory, and write down what is about to run."""
+
+import itertools
+import json
+import os
+import sys
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from flowtrain.atomic import write_bytes
+from flowtrain.errors import FlowtrainError
+from flowtrain.outputs import json_with
+from flowtrain.paths import user_path
+from flowtrain.profiling.provenance import describe_source
+from flowtrain.profiling.records import FORMAT_VERSION, refuse_newer_format
+from flowtrain.training.checkpointing.lock import LOCK_FILE, InUseError, locked
+from flowtrain.training.config import RunConfig
+
+RUNS = Path("runs")
+# All that a run writes, and so may later replace, cut or delete.
+_RUN_FILES = (
+    *("config.yaml", "run.json", "epochs.jsonl", "pairs.json", "uncommitted*.patch"),
+    *("checkpoints/*.pt", "profile/*", "events.out.tfevents.*"),
+)
+
+
+def create_run_directory(config: RunConfig, facts: dict[str, Any], stack: ExitStack | None = None) -> Path:
+    """Writes config.yaml, run.json and any uncommitted changes. It stays locked until `stack` closes."""
+    with ExitStack() as brief:
+        folder = _claim_a_folder(config.run_dir, stack or brief)
+        start, patch = _describe_start(facts)
+        _write_facts(
+            folder, {"format_version": FORMAT_VERSION, **start}
+        )  # first: it marks the folder as ours
+        _write_config(folder, config)
+        _write_patch(folder / "uncommitted.patch", patch)
+    return folder
+
+
+def note_resume(folder: Path, config: RunConfig, facts: dict[str, Any], step: int) -> dict[str, Any]:
+    """Returns the facts of this start, which run.json gains under "resumes"."""
+    record = read_facts(folder)
+    resumes = record.get("resumes", [])
+    start, patch = _describe_start({"step": step} | facts)
+    _write_patch(folder / f"uncommitted_{len(resumes) + 1}.patch", patch)
+    _write_config(folder, config)
+    _write_facts(
+        folder, {"format_version": FORMAT_VERSION, **(record or start), "resumes": [*resumes, start]}
+    )
+    return start
+
+
+def read_facts(folder: Path) -> dict[str, Any]:
+    """Of run.json. A run can go on without them."""
+    try:
+        facts = json.loads((folder / "run.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+    facts = facts if isinstance(facts, dict) else {}
+    refuse_newer_format(facts, folder / "run.json")
+    return facts
+
+
+def holds_a_run(folder: Path) -> bool:
+    """By what its files hold, since a user's own may have the same names."""
+    try:
+        if (facts := folder / "run.json").is_file() and json_with(("started",))(facts.read_bytes()):
+            return True
+        # A run that has lost that file still has every key in its config, and has saved something.
+        if not (folder / "config.yaml").is_file() or not any(folder.glob("checkpoints/*.pt")):
+            return False
+        stored = yaml.safe_load((folder / "config.yaml").read_bytes())
+    except OSError as error:
+        raise FlowtrainError(f"run_dir: {folder} cannot be read: {error.strerror}") from error
+    except (yaml.YAMLError, RecursionError):
+        return False
+    return isinstance(stored, dict) and stored.keys() >= {
+        "model",
+        "augment",
+        "validation",
+        "run_dir",
+        "backend",
+    }
+
+
+def release_if_unused(folder: Path) -> None:
+    """After a failure, free the name of a run that saved nothing, so that its command can be retried."""
+    if any((folder / name).exists() for name in ("epochs.jsonl", "checkpoints")):
+        return
+    events = folder.glob(f"events.out.tfevents.*.{os.getpid()}.*")
+    names = "uncommitted.patch", "pairs.json", "config.yaml", "run.json", LOCK_FILE
+    others = (folder / name for name in names)
+    with suppress(OSError):
+        for path in (*events, *others):
+            path.unlink(missing_ok=True)
+        folder.rmdir()
+
+
+def _claim_a_folder(run_dir: str | None, stack: ExitStack) -> Path:
+    try:
+        if run_dir is None:
+            stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
+            for name in itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2))):
+                with suppress(InUseError):
+                    if _claim(RUNS / name, stack):
+                        return RUNS / name
+        if _claim(folder := user_path(str(run_dir)), stack):
+            return folder
+    except OSError as error:
+        raise FlowtrainError(f"run_dir: {error.filename} cannot be made: {error.strerror}") from error
+    raise FlowtrainError(
+        f"run_dir={folder} already holds a run, which is never overwritten; "
+        "choose another, or add resume=auto to go on with it"
+    )
+
+
+def _claim(folder: Path, stack: ExitStack) -> bool:
+    folder.mkdir(parents=True, exist_ok=True)
+    if holds_a_run(folder):
+        return False
+    taken = next((path for pattern in _RUN_FILES for path in folder.glob(pattern)), None)
+    if taken and not holds_a_run(folder):  # another process may just have begun one
+        raise FlowtrainError(
+            f"run_dir={folder}: a run would replace {taken}, which is not part of one; "
+            f"choose another folder, such as run_dir={folder / 'run'}"
+        )
+    stack.enter_context(locked(folder))
+    return not holds_a_run(folder)  # another process may have come and gone
+
+
+def _describe_start(facts: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+    source, patch = describe_source()
+    started = datetime.now().astimezone().isoformat(timespec="seconds")
+    return {"started": started, "arguments": sys.argv[1:], **source, **facts}, patch
+
+
+def _write_patch(path: Path, patch: bytes) -> None:
+    if patch:
+        write_bytes(path, patch)
+
+
+def _write_config(folder: Path, config: RunConfig) -> None:
+    settings = yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    write_bytes(folder / "config.yaml", settings.encode())
+
+
+def _write_facts(folder: Path, facts: dict[str, Any]) -> None:
+    write_bytes(folder / "run.json", (json.dumps(facts, indent=2) + "\n").encode())
