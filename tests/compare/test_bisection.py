@@ -4,8 +4,8 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
-import planted_commits as plant
 import pytest
+from lib import planted_commits as plant
 
 from flowtrain.compare import bisection
 from flowtrain.compare.experiment import take_rounds

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
-import planted_commits as plant
 import pytest
+from lib import planted_commits as plant
 
 from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher
 from flowtrain.compare.repository import WORKING_TREE, Repository
