@@ -4,7 +4,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 
 SCENES = 2239  # of the training split
 

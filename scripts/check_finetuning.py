@@ -17,7 +17,8 @@ import numpy as np
 
 from flowtrain import load_model, write_flow
 from flowtrain.atomic import write_bytes
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from flowtrain.evaluation.pictures import png_of
 from flowtrain.evaluation.runner import score
 from flowtrain.models.loading import SHIPPED

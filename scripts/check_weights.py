@@ -15,7 +15,8 @@ import torch
 from lib.step_measures import median_seconds
 
 from flowtrain import load_model
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from flowtrain.data.dis import dis_flow
 from flowtrain.data.sample import Flow, Frame, Sample
 from flowtrain.evaluation.estimates import Predictor

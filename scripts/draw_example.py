@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 
 from flowtrain import load_model
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from flowtrain.evaluation.pictures import comparison_panels
 
 TITLES = ("first frame", "predicted flow", "ground truth")

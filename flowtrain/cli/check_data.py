@@ -9,7 +9,7 @@ from tqdm import tqdm
 from flowtrain.atomic import write_bytes
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.checking import KINDS, Finding, check_pairs, files_to_check, open_for_checking
-from flowtrain.data.datasets import LAYOUTS, DataConfig
+from flowtrain.data.config import LAYOUTS, DataConfig
 from flowtrain.data.layouts.pair_files import StoredPairs
 from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import FlowtrainError

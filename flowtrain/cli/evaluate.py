@@ -9,7 +9,8 @@ from tqdm import tqdm
 from flowtrain.atomic import check_writable
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
-from flowtrain.data.datasets import DataConfig, Dataset, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import Dataset, open_dataset
 from flowtrain.data.dis import dis_flow
 from flowtrain.data.layouts.pair_files import PairFiles
 from flowtrain.data.plausibility import require_fitting_flow

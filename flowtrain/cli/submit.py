@@ -8,7 +8,8 @@ from tqdm import tqdm
 
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
-from flowtrain.data.datasets import DataConfig, open_test_set
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_test_set
 from flowtrain.evaluation.submission import Submission
 from flowtrain.paths import user_path
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors

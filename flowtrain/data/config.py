@@ -2,23 +2,26 @@
 
 from dataclasses import dataclass, field, replace
 
-from flowtrain.data import layouts
 from flowtrain.data.io.series import FrameChoice
+from flowtrain.data.layouts.base import Layout, Selection
+from flowtrain.data.layouts.benchmarks import Kitti2012, Kitti2015, Middlebury, Sintel, Spring
 from flowtrain.data.layouts.convention import Convention
+from flowtrain.data.layouts.own import OwnFolder
+from flowtrain.data.layouts.training_sets import AutoFlow, Chairs, Hd1k, Things
 from flowtrain.errors import FlowtrainError, require, require_choice, require_size
 
-LAYOUTS: dict[str, layouts.Layout] = {
-    "chairs": layouts.Chairs(),
-    "things": layouts.Things(),
-    "sintel_clean": layouts.Sintel("clean"),
-    "sintel_final": layouts.Sintel("final"),
-    "kitti2012": layouts.Kitti2012(),
-    "kitti2015": layouts.Kitti2015(),
-    "middlebury": layouts.Middlebury(),
-    "hd1k": layouts.Hd1k(),
-    "spring": layouts.Spring(),
-    "autoflow": layouts.AutoFlow(),
-    "folder": layouts.OwnFolder(),
+LAYOUTS: dict[str, Layout] = {
+    "chairs": Chairs(),
+    "things": Things(),
+    "sintel_clean": Sintel("clean"),
+    "sintel_final": Sintel("final"),
+    "kitti2012": Kitti2012(),
+    "kitti2015": Kitti2015(),
+    "middlebury": Middlebury(),
+    "hd1k": Hd1k(),
+    "spring": Spring(),
+    "autoflow": AutoFlow(),
+    "folder": OwnFolder(),
 }
 DATA_NAMES = ("synthetic", *LAYOUTS)
 FOLDER_KEYS = ("frames", "max_step", "flow_order", "flow_scale", "flow_unknown")  # which only it reads
@@ -124,10 +127,10 @@ class DataConfig:
         fits = not self.weights or (len(self.weights) == len(self.sets) and min(self.weights) > 0)
         require(fits, "data.weights", f"a number above 0 for each of {', '.join(self.sets)}", self.weights)
 
-    def selection(self, split: str = "all") -> layouts.Selection:
+    def selection(self, split: str = "all") -> Selection:
         convention = Convention(self.flow_order, (self.flow_scale[0], self.flow_scale[-1]), self.flow_unknown)
         choice = FrameChoice(self.frames, self.max_step, "data.")
-        return layouts.Selection(split, self.render_pass, self.views, choice, convention)
+        return Selection(split, self.render_pass, self.views, choice, convention)
 
     def refuse_unused_keys(self, other_set: str | None = None) -> None:
         """A key that nothing reads would leave its user believing that it is applied."""

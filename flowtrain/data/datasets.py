@@ -7,24 +7,14 @@ from pathlib import Path
 from flowtrain.data.config import DATA_NAMES, LAYOUTS, DataConfig, GeneratorConfig
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.generator.varied import VariedPairs
-from flowtrain.data.layouts import OwnFolder, Selection
+from flowtrain.data.layouts.base import Selection
 from flowtrain.data.layouts.chairs_split import in_split
+from flowtrain.data.layouts.own import OwnFolder
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.data.layouts.roots import Lack, Search
 from flowtrain.data.layouts.splits import UNASSIGNED, by_split, without_split_folder
 from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.paths import user_path
-
-__all__ = [
-    "DATA_NAMES",
-    "LAYOUTS",
-    "DataConfig",
-    "Dataset",
-    "EmptySplitError",
-    "GeneratorConfig",
-    "open_dataset",
-    "open_test_set",
-]
 
 
 @dataclass(frozen=True)

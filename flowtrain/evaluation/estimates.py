@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from flowtrain.data.datasets import LAYOUTS, Dataset
+from flowtrain.data.config import LAYOUTS
+from flowtrain.data.datasets import Dataset
 from flowtrain.data.io.folders import Folder
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.data.layouts.splits import split_named

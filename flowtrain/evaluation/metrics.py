@@ -64,9 +64,6 @@ class Metric:
     marked: bool | None = None  # only the pixels that the pair's mask marks, or only the others
     speeds: Callable[[Values], Mask] | None = None  # only the pixels whose true length passes
 
-    def tally(self, estimate: Flow, truth: Flow, valid: Mask, marked: Mask | None = None) -> Tally:
-        return self.tally_errors(Errors(estimate, truth, valid, marked)) or Tally(0.0, 0)
-
     def tally_errors(self, errors: Errors) -> Tally | None:
         """None if the pair lacks the mask that this needs."""
         values = self.per_pixel(errors.degrees() if self.unit == "deg" else errors.error, errors.length)

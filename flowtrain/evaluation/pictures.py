@@ -13,7 +13,7 @@ _ERROR_OCTAVES = (-3, 6)  # 1/8 to 64 px
 _CAPTION_HEIGHT = 22
 
 
-def flow_to_colour(flow: Flow, full_colour_pixels: float, wheel: str = "even") -> Frame:
+def flow_to_colour(flow: Flow, full_colour_pixels: float, wheel: str) -> Frame:
     """`colours_of`, for an array."""
     return colours_of(_as_tensor(flow), full_colour_pixels, wheel).numpy()
 

@@ -15,15 +15,15 @@ Result = dict[str, Any]
 is_a_report = json_with(("metrics", "per_pair"), ("metrics", "benchmarks"))
 
 
-def table(scores: Scores, label: str = "model") -> str:
+def table(scores: Scores, label: str) -> str:
     baseline = {"DIS": scores.baseline} if scores.baseline else {}
     shown = {label: scores.metrics, **baseline, "zero flow": scores.zero_flow}
     rows, pairs = [["metric", *shown, ""]], len(scores.per_pair)
     for name in scores.metrics:
-        scored = scores.pairs_by_metric.get(name, pairs)
+        scored = scores.pairs_by_metric[name]
         note = f"(on {scored} of these {pairs} pairs)" if 0 < scored < pairs else ""
         figures = [_figure(column[name]).rjust(11) for column in shown.values()]
-        rows.append([f"{name} ({scores.units.get(name, 'px' if name == 'epe' else '%')})", *figures, note])
+        rows.append([f"{name} ({scores.units[name]})", *figures, note])
     return "\n".join(align(rows, f"<{'>' * len(shown)}<"))
 
 

@@ -1,8 +1,8 @@
 """Score estimates on whole frames, beside the score of predicting no motion."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,10 +24,10 @@ class Scores:
     metrics: Figures
     zero_flow: Figures
     per_pair: dict[str, Figures]
-    baseline: Figures | None = None
-    pairs_by_metric: dict[str, int] = field(default_factory=dict)  # that have the files for it
-    units: dict[str, str] = field(default_factory=dict)
-    unknown_pixels: int = 0  # that a stored estimate lacks, and the ground truth has
+    baseline: Figures | None
+    pairs_by_metric: dict[str, int]  # that have the files for it
+    units: dict[str, str]
+    unknown_pixels: int  # that a stored estimate lacks, and the ground truth has
 
 
 @dataclass(frozen=True)
@@ -83,16 +83,13 @@ def score(
     predict: Predictor | StoredEstimates,
     dataset: Dataset,
     indices: Iterable[int],
-    watch: Callable[[Sample, Flow], None] | None = None,
     baseline: Predictor | None = None,
 ) -> Scores:
-    """`watch` is shown each pair with its estimate. A `baseline` is scored on the same pairs."""
+    """A `baseline` is scored on the same pairs."""
     pairs: list[PairTallies] = []
     has_warned = False
     for index in indices:
-        case = load_case(predict, dataset, index, wants_frames=bool(watch or baseline))
-        if watch:
-            watch(case.sample(), case.estimate)
+        case = load_case(predict, dataset, index, wants_frames=bool(baseline))
         pairs.append(tally_case(case, dataset.name, baseline))
         if case.unknown_pixels and not has_warned:
             has_warned = True

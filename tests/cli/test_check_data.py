@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from flowtrain import write_flow
-from flowtrain.data.datasets import LAYOUTS
+from flowtrain.data.config import LAYOUTS
 from tests.helpers import pair_paths, write_dataset, write_frame
 
 

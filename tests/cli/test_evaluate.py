@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from flowtrain import load_model, write_flow
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from tests.helpers import CHECKPOINT, write_dataset
 
 

@@ -6,7 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from flowtrain.data.pipeline.augment_params import AugmentConfig, draw_params
 from flowtrain.data.pipeline.augmentation import Augmentation
 from flowtrain.data.pipeline.loader import BatchSource

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from flowtrain import FlowtrainError, read_flow, write_flow
-from flowtrain.data.datasets import LAYOUTS, DataConfig, open_dataset
+from flowtrain.data.config import LAYOUTS, DataConfig
+from flowtrain.data.datasets import open_dataset
 from tests.helpers import SAMPLE_FOLDERS, pair_paths, warp_error, write_dataset, write_frame
 
 every_layout = pytest.mark.parametrize("name", LAYOUTS)

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from flowtrain import FlowtrainError, read_flow, write_flow
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from flowtrain.data.io.footage import Images, Video
 from flowtrain.data.io.images import read_frame
 from tests.helpers import TINY, moving_frames, write_dataset, write_frame

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from flowtrain import FlowtrainError
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from tests.helpers import write_dataset
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from flowtrain import FlowtrainError
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from flowtrain.data.io.footage import open_footage
 from flowtrain.data.io.series import FrameChoice
 

@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 
 from flowtrain import read_flow
-from flowtrain.data.datasets import DataConfig, open_dataset
-from flowtrain.evaluation.metrics import metrics_for
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
+from flowtrain.evaluation.metrics import Errors, metrics_for
 from flowtrain.evaluation.pictures import flow_to_colour
 from flowtrain.evaluation.runner import score
 from tests.helpers import SAMPLE_FOLDERS
 
 
 def figures(dataset, *pairs):
-    return {m.name: m.average([m.tally(*pair) for pair in pairs]) for m in metrics_for(dataset)}
+    errors = [Errors(*pair) for pair in pairs]
+    return {m.name: m.average(list(filter(None, map(m.tally_errors, errors)))) for m in metrics_for(dataset)}
 
 
 def pair(error, length, pixels):
@@ -81,7 +83,7 @@ def test_zero_flow_scores_its_known_value(samples, name, epe):
 
 
 def test_no_motion_is_white_and_rightward_is_red():
-    colours = flow_to_colour(np.float32([[[0, 0], [2, 0], [-9, 0]]]), 2)
+    colours = flow_to_colour(np.float32([[[0, 0], [2, 0], [-9, 0]]]), 2, "even")
     assert colours.tolist() == [[[255, 255, 255], [255, 0, 0], [0, 255, 255]]]
     downward = flow_to_colour(np.float32([[[0, 1]]]), 1, "middlebury")
     assert downward.tolist() == [[[255, 234, 0]]]  # 13.75 of the 15 steps from red to yellow

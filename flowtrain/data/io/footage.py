@@ -55,7 +55,7 @@ class Video:
                 raise FlowtrainError(f"{path}: is one image; give the second too, or their folder")
             self._decode = partial(_read_pages, path, count)
         else:
-            from flowtrain.data import video  # loading FFmpeg takes a while
+            from flowtrain.data.io import video  # loading FFmpeg takes a while
 
             (count, rate), self._decode = video.describe(path), partial(video.decode, path)
         self.pair_count = max(count - 1, 0)  # in some containers only an estimate, or 0

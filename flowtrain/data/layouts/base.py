@@ -32,9 +32,6 @@ class Selection:
         return [(camera, step) for camera in ("left", "right") for step in (1, -1)]
 
 
-EVERYTHING = Selection()
-
-
 class Layout(ABC):
     """A subclass's docstring draws its folder tree, which errors show to the user."""
 
@@ -46,7 +43,7 @@ class Layout(ABC):
     holds_nan = False  # the official files mark unknown flow so
 
     @abstractmethod
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         """Every pair that should exist, given the files that do."""
 
     def test_pairs(self, root: Path) -> Iterator[PairFiles]:

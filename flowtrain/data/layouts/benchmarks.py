@@ -7,7 +7,7 @@ from pathlib import Path
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES
 from flowtrain.data.io.folders import Folder
 from flowtrain.data.io.images import FRAME_SUFFIXES
-from flowtrain.data.layouts.base import EVERYTHING, Layout, Selection, first_numbers, inside, shifted
+from flowtrain.data.layouts.base import Layout, Selection, first_numbers, inside, shifted
 from flowtrain.data.layouts.pair_files import PairFiles
 
 _NOWHERE = Path("/dev/null/submission")  # holds no files, so it yields the names that they should have
@@ -31,7 +31,7 @@ class Sintel(Layout):
     def __init__(self, render_pass: str) -> None:
         self._render_pass = render_pass
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         training = inside(root, "training", "flow")
         return self._pairs(training / self._render_pass, training / "flow", training / "occlusions")
 
@@ -55,7 +55,7 @@ class _Kitti(Layout):
     results_folder: str  # within a submission
     has_objects = False
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         training = inside(root, "training", "flow_occ")
         cameras = training.folders("colored_0|image_0|image_2")
         if cameras and set(cameras).isdisjoint(self.frame_folders):
@@ -115,7 +115,7 @@ class Middlebury(Layout):
     test_tree = "eval-data/Army/frame{10,11}.png"
     _WITH_TRUTH = "Dimetrodon|Grove[23]|Hydrangea|RubberWhale|Urban[23]|Venus"  # four others have none
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         frames, flows = Folder(root).first_of("other-data", "other-data-gray"), Folder(root / "other-gt-flow")
         return self._pairs(sorted({*flows.folders(), *frames.folders(self._WITH_TRUTH)}), frames, flows)
 
@@ -145,7 +145,7 @@ class Spring(Layout):
     test_tree = "test/0003/frame_{left,right}/frame_{left,right}_0001.png"
     holds_nan = True
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         train = Folder(root / "train")
         # Each camera and direction is a download of its own, so one that is wholly absent is no gap.
         views = [
@@ -156,7 +156,7 @@ class Spring(Layout):
         return self._pairs(train, train, views or [("left", 1)])
 
     def test_pairs(self, root: Path) -> Iterator[PairFiles]:
-        views = EVERYTHING.cameras_and_steps("all")
+        views = Selection().cameras_and_steps("all")
         return _within_submission(self._pairs(Folder(root / "test"), Folder(_NOWHERE), views))
 
     def whole_count(self, root: Path, selection: Selection) -> int:

@@ -10,7 +10,7 @@ from flowtrain.data.io.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
 from flowtrain.data.io.folders import Folder, natural_order
 from flowtrain.data.io.images import FRAME_SUFFIXES
 from flowtrain.data.io.series import without_results
-from flowtrain.data.layouts.base import EVERYTHING, Layout, Selection
+from flowtrain.data.layouts.base import Layout, Selection
 from flowtrain.data.layouts.own_names import (
     BACKWARD_WORDS,
     FLOW_WORDS,
@@ -38,7 +38,7 @@ class OwnFolder(Layout):
 
     splits = ("train", "val", "test", "all")
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         """Of all splits, which the pairs' names tell apart."""
         folder = _skip_wrappers(Folder(root), selection)
         return _Place(folder, folder, selection).walk()

@@ -55,9 +55,6 @@ class PairFiles:
         check_same_size(self.second, second.shape, self.first, first.shape)
         return first, second
 
-    def read_non_occluded(self, sample: Sample) -> tuple[Flow, Mask] | None:
-        return self._read_beside(self.flow_noc, self.first, sample.first.shape)
-
     def read_truth(self, shape: tuple[int, ...], stored_estimate: Path | None = None) -> Truth:
         """All the ground truth that there is. `shape` is the frames', or else the stored estimate's."""
         path = self.flow_noc if self.flow_noc and not self.flow.is_file() else self.flow

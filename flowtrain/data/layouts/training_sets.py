@@ -7,7 +7,7 @@ from pathlib import Path
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES
 from flowtrain.data.io.folders import Folder
 from flowtrain.data.io.images import FRAME_SUFFIXES
-from flowtrain.data.layouts.base import EVERYTHING, Layout, Selection, first_numbers, inside, shifted
+from flowtrain.data.layouts.base import Layout, Selection, first_numbers, inside, shifted
 from flowtrain.data.layouts.chairs_split import OFFICIAL_PAIRS
 from flowtrain.data.layouts.pair_files import PairFiles
 
@@ -23,7 +23,7 @@ class Chairs(Layout):
     splits = ("train", "val", "all")  # told apart by a file, not by folders
     top_folders = "data"
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         folder = inside(root, "data")
         for name in sorted(folder.numbers(r"(\d+)_(?:img[12]|flow)", FRAME_SUFFIXES + FLOW_SUFFIXES)):
             frames = folder.frame(f"{name}_img1", ".ppm"), folder.frame(f"{name}_img2", ".ppm")
@@ -51,7 +51,7 @@ class Things(Layout):
     holds_nan = True
     _FRAMES = range(6, 16)  # of every scene in the full release
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         release = self._subset if self._is_subset(root) else self._full
         passes, views = self._passes(selection), selection.cameras_and_steps("left_forward")
         for split, render_pass, view in itertools.product(self._splits(selection), passes, views):
@@ -121,7 +121,7 @@ class Hd1k(Layout):
     official_pairs = 1047
     top_folders = "hd1k_(input|flow_gt|challenge|flow_uncertainty)"
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         frames, flows = Folder(root / "hd1k_input" / "image_2"), Folder(root / "hd1k_flow_gt" / "flow_occ")
         names = frames.numbers(r"(\d+_\d+)", FRAME_SUFFIXES) | flows.numbers(r"(\d+_\d+)", FLOW_SUFFIXES)
         for scene, of_scene in itertools.groupby(sorted(names), lambda name: name.partition("_")[0]):
@@ -142,7 +142,7 @@ class AutoFlow(Layout):
     official_pairs = 40000
     top_folders = "static_40k.*"
 
-    def pairs(self, root: Path, selection: Selection = EVERYTHING) -> Iterator[PairFiles]:
+    def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         for part in Folder(root).folders(self.top_folders):
             folder = Folder(root / part).first_of(part, "")  # unpacking can repeat the name
             for name in folder.folders():

@@ -79,10 +79,3 @@ class Collator:
         if below or right:
             margins = [(0, 0), (0, below), (0, right), (0, 0)]
             self._stacks = [np.pad(stack, margins[: stack.ndim]) for stack in self._stacks]
-
-
-def collate(samples: Sequence[Sample], params: Sequence[AugmentParams], crop: Sequence[int] = ()) -> RawBatch:
-    collator = Collator(len(samples))
-    for sample in samples:
-        collator.add(sample)
-    return collator.batch(params, crop)
