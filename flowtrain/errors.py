@@ -8,6 +8,8 @@ from typing import Any
 class FlowtrainError(Exception):
     """A fault in the user's input or machine. The command line prints it without a traceback."""
 
+    on_all_ranks = False  # every rank raises it at the same point, so only rank 0 need report it
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Errors travel between processes, and a subclass's constructor may not take its own `args`."""
         return type(self).__new__, (type(self), *self.args), vars(self)

@@ -1,4 +1,4 @@
-"""What do the always-on clock, records and hooks cost, as a share of the default recipe's step?
+"""What do the always-on clock, records and hooks cost, as a fraction of the default recipe's step?
 
 The real loop runs twice in this process: with the training step, and with one that only names its phases.
 Usage: python scripts/benchmark_timing.py [key=value ...]
@@ -10,7 +10,7 @@ import json
 import sys
 import tempfile
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -18,49 +18,55 @@ import torch
 
 from flowtrain.cli.configuration import compose_config
 from flowtrain.devices import choose_device
+from flowtrain.hooks.hook_list import HookList
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import timeline_for
 from flowtrain.profiling.usage import UsageMeter
+from flowtrain.training.builders import build_standard_hooks
 from flowtrain.training.config import RunConfig
-from flowtrain.training.run import standard_hooks, train
-from flowtrain.training.step import StepFigures
-from flowtrain.training.trainer import Loop
+from flowtrain.training.distributed.coordinator import Coordinator
+from flowtrain.training.distributed.ranks import Ranks
+from flowtrain.training.meter import Meter
+from flowtrain.training.optim.schedules import Schedule, ScheduleConfig
+from flowtrain.training.run import train
+from flowtrain.training.state import TrainState
+from flowtrain.training.step import StepMetrics
+from flowtrain.training.trainer import Trainer
 
 EPOCHS, STEPS = 20, 250
 TARGET = 0.01
 
 
 class Idle:
-    """Stands in for the step and for the checkpoints."""
+    """Stands in for the step, with its schedule, and for the checkpointer."""
 
     def __init__(self, device: torch.device) -> None:
-        self._figures = StepFigures(*torch.tensor([1.0, 1.0, 2.0, 1.0], device=device))
+        self._metrics = StepMetrics(*torch.tensor([1.0, 1.0, 2.0, 1.0], device=device))
+        self.schedule = Schedule(ScheduleConfig(), 0.0, EPOCHS * STEPS)
 
-    def __call__(self, raw: None, step: int, clock: PhaseClock) -> StepFigures:
+    def __call__(self, raw: None, step: int, clock: PhaseClock) -> StepMetrics:
         for name in ("data_wait", "augmentation", "forward", "backward", "optimizer"):
             with clock.phase(name):
                 pass
-        return self._figures
-
-    def learning_rate(self, step: int) -> float:
-        return 0.0
+        return self._metrics
 
     def save(self, *_: Any) -> None:
         pass
 
 
 def idle_step_seconds(config: RunConfig, folder: Path) -> float:
-    device = choose_device(config.device)
+    device, state = choose_device(config.device), TrainState()
     idle: Any = Idle(device)
     batches: Any = itertools.repeat(None)
-    hooks = standard_hooks(config, folder, EPOCHS)
     clock, usage = PhaseClock(timeline_for(device)), UsageMeter(device)
-    loop = Loop(config, idle, batches, None, idle, folder / "idle.jsonl", clock, usage, hooks)
-    started = time.perf_counter()
-    loop.run([range(n * STEPS, (n + 1) * STEPS) for n in range(EPOCHS)])
-    for hook in hooks:
-        hook.close()
-    return (time.perf_counter() - started) / (EPOCHS * STEPS)
+    meter = Meter(state, config.train, clock, usage, lambda _: [], scales_loss=False)
+    coordinator = Coordinator(Ranks(), state, 0, config.train.checkpoint_minutes)
+    epoch_ends = [epoch * STEPS for epoch in range(1, EPOCHS + 1)]
+    with closing(HookList(build_standard_hooks(config, folder, None, EPOCHS, 0), [])) as hooks:
+        trainer = Trainer(state, epoch_ends, batches, idle, None, idle, meter, coordinator, hooks)
+        started = time.perf_counter()
+        trainer.train(validate_first=False)
+        return (time.perf_counter() - started) / (EPOCHS * STEPS)
 
 
 def main() -> int:
@@ -73,7 +79,7 @@ def main() -> int:
         config = compose_config("train", RunConfig, [*short, *sys.argv[1:]])
         last_epoch = (train(config) / "epochs.jsonl").read_text().splitlines()[-1]
         config.train.steps = EPOCHS * STEPS
-        cost = idle_step_seconds(config, Path(scratch))
+        cost = idle_step_seconds(config, Path(scratch, "idle"))
     step = json.loads(last_epoch)["step_seconds"]["p50"]
     print(
         f"{1e6 * cost:.0f} us of a {1000 * step:.1f} ms step: {cost / step:.2%} (target: under {TARGET:.0%})"

@@ -10,7 +10,7 @@ import yaml
 from flowtrain.cli.configuration import compose_config
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
-from flowtrain.training.checkpointing.continuation import breaking_changes, refuse_changes
+from flowtrain.training.checkpointing.config_changes import breaking_changes, refuse_changes
 from flowtrain.training.checkpointing.resuming import run_named_by
 from flowtrain.training.checkpointing.run_directory import holds_a_run
 from flowtrain.training.config import RunConfig

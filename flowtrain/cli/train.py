@@ -9,7 +9,7 @@ from flowtrain.cli.resuming import compose_run
 from flowtrain.data.config import FOLDER_KEYS, DataConfig
 from flowtrain.errors import FlowtrainError
 from flowtrain.training.config import RunConfig
-from flowtrain.training.distributed.ranks import is_shared, own_rank
+from flowtrain.training.distributed.launch import rank_from_environment
 from flowtrain.training.run import train
 
 _ABOUT = """Train a network. With no arguments: a small one on generated frames, with no download.
@@ -25,22 +25,23 @@ examples:
 
 def main(arguments: Sequence[str]) -> int:
     config = parse_config("train", RunConfig, arguments, _ABOUT, compose_run)
+    rank = rank_from_environment()
     try:
         checkpoint = train(config) / "checkpoints" / "last.pt"
     except FlowtrainError as error:
-        if own_rank() and is_shared(error):
+        if rank and error.on_all_ranks:
             return exit_code(error)  # rank 0 reports it
-        if own_rank():
-            error.args = (f"rank {own_rank()}: {error}",)
+        if rank:
+            error.args = (f"rank {rank}: {error}",)
         raise
-    if not own_rank():
+    if not rank:
         keys = shlex.join([f"checkpoint={checkpoint}", *_data_keys(config)])
         print(f"finished. To score it: flowtrain evaluate {keys}")
     return 0
 
 
 def _data_keys(config: RunConfig) -> list[str]:
-    """Those of the set that the run validated on, if that is one set on disk."""
+    """The keys that name the data set that the run validated on, if that is one data set on disk."""
     data, plain = config.data, DataConfig()
     name, root = config.validation.data or data.name, config.validation.root or data.root
     if name in ("synthetic", "mixture") or root is None:

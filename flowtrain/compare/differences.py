@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowtrain.paths import SOURCE_FOLDERS
-from flowtrain.training.checkpointing.continuation import flatten
+from flowtrain.training.checkpointing.config_changes import flatten
 
 ABSENT = "(absent)"
 _CHOSEN_AMONG = ("kernels/", "configs/", "flowtrain/ops/", "flowtrain/models/", "flowtrain/data/")

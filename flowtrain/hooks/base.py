@@ -40,7 +40,7 @@ class Hook:
         pass
 
     def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
-        """As an EpochRecord's `validation` and `validated_on`."""
+        """The arguments are like an EpochRecord's `validation` and `validated_on`."""
 
     def after_step(self, step: int) -> None:
         """`step` counts the steps done."""

@@ -14,17 +14,16 @@ from flowtrain.units import duration
 
 
 class ConsoleHook(Hook):
-    def __init__(
-        self, steps: int, epochs: int, batch_size: int, steps_done: int = 0, workers: int = 0
-    ) -> None:
+    def __init__(self, steps: range, epochs: int, batch_size: int, workers: int) -> None:
+        """`steps` are those that the run has still to do, and `epochs` counts all of its epochs."""
         self._workers = workers
-        self._steps_done = steps_done
+        self._steps_done = steps.start
         self._epochs = epochs
         self._batch_size = batch_size
-        self._figures = self._speed = ""
+        self._metrics = self._speed = ""
         self._bar = tqdm(
-            total=steps,
-            initial=steps_done,
+            total=steps.stop,
+            initial=steps.start,
             bar_format="{percentage:3.0f}%|{bar}| step {n}/{total}{postfix}, {remaining} left",
             dynamic_ncols=True,
             smoothing=0.05,
@@ -39,13 +38,13 @@ class ConsoleHook(Hook):
         state = self._bar.format_dict
         steps_per_second = state["rate"] or (step - self._steps_done) / max(state["elapsed"], 1e-9)
         self._speed = f"{steps_per_second * self._batch_size:.1f} pairs/s"
-        self._bar.set_postfix_str(self._figures + self._speed, refresh=False)
+        self._bar.set_postfix_str(self._metrics + self._speed, refresh=False)
         with suppress(OSError):  # Ctrl-C also ends a `tee` that reads the output, and the run has yet to save
             self._bar.update()
 
     def on_progress(self, progress: Progress) -> None:
-        self._figures = f"loss {progress.loss:.3f}, EPE {progress.epe:.2f}, "
-        self._bar.set_postfix_str(self._figures + self._speed, refresh=False)
+        self._metrics = f"loss {progress.loss:.3f}, EPE {progress.epe:.2f}, "
+        self._bar.set_postfix_str(self._metrics + self._speed, refresh=False)
 
     def after_epoch(self, record: EpochRecord) -> None:
         with suppress(OSError):

@@ -43,8 +43,8 @@ class ProfileConfig:
         require(self.start is None or self.start >= 0, "profile.start", "0 or more", self.start)
         require(self.steps > 0, "profile.steps", "1 or more", self.steps)
 
-    def window(self, run_steps: int, steps_done: int = 0) -> range:
-        """Empty if no tool is chosen, or a resumed run is past the window's start."""
+    def window(self, run_steps: int, steps_done: int) -> range:
+        """The steps to profile: none if no tool is chosen, or if a resumed run is past their start."""
         if not self.tools:
             return range(0)
         usual = max(steps_done, min(steps_done + _USUAL_START, run_steps - self.steps))
@@ -55,7 +55,7 @@ class ProfileConfig:
         return range(start, min(start + self.steps, run_steps))
 
 
-class WindowHook(Hook):
+class ProfilerHook(Hook):
     """Writes each tool's summary to `folder`/NAME.txt, and prints it."""
 
     def __init__(
@@ -65,7 +65,7 @@ class WindowHook(Hook):
         folder: Path,
         clock: PhaseClock,
         device: torch.device,
-        steps_done: int = 0,
+        steps_done: int,
     ) -> None:
         self._steps_done = steps_done
         self._tools = {name: make(device) for name, make in _TOOLS.items() if name in tools}

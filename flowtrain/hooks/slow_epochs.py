@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 class SlowEpochHook(Hook):
-    def __init__(self, profiled_steps: range = range(0)) -> None:
+    def __init__(self, profiled_steps: range) -> None:
         self._profiled = profiled_steps
         self._earlier: list[Pace] = []
 

@@ -1,30 +1,54 @@
 """Curves and pictures for TensorBoard, against the step."""
 
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from torch.utils.tensorboard import SummaryWriter
+
+from flowtrain.atomic import naming_write_errors
 from flowtrain.data.sample import Frame
 from flowtrain.hooks.base import Hook, Progress
-from flowtrain.hooks.event_files import EventFile, cut_events
 from flowtrain.profiling.records import HELD_OUT, EpochRecord
+
+_EVENT_FILES = "events.out.tfevents.*"  # the next part of the name is the time in seconds
+_MOST_CLOCK_SKEW_SECONDS = 60
 
 
 class TensorBoardHook(Hook):
-    def __init__(self, folder: Path) -> None:
-        self._events = EventFile(folder)
+    """TensorBoard hides whatever an earlier start of the run wrote from `first_step` on."""
+
+    def __init__(self, run_dir: Path, first_step: int) -> None:
+        _wait_for_a_later_name(run_dir)
+        self._excepthook, threading.excepthook = threading.excepthook, self._report_thread_error
+        with naming_write_errors(run_dir):
+            earlier = set(run_dir.glob(_EVENT_FILES))
+            self._writer = SummaryWriter(str(run_dir), purge_step=first_step)
+            self._path = max(set(run_dir.glob(_EVENT_FILES)) - earlier)
+            # TensorBoard ignores a run's first such event, and a stored run may have none yet.
+            restart = Event(session_log=SessionLog(status=SessionLog.START))
+            self._writer._get_file_writer().add_event(restart, first_step)
 
     def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
-        self._events.add_scalars(0, _in_group(_score_group(validated_on), scores))
+        self._add_scalars(0, {_score_group(validated_on): scores})
 
     def on_progress(self, progress: Progress) -> None:
-        figures = {name: value for name, value in vars(progress).items() if name != "step"}
-        self._events.add_scalars(progress.step, _in_group("train", figures))
+        metrics = {name: value for name, value in vars(progress).items() if name != "step"}
+        self._add_scalars(progress.step, {"train": metrics})
 
     def on_pictures(self, step: int, pictures: dict[str, Frame]) -> None:
-        for name, picture in pictures.items():
-            self._events.add_picture(step, f"flow/{name}".encode(errors="replace").decode(), picture)
+        with self._writing() as writer:
+            for name, picture in pictures.items():
+                tag = f"flow/{name}".encode(errors="replace").decode()
+                writer.add_image(tag, picture, step, dataformats="HWC")
 
     def before_checkpoint(self, step: int) -> None:
-        self._events.make_durable()
+        with self._writing(), self._path.open("ab") as file:
+            os.fsync(file.fileno())
 
     def after_epoch(self, record: EpochRecord) -> None:
         timing = {
@@ -43,27 +67,40 @@ class TensorBoardHook(Hook):
             _score_group(record.validated_on): record.validation or {},
             "skipped": {"steps": record.skipped_steps, "pairs": len(record.skipped_pairs)},
         }
-        for group, figures in groups.items():
-            self._events.add_scalars(record.step, _in_group(group, figures))
+        self._add_scalars(record.step, groups)
 
     def close(self) -> None:
-        self._events.close()
+        with suppress(OSError):  # `_writing` has reported it already
+            self._writer.close()
+        threading.excepthook = self._excepthook
+
+    def _add_scalars(self, step: int, groups: dict[str, dict[str, float]]) -> None:
+        with self._writing() as writer:
+            for group, values in groups.items():
+                for name, value in values.items():
+                    writer.add_scalar(f"{group}/{name}", value, step)
+
+    @contextmanager
+    def _writing(self) -> Iterator[SummaryWriter]:
+        """Wait for the writer's thread, so that a kill loses nothing and its work delays no later step."""
+        with naming_write_errors(self._path):
+            yield self._writer
+            self._writer.flush()
+
+    def _report_thread_error(self, error: threading.ExceptHookArgs) -> None:
+        """On a full disk the writer's thread would print a traceback, besides the error that we raise."""
+        is_writer = type(error.thread).__module__.startswith("tensorboard.")
+        if not (is_writer and isinstance(error.exc_value, OSError)):
+            self._excepthook(error)
 
 
-def rewind_curves(folder: Path, step: int, ends_epoch: bool, record: EpochRecord | None) -> None:
-    """Leave exactly what a run had written when it had saved `step`, and then recorded its epoch."""
-    kept_at_step = ("train/", "flow/") if record else "" if ends_epoch else "train/"
-    cut_events(folder, lambda at, tag: at < step or (at == step and tag.startswith(kept_at_step)))
-    if record:
-        hook = TensorBoardHook(folder)
-        hook.after_epoch(record)
-        hook.close()
+def _wait_for_a_later_name(run_dir: Path) -> None:
+    """TensorBoard reads event files in the order of their names, so the new one needs the latest time."""
+    stamps = [path.name.split(".")[3] for path in run_dir.glob(_EVENT_FILES)]
+    latest = max((int(stamp) for stamp in stamps if stamp.isdecimal()), default=0)
+    time.sleep(min(max(latest + 1 - time.time(), 0), _MOST_CLOCK_SKEW_SECONDS))
 
 
 def _score_group(validated_on: str | None) -> str:
-    """Scores of other pairs get curves of their own."""
+    """Scores of other pairs than the held-out ones get curves of their own."""
     return "validation" if validated_on in (HELD_OUT, None) else f"on {validated_on}".replace(" ", "_")
-
-
-def _in_group(group: str, figures: dict[str, float]) -> dict[str, float]:
-    return {f"{group}/{name}": value for name, value in figures.items()}

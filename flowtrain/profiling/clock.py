@@ -25,7 +25,7 @@ class EpochTimes:
 class PhaseClock:
     """At any moment exactly one phase is running, so no time is lost or counted twice.
 
-    Marks are read once the timeline has passed them. Only `finish_epoch` waits for it.
+    Marks are read once the timeline has passed them. Only `take_times` waits for it.
     """
 
     def __init__(self, timeline: Timeline) -> None:
@@ -77,8 +77,8 @@ class PhaseClock:
             self._enter("other")
         self._read_marks()
 
-    def finish_epoch(self) -> EpochTimes:
-        """The times since the last call. The next epoch begins at the same mark."""
+    def take_times(self) -> EpochTimes:
+        """Return the times since the last call. The next stretch begins at the very mark that ends this."""
         self._enter("other")
         self._timeline.wait_for(self._marks[-1][0])
         self._read_marks()

@@ -12,7 +12,6 @@ import numpy as np
 from flowtrain.atomic import naming_write_errors
 from flowtrain.errors import FlowtrainError
 from flowtrain.profiling.clock import EpochTimes
-from flowtrain.profiling.usage import Usage
 from flowtrain.version import RECORD_FORMAT_VERSION, __version__
 
 FORMAT_VERSION = RECORD_FORMAT_VERSION
@@ -55,32 +54,12 @@ def score_label(validated_on: str | None) -> str:
     return "validation EPE" if validated_on in (HELD_OUT, None) else f"EPE on {validated_on}"
 
 
-def make_record(
-    epoch: int,
-    steps: range,
-    batch_size: int,
-    times: EpochTimes,
-    usage: Usage,
-    train: dict[str, float],
-    validation: dict[str, float] | None,
-) -> EpochRecord:
+def summarize_steps(times: EpochTimes, steps: int) -> dict[str, float]:
+    """A record's `step_seconds`."""
     # A run that was stopped and shortened can end its epoch with no timed step.
-    seconds = np.array(times.step_seconds or [times.phase_seconds["warmup"] / len(steps) or 1e-9])
+    seconds = np.array(times.step_seconds or [times.phase_seconds["warmup"] / steps or 1e-9])
     percentiles = {f"p{rank}": float(np.percentile(seconds, rank)) for rank in (50, 90, 99)}
-    return EpochRecord(
-        format_version=FORMAT_VERSION,
-        epoch=epoch,
-        step=steps.stop,
-        steps=len(steps),
-        pairs=len(steps) * batch_size,
-        wall_seconds=sum(times.phase_seconds.values()),
-        pairs_per_second=batch_size / float(seconds.mean()),
-        step_seconds={"mean": float(seconds.mean()), **percentiles, "max": float(seconds.max())},
-        phase_seconds=dict(times.phase_seconds),
-        train=train,
-        validation=validation,
-        **asdict(usage),
-    )
+    return {"mean": float(seconds.mean()), **percentiles, "max": float(seconds.max())}
 
 
 def append_record(path: Path, record: EpochRecord) -> None:

@@ -1,8 +1,9 @@
 """Everything that defines a training run. docs/configuration.md explains each key."""
 
+import math
 from dataclasses import dataclass, field
 
-from flowtrain.data.datasets import DATA_NAMES, DataConfig
+from flowtrain.data.config import DATA_NAMES, DataConfig
 from flowtrain.data.pipeline.augment_params import AugmentConfig
 from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.hooks.profilers import ProfileConfig
@@ -20,12 +21,12 @@ _MAY_BE_ZERO = ("workers", "untimed_steps", "keep_checkpoints", "max_unreadable_
 class LoopConfig:
     steps: int = 1000
     steps_per_epoch: int | None = None  # None: one pass over the data
-    batch_size: int = 8  # of all ranks and passes together
+    batch_size: int = 8  # over all ranks and micro-batches
     workers: int | None = None  # loader processes; None chooses by the device and the cores
     log_every: int = 20  # steps
     untimed_steps: int = 2  # the first steps of a run, timed apart as warm-up
     plateau_steps: int = 1000  # when to first warn that nothing is being learned
-    micro_batch_size: int | None = None  # the most pairs that a device takes at once; None: its whole share
+    micro_batch_size: int | None = None  # the most pairs that a device takes at once; None: no limit
     checkpoint_minutes: float | None = 15.0  # None: only at each epoch's end
     keep_checkpoints: int = 2  # earlier ones, beside last.pt and best.pt
     max_skipped_steps: int = 10  # in a row
@@ -39,6 +40,18 @@ class LoopConfig:
                 continue
             least = 0 if key in _MAY_BE_ZERO else 1
             require(value is None or value >= least, f"train.{key}", f"{least} or more", value)
+
+    def unreadable_limit(self, pairs: int) -> int:
+        """How many pairs of a data set of this size may be unreadable before the run stops."""
+        if self.max_unreadable_pairs is not None:
+            return self.max_unreadable_pairs
+        return min(100, max(3, pairs // 100), pairs // 2)
+
+    def epoch_ends(self, pairs: int, epoch_start: int, steps_done: int) -> list[int]:
+        """The step at which each epoch ends, from the one that began at `epoch_start` to the last."""
+        length = self.steps_per_epoch or math.ceil(pairs / self.batch_size)
+        # The epoch under way may be longer already, if a resume has lowered steps_per_epoch.
+        return [*range(max(epoch_start + length, steps_done), self.steps, length), self.steps]
 
 
 @dataclass

@@ -20,18 +20,24 @@ class _Part:
 
 
 class Graphs:
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, torch.cuda.Stream(device)
+    """If it is not `enabled`, it only calls the functions that it is given."""
+
+    def __init__(self, device: torch.device, enabled: bool, captures_update: bool) -> None:
+        self.enabled, self._captures_update, self._device = enabled, captures_update, device
+        if enabled:
+            self._stream = torch.cuda.Stream(device)
         self._parts: dict[tuple[str, int], _Part] = {}
         self._pools: dict[int, Any] = {}
 
     def begin_step(self) -> None:
-        """A replay has no operators or allocations, so while a profiler records them, nothing is replayed."""
+        """Replay nothing while a profiler is on, since it would see no operators or allocations."""
         if torch._C._autograd._profiler_enabled() or tracemalloc.is_tracing():
             self.release()
 
     def make_room(self) -> None:
-        """For other work between steps, which cannot use the graphs' memory. Recording again takes little."""
+        """Free the graphs' memory if validation may need it. Recording them again takes little time."""
+        if not self.enabled:
+            return
         free_bytes, _ = torch.cuda.mem_get_info(self._device)
         if free_bytes < torch.cuda.memory_reserved(self._device):
             self.release()
@@ -43,11 +49,13 @@ class Graphs:
         self._pools.clear()
 
     def run(self, name: str, pairs: int, function: Callable[..., Result], *inputs: Tensor) -> Result:
-        """The first call runs `function`, and the second records it. From then on it is not called.
+        """The first call runs `function`, and the second records it. Later calls only replay that.
 
-        So it must do the same work each time, and the next call overwrites its result. The parts for one
-        number of pairs share their memory, and must keep their order.
+        So `function` must do the same work each time, and each call overwrites the last one's result. The
+        graphs for one number of `pairs` share their memory, so they must always run in the same order.
         """
+        if not self.enabled:
+            return function(*inputs)
         part = self._parts.get((name, pairs))
         if part is None:
             part = self._parts[name, pairs] = _Part([tensor.clone() for tensor in inputs])
@@ -63,6 +71,10 @@ class Graphs:
                 part.result = function(*part.inputs)
         part.graph.replay()
         return part.result
+
+    def run_update(self, update: Callable[[Tensor], Tensor], loss: Tensor) -> Tensor:
+        """Only a fused optimizer can be recorded. Any other decides on the host whether to step."""
+        return self.run("update", 0, update, loss).clone() if self._captures_update else update(loss)
 
     @contextmanager
     def _on_own_stream(self) -> Iterator[None]:

@@ -4,28 +4,29 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
 from flowtrain.data.identity import KnownPairs
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.errors import FlowtrainError
-from flowtrain.training.config import RunConfig
+from flowtrain.training.config import ValidationConfig
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RunData:
-    training: list[Dataset]  # one for each member of config.data
+    training: list[Dataset]  # several, for a mixture
     validation: Dataset
-    is_held_out: bool  # the validation set
+    is_held_out: bool  # no validation pair is trained on
 
 
-def open_run_data(config: RunConfig) -> RunData:
-    training = [open_dataset(one.config, "train", one.root_key) for one in config.data.members()]
+def open_run_data(data: DataConfig, config: ValidationConfig) -> RunData:
+    training = [open_dataset(one.config, "train", one.root_key) for one in data.members()]
     try:
-        validation = _open_validation(config, training[0])
+        validation = _open_validation(data, config, training[0])
     except FlowtrainError:
-        if config.validation.every:
+        if config.every:
             raise
         validation = None
     if validation is None:
@@ -33,35 +34,33 @@ def open_run_data(config: RunConfig) -> RunData:
     if not isinstance(validation.pairs, StoredPairs):
         is_trained_on = any((one.name, one.split) == (validation.name, validation.split) for one in training)
         return RunData(training, validation, not is_trained_on)
-    if config.validation.data is None and all(one.name != "folder" for one in training):
+    if config.data is None and all(one.name != "folder" for one in training):
         return RunData(training, validation, is_held_out=True)  # an official split
     # A split's own folders say what is held out. A set that is named apart may be a copy of a part of them.
-    held_out = KnownPairs(validation.pairs.files, knows_copies=config.validation.data is not None)
+    held_out = KnownPairs(validation.pairs.files, knows_copies=config.data is not None)
     rest = [_without(held_out, dataset) for dataset in training]
-    if config.validation.data is None:
-        _point_out_copies(validation.pairs, rest)
+    if config.data is None:
+        _warn_of_copies(validation.pairs, rest)
     if all(len(dataset.pairs) for dataset in rest):
         return RunData(rest, validation, is_held_out=True)
     return RunData(training, validation, is_held_out=False)  # as when Sintel is named for both
 
 
-def _open_validation(config: RunConfig, training: Dataset) -> Dataset | None:
-    """Of a mixture, `training` is the first data set."""
-    if (name := config.validation.data) is not None:
+def _open_validation(data: DataConfig, config: ValidationConfig, training: Dataset) -> Dataset | None:
+    """`training` is the data set that is trained on, or the first one of a mixture."""
+    if (name := config.data) is not None:
         # Only a mixture's root is a folder of several data sets.
-        shared = config.data.root if config.data.name in ("mixture", name) else None
-        other = replace(config.data, root=shared, split="auto").member(name).config
-        return open_dataset(
-            replace(other, root=config.validation.root or other.root), "val", "validation.root"
-        )
+        shared = data.root if data.name in ("mixture", name) else None
+        other = replace(data, root=shared, split="auto").member(name).config
+        return open_dataset(replace(other, root=config.root or other.root), "val", "validation.root")
     if training.split == "train":
         with suppress(EmptySplitError):
-            found = open_dataset(replace(config.data.members()[0].config, split="auto"), "val")
+            found = open_dataset(replace(data.members()[0].config, split="auto"), "val")
             return found if found.split in ("val", "test") else None
     return None
 
 
-def _point_out_copies(validation: StoredPairs, training: list[Dataset]) -> None:
+def _warn_of_copies(validation: StoredPairs, training: list[Dataset]) -> None:
     known = KnownPairs(validation.files, knows_copies=True)
     pairs = (pair for one in training if isinstance(one.pairs, StoredPairs) for pair in one.pairs.files)
     if copy := next((pair for pair in pairs if pair in known), None):

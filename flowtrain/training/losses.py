@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
+from flowtrain.data.pipeline.batch import Batch
 from flowtrain.errors import require, require_choice
 from flowtrain.models.base import resize
 
@@ -40,6 +41,15 @@ class LossConfig:
         return self.level_weights[min(level, len(self.level_weights) - 1)]
 
 
+@dataclass
+class MultiscaleLoss:
+    config: LossConfig
+    levels: list[int]  # the pyramid level of each of the model's flows
+
+    def __call__(self, flows: list[Tensor], batch: Batch) -> Tensor:
+        return multiscale_loss(flows, self.levels, batch.flow, batch.valid, self.config)
+
+
 def multiscale_loss(
     flows: list[Tensor], levels: list[int], target: Tensor, valid: Tensor, config: LossConfig
 ) -> Tensor:
@@ -60,7 +70,7 @@ def multiscale_loss(
 def _terms(
     flows: list[Tensor], levels: list[int], full_size: tuple[int, int], config: LossConfig
 ) -> Iterator[tuple[float, str, Tensor]]:
-    """The weight, the penalty and the flow of each."""
+    """Yield the weight, the name of the penalty and the flow of each term of the loss."""
     for flow, level in zip(flows, levels, strict=True):
         if weight := config.weight(level):
             factor = min(config.enlarge, 2**level)
@@ -70,7 +80,7 @@ def _terms(
 
 
 def _shrink_target(target: Tensor, valid: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of the valid flow under each pixel of `like`, and where there is any.
+    """Return the mean of the valid flow under each pixel of `like`, and a mask of the pixels that have any.
 
     `target` is already zero where it is not valid.
     """

@@ -1,38 +1,44 @@
-"""Assemble a training run from its config."""
+"""From a config to a finished run: put a trainer together, and let it train."""
 
 import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from flowtrain.allocator import keep_freed_memory
-from flowtrain.data.pipeline.loader import load_batches
+from flowtrain.data.pipeline.loader import choose_workers, load_batches
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, StoppedError
 from flowtrain.hooks.base import Hook
-from flowtrain.hooks.console import ConsoleHook
-from flowtrain.hooks.plateau import PlateauHook
-from flowtrain.hooks.profilers import WindowHook
-from flowtrain.hooks.slow_epochs import SlowEpochHook
-from flowtrain.hooks.tensorboard import TensorBoardHook
-from flowtrain.hooks.user import Guarded, make_hook
-from flowtrain.training.checkpointing.checkpoints import Checkpoints
+from flowtrain.hooks.hook_list import HookList
+from flowtrain.hooks.profilers import ProfilerHook
+from flowtrain.hooks.user import find_hook, make_hook
+from flowtrain.models.loading import build_model
+from flowtrain.profiling.clock import PhaseClock
+from flowtrain.profiling.timelines import timeline_for
+from flowtrain.profiling.usage import UsageMeter
+from flowtrain.training import builders
+from flowtrain.training.checkpointing.checkpointer import Checkpointer, restore
 from flowtrain.training.checkpointing.resuming import EarlierRun, note_opened, reopen_run
 from flowtrain.training.checkpointing.run_directory import (
     create_run_directory,
     note_resume,
     release_if_unused,
 )
-from flowtrain.training.config import LoopConfig, RunConfig
-from flowtrain.training.distributed.ranks import Ranks, join_ranks, launcher
+from flowtrain.training.config import RunConfig
+from flowtrain.training.distributed.coordinator import Coordinator
+from flowtrain.training.distributed.launch import join_ranks, launcher_id
+from flowtrain.training.distributed.ranks import Ranks
+from flowtrain.training.distributed.replicas import Replicas
 from flowtrain.training.memory import IN_READING, explaining_memory_errors
-from flowtrain.training.preparation import Prepared, prepare
-from flowtrain.training.state import Position
-from flowtrain.training.trainer import Loop
-from flowtrain.training.watch import Watch, unreadable_limit
+from flowtrain.training.meter import Meter
+from flowtrain.training.state import TrainState
+from flowtrain.training.summary import describe_recipe
+from flowtrain.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -43,148 +49,142 @@ def train(config: RunConfig) -> Path:
     with join_ranks(config.device, config.train.timeout_minutes) as (ranks, device), ExitStack() as stack:
         stack.enter_context(explaining_memory_errors(IN_READING))
         stack.enter_context(config.speed.applied())
-        launchers = sorted(set(ranks.gather_rare(launcher())))
-        with ranks.together():
-            earlier = reopen_run(config, launchers, stack) if ranks.is_first else None
-        earlier = ranks.of_first(earlier)
-        if earlier and earlier.position.open_epoch.first_step == config.train.steps:
-            log.info(
-                "%s has done its %d steps; a higher train.steps extends it",
-                earlier.folder,
-                config.train.steps,
-            )
+        launchers = sorted(set(ranks.gather_if_any(launcher_id())))
+        with ranks.sharing_errors():
+            earlier = reopen_run(config, launchers, stack) if ranks.is_main else None
+        earlier = ranks.broadcast(earlier)
+        if earlier and earlier.state.open_epoch.first_step == (steps := config.train.steps):
+            log.info("%s has done its %d steps; a higher train.steps extends it", earlier.folder, steps)
             note_opened(earlier.folder)
             return earlier.folder
-        # So that the stored config, given to a new run, does not resume this one.
+        # The config is stored with no `resume`, so that a new run can use the file without resuming this one.
         config = replace(config, resume=None, run_dir=str(earlier.folder) if earlier else config.run_dir)
-        with ranks.together():
-            prepared = prepare(config, ranks, device, earlier)
-        prepared.facts["launchers"] = launchers
-        if ranks.count > 1:
-            with prepared.clock.phase("warmup"):
-                prepared.trainer.replicate()
-        folder, loop, epochs = _assemble(config, prepared, earlier, ranks, device, stack)
+        trainer, folder = _build_trainer(config, earlier, ranks, device, launchers, stack)
         starts_from_weights = config.checkpoint is not None and not (earlier and earlier.checkpoint)
-        del earlier, prepared  # they hold a checkpoint
-        with _saying_how_to_go_on(folder, loop):
-            if starts_from_weights:
-                loop.validate_start()
-            loop.run(epochs)
+        del earlier  # it holds a whole checkpoint
+        with _saying_how_to_resume(folder, trainer), explaining_memory_errors(IN_READING):
+            trainer.train(validate_first=starts_from_weights)
     return folder
 
 
-def _assemble(
+def _build_trainer(
     config: RunConfig,
-    prepared: Prepared,
     earlier: EarlierRun | None,
     ranks: Ranks,
     device: torch.device,
+    launchers: list[str],
     stack: ExitStack,
-) -> tuple[Path, Loop, list[range]]:
-    source, settings = prepared.source, config.train
-    start = earlier.position if earlier else Position()
-    epochs = _split_into_epochs(settings, len(source.pairs), start)
-    watch = Watch(ranks, unreadable_limit(settings, len(source.pairs)), settings.checkpoint_minutes)
-    stack.enter_context(watch.stop.listening())
-    folder, hooks = Path(), list[Hook]()
-    with ranks.together():
-        if ranks.is_first:
-            folder = _open_directory(config, prepared, earlier, stack)
-            prepared.pair_list.write(folder)
-            optional = _optional_hooks(config, prepared, folder, device, start.step)
-            hooks = standard_hooks(config, folder, start.epoch + len(epochs), start.step, prepared.workers)
-            hooks += optional
-    for hook in hooks:
-        stack.callback(hook.close)
-    folder = ranks.of_first(folder)
+) -> tuple[Trainer, Path]:
+    """Whatever must be closed after the training goes on `stack`."""
+    loop = config.train
+    state, checkpoint = (earlier.state, earlier.checkpoint) if earlier else (TrainState(), None)
+
+    # First comes all that can be refused, so that a mistake leaves no run directory behind.
+    with ranks.sharing_errors():
+        config.speed.check_against(device)
+        profiled_steps = config.profile.window(loop.steps, state.step)
+        hook_classes = [find_hook(name) for name in config.hooks] if ranks.is_main else []
+        positions = ranks.batch_positions(loop.batch_size)
+        reader, pair_list, validator = builders.build_data(config, positions, earlier)
+        batch_bytes = sum(tensor.nbytes for tensor in reader.batch(state.step))
+        torch.manual_seed(config.seed)  # the model is made on the CPU, so a seed means the same on any device
+        if checkpoint:
+            model = build_model(config.model, config.backend)
+        else:
+            model = builders.build_initial_model(config)
+        step = builders.build_step(config, model, device)
+        if checkpoint:
+            restore(step, checkpoint)
+        for line in describe_recipe(config, model):
+            log.info("%s", line)
+        workers = loop.workers
+        if workers is None:
+            workers = choose_workers(device, batch_bytes, ranks.local_world_size)
+        clock, usage = PhaseClock(timeline_for(device)), UsageMeter(device)
+        with clock.phase("compilation"):
+            facts = builders.build_kernels(config, device)
+    if ranks.world_size > 1:
+        log.info("%d ranks share each batch of %d pairs", ranks.world_size, loop.batch_size)
+        with clock.phase("warmup"):
+            step.replicas = Replicas(model, loop.batch_size)
+
+    pairs = len(reader.pairs)
+    facts |= {"workers": workers, "training_pairs": pairs, "ranks": ranks.world_size, "launchers": launchers}
+    epoch_ends = loop.epoch_ends(pairs, state.open_epoch.first_step, state.step)
+    coordinator = Coordinator(ranks, state, loop.unreadable_limit(pairs), loop.checkpoint_minutes)
+    stack.enter_context(coordinator.stop_signal.listening())
+
+    # Only rank 0 writes files and has hooks.
+    folder, hooks = Path(), Hook()
+    with ranks.sharing_errors():
+        if ranks.is_main:
+            folder = _open_directory(config, facts, earlier, stack)
+            pair_list.write(folder)
+            optional = _make_user_hooks(hook_classes, folder, config)
+            if profiled_steps:
+                tools, reports = config.profile.tools, folder / "profile"
+                optional.append(ProfilerHook(tools, profiled_steps, reports, clock, device, state.step))
+            saved_step, epochs = state.step if checkpoint else None, state.epoch + len(epoch_ends)
+            standard = builders.build_standard_hooks(config, folder, saved_step, epochs, workers)
+            hooks = stack.enter_context(closing(HookList(standard, optional)))
+    folder = ranks.broadcast(folder)
     note_opened(folder)
-    steps, minutes = range(start.step, settings.steps), settings.timeout_minutes
+
     batches = load_batches(
-        source, steps, prepared.workers, device, watch.note_unreadable, minutes, watch.give_up_if_asked
+        reader,
+        range(state.step, loop.steps),
+        workers,
+        device,
+        on_unreadable=coordinator.note_unreadable,
+        timeout_minutes=loop.timeout_minutes,
+        while_waiting=coordinator.stop_if_asked,
     )
-    loop = Loop(
-        config,
-        prepared.trainer,
-        stack.enter_context(closing(batches)),
-        prepared.validation,
-        Checkpoints(folder / "checkpoints", config, earlier.checkpoint if earlier else None),
-        folder / "epochs.jsonl",
-        prepared.clock,
-        prepared.usage,
-        hooks,
-        start,
-        watch,
-        source.names,
-    )
-    return folder, loop, epochs
+    stack.callback(batches.close)
+    checkpointer = Checkpointer(folder / "checkpoints", asdict(config), loop.keep_checkpoints, checkpoint)
+    meter = Meter(state, loop, clock, usage, reader.names, scales_loss=step.scaler.is_enabled())
+    trainer = Trainer(state, epoch_ends, batches, step, validator, checkpointer, meter, coordinator, hooks)
+    return trainer, folder
 
 
 def _open_directory(
-    config: RunConfig, prepared: Prepared, earlier: EarlierRun | None, stack: ExitStack
+    config: RunConfig, facts: dict[str, Any], earlier: EarlierRun | None, stack: ExitStack
 ) -> Path:
-    if (ranks := prepared.facts["ranks"]) > 1:
-        log.info("%d ranks share each batch of %d pairs", ranks, config.train.batch_size)
     if earlier is None:
-        folder = create_run_directory(config, prepared.facts, stack)
+        folder = create_run_directory(config, facts, stack)
         log.info("run directory: %s", folder)
         return folder
-    earlier.remark_on(note_resume(earlier.folder, config, prepared.facts, earlier.position.step))
-    log.info("run directory: %s, resuming from step %d", earlier.folder, earlier.position.step)
+    earlier.log_changes(note_resume(earlier.folder, config, facts, earlier.state.step))
+    log.info("run directory: %s, resuming from step %d", earlier.folder, earlier.state.step)
     return earlier.folder
 
 
-def standard_hooks(
-    config: RunConfig, folder: Path, epochs: int, steps_done: int = 0, workers: int = 0
-) -> list[Hook]:
-    """Those that every run has."""
-    return [
-        TensorBoardHook(folder),
-        ConsoleHook(config.train.steps, epochs, config.train.batch_size, steps_done, workers),
-        PlateauHook(config, steps_done),
-        SlowEpochHook(config.profile.window(config.train.steps, steps_done)),
-    ]
-
-
-def _optional_hooks(
-    config: RunConfig, prepared: Prepared, folder: Path, device: torch.device, steps_done: int
-) -> list[Hook]:
+def _make_user_hooks(classes: list[type[Hook]], folder: Path, config: RunConfig) -> list[Hook]:
     try:
-        hooks = [make_hook(kind, run_dir=folder, config=config) for kind in prepared.user_hooks]
+        return [make_hook(hook_class, run_dir=folder, config=config) for hook_class in classes]
     except FlowtrainError:
         release_if_unused(folder)
         raise
-    if window := prepared.window:
-        tools, clock = config.profile.tools, prepared.clock
-        hooks.append(Guarded(WindowHook(tools, window, folder / "profile", clock, device, steps_done)))
-    return hooks
 
 
 @contextmanager
-def _saying_how_to_go_on(folder: Path, loop: Loop) -> Iterator[None]:
+def _saying_how_to_resume(folder: Path, trainer: Trainer) -> Iterator[None]:
+    """Add to an error's message which step is saved, and the command that goes on from there."""
     try:
-        with explaining_memory_errors(IN_READING):
-            yield
+        yield
     except FlowtrainError as error:
-        ranks, saved, path = loop.watch.ranks, loop.checkpoints.last_step, loop.checkpoints.last_path
-        if not ranks.is_first:
+        ranks = trainer.coordinator.ranks
+        if not ranks.is_main:
             raise
+        saved, path = trainer.checkpointer.last_step, trainer.checkpointer.last_path
         lines = [str(error)]
-        if saved == loop.books.position.step:
+        if saved == trainer.state.step:
             lines.append(f"Step {saved} is saved in {path}")
         elif saved is not None:
             lines.append(f"The previous checkpoint, of step {saved}, is kept: {path}")
         elif isinstance(error, OutOfMemoryError):
             release_if_unused(folder)
         if isinstance(error, StoppedError) or not (saved is None or isinstance(error, DivergedError)):
-            program = "flowtrain" if ranks.count == 1 else "torchrun [the same options] -m flowtrain"
+            program = "flowtrain" if ranks.world_size == 1 else "torchrun [the same options] -m flowtrain"
             lines.append(f"To go on: {program} train resume={shlex.quote(str(folder))}")
         error.args = ("\n".join(lines),)
         raise
-
-
-def _split_into_epochs(config: LoopConfig, pairs: int, start: Position) -> list[range]:
-    length = config.steps_per_epoch or -(-pairs // config.batch_size)
-    first = start.open_epoch.first_step
-    # The epoch under way may be longer already, if steps_per_epoch was lowered.
-    starts = [first, *range(max(first + length, start.step), config.steps, length)]
-    return [range(*ends) for ends in zip(starts, [*starts[1:], config.steps], strict=True)]

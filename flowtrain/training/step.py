@@ -1,144 +1,104 @@
-"""The one training step. With a fused optimizer it reads no value, so it never waits for the device."""
+"""The one training step: augment, forward, loss, backward, clip, update.
+
+With a fused optimizer the step never reads a tensor's value, so the host never waits for the device.
+"""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from flowtrain.data.pipeline.augmentation import Augmentation
 from flowtrain.data.pipeline.batch import Batch, RawBatch
-from flowtrain.models.base import FlowNetwork, PyramidNetwork, resize
+from flowtrain.models.base import FlowNetwork, resize
 from flowtrain.profiling.clock import PhaseClock
-from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.replicas import Replicas
-from flowtrain.training.graphs import Graphs, Result
-from flowtrain.training.losses import multiscale_loss
-from flowtrain.training.optim.optimizers import at_rate, build_optimizer, forget_state, step_if
-from flowtrain.training.optim.scaler import LossScaler
-from flowtrain.training.optim.schedules import rate_factor
-from flowtrain.training.speed import Uploader
+from flowtrain.training.graphs import Graphs
+from flowtrain.training.memory import IN_A_STEP, explaining_memory_errors
+from flowtrain.training.optim.optimizers import step_if
+from flowtrain.training.optim.schedules import Schedule
+from flowtrain.training.speed import explaining_compile_errors
 
 
-class StepFigures(NamedTuple):
-    """Scalars of the global batch that are still on the device."""
+class StepMetrics(NamedTuple):
+    """Scalars for the whole batch, over all ranks. They are still on the device."""
 
     loss: Tensor
     epe: Tensor
-    zero_flow_epe: Tensor
-    gradient_norm: Tensor  # not finite if the step was skipped
+    zero_flow_epe: Tensor  # what predicting no motion would score
+    gradient_norm: Tensor  # before clipping; NaN if the step was skipped
 
 
-class TrainingStep:
-    def __init__(self, model: FlowNetwork, config: RunConfig, device: torch.device) -> None:
-        speed = config.speed
-        self.model = model.to(device, memory_format=speed.layout(device)).train()  # type: ignore[call-overload]
-        if isinstance(model, PyramidNetwork):
-            model.recomputes_activations = speed.recompute_activations
-        self.optimizer = build_optimizer(model, config.optimizer, speed.fused_optimizer)
-        self.scaler = LossScaler(device) if speed.precision == "float16" else None
-        self._config = config
-        self._device = device
-        self._upload = Uploader(device, speed.overlap_copies)
-        self._augmentation: Callable[[RawBatch], Batch] = Augmentation(config.augment, device)
-        self._network: Any = model
-        self._score = multiscale_loss
-        if speed.compile:  # `self.model` stays as it is, for validation on frames of every size
-            self._augmentation = torch.compile(self._augmentation, fullgraph=True)
-            self._network = torch.compile(model, fullgraph=True, dynamic=False)
-            self._score = torch.compile(multiscale_loss, fullgraph=True, dynamic=False)
-        self.graphs = Graphs(device) if speed.cuda_graph else None
-        # Any other optimizer decides on the host whether to step, which a graph cannot hold.
-        self._captures_update = bool(self.graphs and self.optimizer.defaults["fused"])
-        self._rate = torch.zeros((), device=device)  # a graph would fix a number
-        self._levels = model.levels(*config.augment.crop)
-        self._replicas: Replicas | None = None
+@dataclass
+class TrainStep:
+    model: FlowNetwork
+    upload: Callable[[RawBatch], RawBatch]  # copies a batch to the device
+    augment: Callable[[RawBatch], Batch]
+    forward: Callable[[Tensor, Tensor], list[Tensor]]  # the model, compiled or under autocast if asked
+    loss: Callable[[list[Tensor], Batch], Tensor]
+    optimizer: torch.optim.Optimizer
+    schedule: Schedule
+    scaler: torch.amp.GradScaler  # disabled except for float16
+    graphs: Graphs  # just calls the functions that it is given, unless speed.cuda_graph is on
+    clip_norm: float | None
+    micro_batch_size: int | None
+    replicas: Replicas | None = None  # under torchrun
 
-    def replicate(self) -> None:
-        """From now on each rank is given its share of a batch. All must call this together."""
-        self._replicas = Replicas(self.model)
-
-    def learning_rate(self, step: int) -> float:
-        config = self._config
-        return config.optimizer.lr * rate_factor(config.schedule, step, config.train.steps)
-
-    def __call__(self, raw: RawBatch, step: int, clock: PhaseClock) -> StepFigures:
+    @explaining_memory_errors(IN_A_STEP)
+    @explaining_compile_errors()
+    def __call__(self, raw: RawBatch, step: int, clock: PhaseClock) -> StepMetrics:
         with clock.phase("data_wait"):
-            raw = self._upload(raw)
-        pairs = self._config.train.batch_size if self._replicas else len(raw.first)
-        if self.graphs:
-            self.graphs.begin_step()
-        parts = raw.split(self._config.train.micro_batch_size)
-        sums = [self._pass(part, len(part.first) / pairs, clock) for part in parts]
+            raw = self.upload(raw)
+        self.graphs.begin_step()
+        batch_size = self.replicas.batch_size if self.replicas else len(raw.first)
+        sums = [self._forward_backward(part, batch_size, clock) for part in raw.split(self.micro_batch_size)]
         total = sum(sums[1:], sums[0])
-        if self._replicas:
+        if self.replicas:
             with clock.phase("rank_wait"):
-                self._replicas.add_up(total)
-        loss, error, length, pixels = total.unbind()
-        with clock.phase("optimizer"):
-            gradient_norm = self._update(step, loss)
+                self.replicas.all_reduce(total)
+        loss, error, zero_flow_error, pixels = total.unbind()
+        with clock.phase("optimizer"), self.schedule.applied(self.optimizer, step):
+            gradient_norm = self.graphs.run_update(self._update, loss)
         pixels = pixels.clamp(min=1)
-        return StepFigures(loss, error / pixels, length / pixels, gradient_norm)
+        return StepMetrics(loss, error / pixels, zero_flow_error / pixels, gradient_norm)
 
-    def _pass(self, raw: RawBatch, share: float, clock: PhaseClock) -> Tensor:
-        """Adds the gradient of a `share` of the global batch. Returns its part of the figures' sums."""
-
-        def forward(*tensors: Tensor) -> tuple[Tensor, Tensor]:
-            loss, flow = self._loss(Batch(*tensors))
-            return loss * share, flow
-
-        def backward() -> None:
-            scaled = loss * self.scaler.scale if self.scaler else loss
-            scaled.backward()
-
+    def _forward_backward(self, micro_batch: RawBatch, batch_size: int, clock: PhaseClock) -> Tensor:
+        """Add one micro-batch's gradient to the weights'. Return its loss, followed by its `_error_sums`."""
+        pairs = len(micro_batch.first)
         with clock.phase("augmentation"):
-            batch = self._augmentation(raw)
+            batch = self.augment(micro_batch)
         with clock.phase("forward"):
-            loss, flow = self._part("forward", len(batch.first), forward, *batch)
+            loss, flow = self.graphs.run("forward", pairs, partial(self._forward, pairs / batch_size), *batch)
         with clock.phase("backward"):
-            self._part("backward", len(batch.first), backward)
+            self.graphs.run("backward", pairs, lambda: self.scaler.scale(loss).backward())
         return torch.stack([loss.detach(), *_error_sums(flow.detach(), batch)])
 
-    def _part(self, name: str, pairs: int, function: Callable[..., Result], *inputs: Tensor) -> Result:
-        return self.graphs.run(name, pairs, function, *inputs) if self.graphs else function(*inputs)
+    def _forward(self, fraction: float, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss, weighted by the micro-batch's `fraction` of the batch, and the finest flow."""
+        batch = Batch(*tensors)
+        flows = self.forward(batch.first, batch.second)
+        return self.loss(flows, batch) * fraction, flows[-1]
 
-    def _loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """And the finest flow."""
-        precision = getattr(torch, self._config.speed.precision)
-        with nullcontext() if precision == torch.float32 else torch.autocast(self._device.type, precision):
-            flows = self._network(batch.first, batch.second)
-        return self._score(flows, self._levels, batch.flow, batch.valid, self._config.loss), flows[-1]
-
-    def _update(self, step: int, loss: Tensor) -> Tensor:
-        rate = self.learning_rate(step)
-        if self._config.schedule.starts_again(step):
-            forget_state(self.optimizer)
-        with at_rate(self.optimizer, rate, self._rate if self._captures_update else None):
-            if not self._captures_update:
-                return self._change_weights(loss)
-            return self._part("update", 0, self._change_weights, loss).clone()
-
-    def _change_weights(self, loss: Tensor) -> Tensor:
-        """Returns the gradient's norm."""
+    def _update(self, loss: Tensor) -> Tensor:
+        """Clip and apply the gradient, unless it or the loss is not finite. Return the gradient's norm."""
         weights = list(self.model.parameters())
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        if self.scaler:
-            self.scaler.unscale(gradients)
-        norm = torch.nn.utils.get_total_norm(gradients)
-        is_finite = (norm * norm + loss).isfinite()  # Adam keeps the squares
-        if self._config.optimizer.clip_norm is not None:
-            torch.nn.utils.clip_grads_with_norm_(weights, self._config.optimizer.clip_norm, norm)
+        self.scaler.unscale_(self.optimizer)
+        norm = torch.nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
+        is_finite = (norm * norm + loss).isfinite()  # squared, since Adam stores the gradient's square
+        if self.clip_norm is not None:
+            torch.nn.utils.clip_grads_with_norm_(weights, self.clip_norm, norm)
         step_if(self.optimizer, is_finite)
-        # A graph, and the ranks' exchange, count on the same tensors in every step.
-        self.optimizer.zero_grad(set_to_none=not (self.graphs or self._replicas))
-        if self.scaler:
-            self.scaler.update(is_finite)
+        self.scaler.update()
+        # A CUDA graph and the ranks' all-reduce both need the gradients to stay at the same addresses.
+        self.optimizer.zero_grad(set_to_none=not (self.graphs.enabled or self.replicas))
         return norm.where(is_finite, torch.nan)
 
 
 def _error_sums(flow: Tensor, batch: Batch) -> tuple[Tensor, ...]:
-    """Over the valid pixels at full size: the finest flow's error, zero flow's, and their number."""
+    """Sum the end-point error of `flow` and of zero flow over the valid pixels, and count those pixels."""
     height, width = batch.flow.shape[2:]
     errors = resize(flow, (height, width)) - batch.flow, batch.flow
-    return *((torch.hypot(*one.unbind(1)) * batch.valid[:, 0]).sum() for one in errors), batch.valid.sum()
+    sums = [(torch.hypot(*error.unbind(1)) * batch.valid[:, 0]).sum() for error in errors]
+    return *sums, batch.valid.sum()

@@ -1,137 +1,102 @@
-"""The training loop: steps, validation, checkpoint and record, for each epoch."""
+"""The training loop. The step that it repeats is in step.py."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
 from flowtrain.data.pipeline.batch import RawBatch
 from flowtrain.errors import DivergedError, FlowtrainError, WriteError
 from flowtrain.hooks.base import Hook
-from flowtrain.profiling.clock import PhaseClock
-from flowtrain.profiling.records import append_record
-from flowtrain.profiling.usage import UsageMeter
-from flowtrain.training.checkpointing.checkpoints import Checkpoints
-from flowtrain.training.config import RunConfig
-from flowtrain.training.distributed.ranks import is_shared
-from flowtrain.training.memory import IN_A_STEP, explaining_memory_errors
-from flowtrain.training.meter import Books
-from flowtrain.training.speed import explaining_compile_errors
-from flowtrain.training.state import Position
-from flowtrain.training.step import TrainingStep
-from flowtrain.training.validation import Score, Validation
-from flowtrain.training.watch import Watch
+from flowtrain.training.checkpointing.checkpointer import Checkpointer
+from flowtrain.training.distributed.coordinator import Coordinator
+from flowtrain.training.meter import Meter
+from flowtrain.training.state import TrainState
+from flowtrain.training.step import TrainStep
+from flowtrain.training.validation import Score, Validator
 
 
 @dataclass
-class Loop:
-    config: RunConfig
-    trainer: TrainingStep
+class Trainer:
+    state: TrainState  # how far the run has come
+    epoch_ends: list[int]  # the step at which each remaining epoch ends
     batches: Iterator[RawBatch]
-    validation: Validation | None
-    checkpoints: Checkpoints
-    records_path: Path
-    clock: PhaseClock
-    usage: UsageMeter
-    hooks: list[Hook]
-    start: Position = field(default_factory=Position)
-    watch: Watch = field(default_factory=Watch)
-    names: Callable[[int], list[str]] = lambda _: []  # of the pairs in a step's batch
+    step: TrainStep  # holds the model and the optimizer
+    validator: Validator | None
+    checkpointer: Checkpointer
+    meter: Meter  # adds up metrics and times
+    coordinator: Coordinator  # tells all ranks when to save or stop
+    hooks: Hook
 
-    def __post_init__(self) -> None:
-        self.books = Books(self.config, self.start, self.names)
-        self._timed_from = self.start.step + self.config.train.untimed_steps
-        self.watch.skipped = self.start.open_epoch.skipped_pairs
-        self._starting_score: Score | None = None
+    def train(self, validate_first: bool) -> None:
+        self._start(validate_first)
+        for epoch_end in self.epoch_ends:
+            with self._checkpoint_on_error():
+                while self.state.step < epoch_end:
+                    self._train_step(ends_epoch=self.state.step + 1 == epoch_end)
+                    self.coordinator.stop_early_if_asked()
+                    # The end of the epoch saves anyway, but a long validation may come before that.
+                    if self.coordinator.checkpoint_is_due and (self.state.step < epoch_end or self.validator):
+                        self._checkpoint()
+                score = self._validate(is_last_epoch=epoch_end == self.epoch_ends[-1])
+            self._checkpoint(score, ends_epoch=True)
+            record = self.meter.finish_epoch(score, self.coordinator.ranks)
+            with self.coordinator.ranks.sharing_errors():
+                self.hooks.after_epoch(record)
 
-    def validate_start(self) -> None:
-        """Trained weights are the score to beat, so best.pt is never worse than they are."""
-        if self.validation:
-            with self.clock.phase("warmup"):
-                self._starting_score = self.validation(self.trainer.model, self.watch)
-
-    def run(self, epochs: list[range]) -> None:
-        """`epochs` holds the steps of each that has no record yet. The first may be under way."""
-        for hook in self.hooks:
-            hook.before_training()
-        if score := self._starting_score:
-            for hook in self.hooks:
-                hook.on_starting_scores(score.figures, score.validated_on)
-            self._save(score=score)
-        for steps in epochs:
-            with self._saving_before_a_stop():
-                for step in range(self.books.position.step, steps.stop):
-                    self._step(step, ends_epoch=step == steps[-1])
-                    self.watch.stop_if_asked()
-                    if self.watch.is_save_due and (step < steps[-1] or self.validation):
-                        self._save()
-                score = self._validate(is_last=steps is epochs[-1])
-            self._end_epoch(score)
-
-    def _step(self, step: int, ends_epoch: bool) -> None:
-        # At least one step of every epoch is timed.
-        with self.clock.step(warmup=step < self._timed_from and not ends_epoch):
-            with self.watch.sharing(self.clock), self.clock.phase("data_wait"):
+    def _train_step(self, ends_epoch: bool) -> None:
+        clock = self.meter.clock
+        with self.meter.timing_step(ends_epoch):
+            with self.coordinator.sync_after(clock), clock.phase("data_wait"):
                 batch = next(self.batches)
             sys.audit("flowtrain.batch", batch)  # lets `compare` check what was read
-            with explaining_memory_errors(IN_A_STEP), explaining_compile_errors():
-                self.books.add_step(self.trainer(batch, step, self.clock))
-            if step + 1 == self._timed_from and not ends_epoch:
-                self.usage.forget_device_peak()  # cuDNN's trials of its algorithms take gigabytes
-            for hook in self.hooks:
-                hook.after_step(step + 1)
-            is_logged = step == 0 or ends_epoch or (step + 1) % self.config.train.log_every == 0
-            if is_logged and (progress := self.books.progress(self.trainer.learning_rate(step))):
-                for hook in self.hooks:
-                    hook.on_progress(progress)
+            learning_rate = self.step.schedule.rate(self.state.step)
+            metrics = self.step(batch, self.state.step, clock)
+            self.state.step += 1
+            self.meter.add(metrics)
+            self.hooks.after_step(self.state.step)
+            if progress := self.meter.progress_if_due(learning_rate, ends_epoch):
+                self.hooks.on_progress(progress)
 
-    def _validate(self, is_last: bool) -> Score | None:
-        position = self.books.position
-        if not self.validation or not (is_last or (position.epoch + 1) % self.config.validation.every == 0):
+    def _start(self, validate_first: bool) -> None:
+        """Weights that are already trained set the score to beat, so best.pt is never worse than they are."""
+        score = None
+        if validate_first and self.validator:
+            with self.meter.clock.phase("warmup"):
+                score = self.validator(self.step.model, self.coordinator)
+        self.hooks.before_training()
+        if score:
+            self.hooks.on_starting_scores(score.metrics, score.validated_on)
+            self._checkpoint(score)
+
+    def _validate(self, is_last_epoch: bool) -> Score | None:
+        if not self.validator or not (is_last_epoch or (self.state.epoch + 1) % self.validator.every == 0):
             return None
-        with self.clock.phase("validation"):
-            if self.trainer.graphs:
-                self.trainer.graphs.make_room()
-            score = self.validation(self.trainer.model, self.watch)
-        for hook in self.hooks:
-            hook.on_pictures(position.step, score.pictures)
+        with self.meter.clock.phase("validation"):
+            self.step.graphs.make_room()
+            score = self.validator(self.step.model, self.coordinator)
+        self.hooks.on_pictures(self.state.step, score.pictures)
         return score
 
-    def _end_epoch(self, score: Score | None) -> None:
-        self._save(ends_epoch=True, score=score)
-        self.books.add_times(self.clock.finish_epoch(), self.usage.read())
-        record = self.books.close_epoch(score, self.watch.ranks)
-        self.watch.skipped = self.books.position.open_epoch.skipped_pairs
-        with self.watch.ranks.together():
-            if self.watch.ranks.is_first:
-                append_record(self.records_path, record)
-            for hook in self.hooks:
-                hook.after_epoch(record)
-
-    def _save(self, ends_epoch: bool = False, score: Score | None = None) -> None:
-        self.books.read_figures()
-        self.books.add_times(self.clock.finish_epoch(), self.usage.read())
-        position = self.books.position
-        if ends_epoch:
-            # Used only if the run is killed before the epoch's line is written.
-            position = position.after_epoch(asdict(self.books.record(score)) | {"interrupted": True})
-        with self.clock.phase("checkpoint"), self.watch.ranks.together():
-            for hook in self.hooks:
-                hook.before_checkpoint(position.step)
-            if self.watch.ranks.is_first:
-                self.checkpoints.save(self.trainer, position, score)
-        self.watch.note_save()
+    def _checkpoint(self, score: Score | None = None, ends_epoch: bool = False) -> None:
+        self.meter.flush()
+        state = self.state.after_epoch(self.meter.record(score)) if ends_epoch else self.state
+        with self.meter.clock.phase("checkpoint"), self.coordinator.ranks.sharing_errors():
+            self.hooks.before_checkpoint(state.step)
+            if self.coordinator.ranks.is_main:
+                self.checkpointer.save(self.step, state, score)
+        self.coordinator.note_checkpoint()
 
     @contextmanager
-    def _saving_before_a_stop(self) -> Iterator[None]:
+    def _checkpoint_on_error(self) -> Iterator[None]:
         """A signal or a fault must not cost the steps since the last checkpoint."""
         try:
             yield
         except (DivergedError, WriteError):
-            raise
+            raise  # the weights are not worth saving, or cannot be saved
         except FlowtrainError as error:
-            all_are_here = self.watch.ranks.count == 1 or is_shared(error)
-            if all_are_here and self.books.position.step > self.books.position.open_epoch.first_step:
-                self._save()
+            # Saving takes every rank, and one that did not get this error would never join in.
+            all_ranks_failed = self.coordinator.ranks.world_size == 1 or error.on_all_ranks
+            if all_ranks_failed and self.state.step > self.state.open_epoch.first_step:
+                self._checkpoint()
             raise

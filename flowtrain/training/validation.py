@@ -15,9 +15,10 @@ from flowtrain.evaluation.pictures import comparison_panels
 from flowtrain.evaluation.runner import PairTallies, load_case, sum_up, tally_case
 from flowtrain.models.base import FlowNetwork
 from flowtrain.profiling.records import CHANGED_SET, HELD_OUT, PART_OF_THE_SET, TRAINING_PAIRS
-from flowtrain.training.distributed.ranks import shared
+from flowtrain.training.config import ValidationConfig
+from flowtrain.training.distributed.coordinator import Coordinator
+from flowtrain.training.distributed.ranks import on_all_ranks
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
-from flowtrain.training.watch import Watch
 
 _PICTURES = 3
 _Scored = tuple[PairTallies, Frame | None]
@@ -26,20 +27,21 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Score:
-    figures: dict[str, float]
+    metrics: dict[str, float]
     validated_on: str  # only HELD_OUT scores compete for best.pt
     pictures: dict[str, Frame]  # of the first few pairs
-    set_digest: str | None  # of the set that the run's scores compete on, once it has had one
+    set_digest: str | None  # identifies the pairs that choose best.pt, once all of them have been scored
 
 
-class Validation:
+class Validator:
     def __init__(
-        self, dataset: Dataset, is_held_out: bool, max_pairs: int | None, set_digest: str | None
+        self, dataset: Dataset, is_held_out: bool, config: ValidationConfig, set_digest: str | None
     ) -> None:
-        """`set_digest` is that of a resumed run's checkpoint."""
+        """A resumed run passes the `set_digest` that its checkpoint holds."""
+        self.every = config.every  # epochs
         self._dataset, self._is_held_out, self._set_digest = dataset, is_held_out, set_digest
         count = len(dataset.pairs)
-        chosen = min(count, max_pairs or count)
+        chosen = min(count, config.max_pairs or count)
         self._indices = [n * count // chosen for n in range(chosen)]
         # A wrong file is better found now than after the first epoch.
         dataset.pairs[0]
@@ -50,25 +52,25 @@ class Validation:
                 "to score others, set validation.data=NAME validation.root=DIR"
             )
 
-    def __call__(self, model: FlowNetwork, watch: Watch) -> Score:
+    def __call__(self, model: FlowNetwork, coordinator: Coordinator) -> Score:
         """Each pair is scored by one rank."""
-        ranks, own = watch.ranks, dict[int, _Scored]()
-        for turn in range(0, len(self._indices), ranks.count):
-            with watch.sharing(), explaining_memory_errors(IN_VALIDATION):
+        ranks, own = coordinator.ranks, dict[int, _Scored]()
+        for turn in range(0, len(self._indices), ranks.world_size):
+            with coordinator.sync_after(), explaining_memory_errors(IN_VALIDATION):
                 if (place := turn + ranks.rank) < len(self._indices):
-                    own |= self._score(model, place, watch)
-        of_all = {place: one for of_rank in ranks.gather(own) for place, one in of_rank.items()}
+                    own |= self._score(model, place, coordinator)
+        of_all = {place: one for of_rank in ranks.all_gather(own) for place, one in of_rank.items()}
         if not of_all:
-            raise shared(FlowtrainError("no validation pair could be read"))
+            raise on_all_ranks(FlowtrainError("no validation pair could be read"))
         pairs = [of_all[place] for place in sorted(of_all)]
         scores = sum_up([tallies for tallies, _ in pairs], self._dataset.name)
         every = {**scores.metrics, "zero_flow_epe": scores.zero_flow["epe"]}
-        figures = {name: value for name, value in every.items() if value is not None}
+        metrics = {name: value for name, value in every.items() if value is not None}
         pictures = {tallies.name: picture for tallies, picture in pairs if picture is not None}
-        return Score(figures, self._judge_the_set(len(pairs), figures), pictures, self._set_digest)
+        return Score(metrics, self._validated_on(len(pairs), metrics), pictures, self._set_digest)
 
-    def _judge_the_set(self, scored: int, figures: dict[str, float]) -> str:
-        """The first whole set that a run scores is the one that later scores must match."""
+    def _validated_on(self, scored: int, metrics: dict[str, float]) -> str:
+        """Say what the score is of. It competes for best.pt only if it is of the run's first whole set."""
         if not self._is_held_out:
             return TRAINING_PAIRS
         if scored < len(self._indices):
@@ -76,18 +78,18 @@ class Validation:
         marks: list[object] = [self._indices]  # generated pairs follow from the config, which cannot change
         if isinstance(self._dataset.pairs, StoredPairs):
             files = [self._dataset.pairs.files[index] for index in self._indices]
-            marks = [*fingerprints(files), f"{figures.get('zero_flow_epe', 0):.5g}"]
+            marks = [*fingerprints(files), f"{metrics.get('zero_flow_epe', 0):.5g}"]
         digest = hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
         self._set_digest = self._set_digest or digest
         return HELD_OUT if digest == self._set_digest else CHANGED_SET
 
-    def _score(self, model: FlowNetwork, place: int, watch: Watch) -> dict[int, _Scored]:
+    def _score(self, model: FlowNetwork, place: int, coordinator: Coordinator) -> dict[int, _Scored]:
         try:
             case = load_case(model.predict, self._dataset, self._indices[place], wants_frames=True)
         except (DivergedError, OutOfMemoryError):
             raise
         except FlowtrainError as error:
-            watch.note_unreadable([str(error)])
+            coordinator.note_unreadable([str(error)])
             return {}
         picture = np.hstack(comparison_panels(case.sample(), case.estimate)) if place < _PICTURES else None
         return {place: (tally_case(case, self._dataset.name), picture)}

@@ -19,10 +19,11 @@ from flowtrain.models.loading import build_model
 from flowtrain.models.pwcnet import LEVELS, PWCNetConfig
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
+from flowtrain.training.builders import build_step
 from flowtrain.training.config import RunConfig
 from flowtrain.training.losses import LossConfig, multiscale_loss
 from flowtrain.training.speed import SpeedConfig
-from flowtrain.training.step import StepFigures, TrainingStep
+from flowtrain.training.step import StepMetrics
 
 Job = Callable[[], object]
 EVERY_LEVEL = LossConfig(
@@ -122,15 +123,15 @@ class Steps:
         config.augment, config.train.batch_size = replace(config.augment, crop=crop), batch
         config.schedule = replace(config.schedule, name="one_cycle")  # so that the rate changes in each step
         torch.manual_seed(0)
-        self.trainer = TrainingStep(build_model(config.model), config, device)
+        self.step = build_step(config, build_model(config.model), device)
         source = BatchSource(GeneratedPairs((crop[0], crop[1]), 32, 1000), config.augment, batch, 0)
         self.batches = [source.batch(step) for step in range(2)]
         if device.type == "cuda":
             self.batches = [RawBatch(*(tensor.pin_memory() for tensor in raw)) for raw in self.batches]
-        self._speed, self._step = speed, 0
+        self._speed, self._done = speed, 0
 
-    def __call__(self, count: int = 1, clock: PhaseClock | None = None) -> list[StepFigures]:
-        steps, self._step = range(self._step, self._step + count), self._step + count
+    def __call__(self, count: int = 1, clock: PhaseClock | None = None) -> list[StepMetrics]:
+        steps, self._done = range(self._done, self._done + count), self._done + count
         clock = clock or PhaseClock(HostTimeline())
         with self._speed.applied():
-            return [self.trainer(self.batches[step % 2], step, clock) for step in steps]
+            return [self.step(self.batches[step % 2], step, clock) for step in steps]

@@ -98,14 +98,14 @@ def records_of(run: Path) -> list[dict[str, Any]]:
 
 
 def outcome_of(run: Path) -> dict[str, Any]:
-    """All but the times."""
+    """All that a run has stored but its times, with the curves as TensorBoard shows them."""
     last, best = (
         checkpoint_of(run),
         checkpoint_of(run, "best.pt") if (run / "checkpoints/best.pt").exists() else None,
     )
-    events = EventAccumulator(str(run), {"scalars": 0, "images": 0}, purge_orphaned_data=False).Reload()
+    events = EventAccumulator(str(run), {"scalars": 0, "images": 0}).Reload()
     tags = events.Tags()
-    learned = [tag for tag in tags["scalars"] if tag.startswith(("train/", "validation/"))]
+    curves = {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in tags["scalars"]}
     figures = ("epoch", "step", "steps", "pairs", "train", "validation", "skipped_steps", "skipped_pairs")
     return {
         "weights": _as_bytes(last["model"]),
@@ -113,9 +113,13 @@ def outcome_of(run: Path) -> dict[str, Any]:
         "loss scaler": _as_bytes(last["loss_scaler"]),
         "best": best and (best["step"], last["best_validation_epe"], _as_bytes(best["model"])),
         "records": [{key: record[key] for key in figures} for record in records_of(run)],
-        "curves": {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in learned},
-        "timing curves": [point.step for point in events.Scalars("phase_seconds/forward")],
-        "pictures": {tag: [point.step for point in events.Images(tag)] for tag in tags["images"]},
+        "training curves": {tag: points for tag, points in curves.items() if tag.startswith("train/")},
+        # A kill right after an epoch's points were written makes the resumed run repeat them in place.
+        "validation curves": {
+            tag: set(points) for tag, points in curves.items() if tag.startswith("validation/")
+        },
+        "timing curves": sorted({point.step for point in events.Scalars("phase_seconds/forward")}),
+        "pictures": {tag: sorted({point.step for point in events.Images(tag)}) for tag in tags["images"]},
     }
 
 

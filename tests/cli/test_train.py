@@ -8,7 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from flowtrain.cli.main import main
 from flowtrain.data.datasets import LAYOUTS
-from flowtrain.profiling.clock import PHASES
+from flowtrain.profiling.phases import PHASES
+from flowtrain.training.losses import MultiscaleLoss
 from tests.helpers import FIXTURES, SAMPLE_FOLDERS, TINY, pair_paths, read_records, write_dataset
 
 
@@ -148,6 +149,6 @@ def test_running_out_of_gpu_memory_says_what_to_lower_and_frees_the_name(cli, mo
         raise torch.OutOfMemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr("flowtrain.training.step.multiscale_loss", fail)
+        patch.setattr(MultiscaleLoss, "__call__", fail)
         assert "lower train.batch_size" in cli("train", *TINY, "run_dir=a")[2]
     assert cli("train", *TINY, "run_dir=a")[0] == 0

@@ -10,7 +10,7 @@ from flowtrain.cli.configuration import compose_config
 from flowtrain.data.datasets import DataConfig, open_dataset
 from flowtrain.data.dis import dis_flow
 from flowtrain.models.loading import SHIPPED_PATH
-from flowtrain.training.checkpointing.continuation import breaking_changes
+from flowtrain.training.checkpointing.config_changes import breaking_changes
 from flowtrain.training.config import RunConfig
 from tests.helpers import CHECKPOINT, moving_frames, write_frame
 

@@ -44,7 +44,7 @@ def test_phases_add_up_with_warm_up_apart_and_one_wait_an_epoch(lag):
         with clock.phase("validation"):
             timeline.work(10)
         timeline.work(5)
-        times = clock.finish_epoch()
+        times = clock.take_times()
         spent = {name: seconds for name, seconds in times.phase_seconds.items() if seconds}
         if epoch == 0:
             assert spent == {"warmup": 7, "forward": 4, "backward": 11, "validation": 10, "other": 7}

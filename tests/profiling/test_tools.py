@@ -7,7 +7,7 @@ import pynvml
 import pytest
 import torch
 
-from flowtrain.hooks.profilers import ProfileConfig, WindowHook
+from flowtrain.hooks.profilers import ProfileConfig, ProfilerHook
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
 from flowtrain.profiling.tools import gpu_state
@@ -48,7 +48,7 @@ def test_every_profiler_covers_its_window_and_changes_no_weight(cli, tmp_path):
     [(None, 999, (50, 55)), (None, 8, (3, 8)), (None, 2, (0, 2)), (7, 9, (7, 9))],
 )
 def test_the_window_fits_in_the_run(start, run_steps, window):
-    assert ProfileConfig(["torch"], start).window(run_steps) == range(*window)
+    assert ProfileConfig(["torch"], start).window(run_steps, 0) == range(*window)
 
 
 @pytest.mark.parametrize("override", ["profile.start=6", "profile.tools=[perf]", "profile.steps=0"])
@@ -88,7 +88,7 @@ def test_nvtx_ranges_nest_and_close_when_a_run_stops_early(tmp_path, monkeypatch
     ):
         monkeypatch.setattr(owner, name, lambda name=name: calls.append(name))
     clock = PhaseClock(HostTimeline())
-    hook = WindowHook(["nvtx"], range(5), tmp_path, clock, GPU)
+    hook = ProfilerHook(["nvtx"], range(5), tmp_path, clock, GPU, 0)
     hook.before_training()
     with clock.step(), clock.phase("forward"):
         hook.close()
@@ -145,7 +145,7 @@ def test_an_average_that_covers_time_before_the_window_is_not_shown(tmp_path, nv
 def test_the_gpu_is_sampled_for_three_seconds_after_the_other_tools_have_ended(tmp_path, monkeypatch, nvml):
     now = SimpleNamespace(seconds=0)
     monkeypatch.setattr(gpu_state, "time", SimpleNamespace(monotonic=lambda: now.seconds))
-    hook = WindowHook(["gpu", "python"], range(2), tmp_path, PhaseClock(HostTimeline()), GPU)
+    hook = ProfilerHook(["gpu", "python"], range(2), tmp_path, PhaseClock(HostTimeline()), GPU, 0)
     for step in range(20):
         now.seconds = step / 2
         hook.after_step(step)

@@ -6,9 +6,9 @@ import torch
 
 from flowtrain import FlowtrainError, PWCNetSmall
 from flowtrain.profiling.records import HELD_OUT
-from flowtrain.training.checkpointing.checkpoints import Checkpoints
-from flowtrain.training.state import OpenEpoch, Position
-from flowtrain.training.step import TrainingStep
+from flowtrain.training.builders import build_step
+from flowtrain.training.checkpointing.checkpointer import Checkpointer
+from flowtrain.training.state import OpenEpoch, TrainState
 from flowtrain.training.validation import Score
 from tests.helpers import run_config
 
@@ -16,14 +16,12 @@ from tests.helpers import run_config
 @pytest.fixture
 def save(tmp_path):
     config = run_config()
-    checkpoints, trainer = (
-        Checkpoints(tmp_path, config),
-        TrainingStep(PWCNetSmall(), config, torch.device("cpu")),
-    )
+    checkpointer = Checkpointer(tmp_path, {}, keep=2, last=None)
+    step = build_step(config, PWCNetSmall(), torch.device("cpu"))
 
     def save(epoch, epe):
         score = None if epe is None else Score({"epe": epe}, HELD_OUT, {}, "set")
-        checkpoints.save(trainer, Position(epoch, epoch, OpenEpoch(epoch)), score)
+        checkpointer.save(step, TrainState(epoch, epoch, OpenEpoch(epoch)), score)
 
     return save
 

@@ -17,10 +17,9 @@ from flowtrain.data.layouts.chairs_split import SplitFileError
 from flowtrain.data.pipeline.loader import BatchSource
 from flowtrain.data.pipeline.workers import read_in_workers
 from flowtrain.errors import FlowtrainError
-from flowtrain.training import step as training_step
-from flowtrain.training.distributed.ranks import shared
+from flowtrain.training.distributed.ranks import on_all_ranks
+from flowtrain.training.losses import MultiscaleLoss
 from flowtrain.training.memory import explaining_memory_errors
-from flowtrain.training.optim.scaler import LossScaler
 from tests.helpers import NINE_STEPS, TINY, pair_paths, read_records, write_dataset
 
 RUN = Path("a")
@@ -32,11 +31,9 @@ def spoil(monkeypatch):
     """spoil(steps, how) changes the loss of these steps, which count from 1."""
 
     def patch(steps, how):
-        real, calls = training_step.multiscale_loss, iter(range(1, 100))
+        real, calls = MultiscaleLoss.__call__, iter(range(1, 100))
         monkeypatch.setattr(
-            training_step,
-            "multiscale_loss",
-            lambda *all: how(real(*all)) if next(calls) in steps else real(*all),
+            MultiscaleLoss, "__call__", lambda *all: how(real(*all)) if next(calls) in steps else real(*all)
         )
 
     return patch
@@ -70,13 +67,28 @@ def test_a_streak_stops_the_run_and_names_its_pairs(cli, spoil):
     assert "step 5: S7, S7" in error
 
 
-def test_the_loss_scale_halves_on_overflow_and_grows_back(monkeypatch):
-    monkeypatch.setattr("flowtrain.training.optim.scaler._GROWTH_STEPS", 2)
-    scaler, scales = LossScaler(torch.device("cpu")), []
-    for is_finite in (True, False, True, True, True):
-        scaler.update(torch.tensor(is_finite))
-        scales.append(math.log2(scaler.scale))
-    assert scales == [16, 15, 15, 16, 16]
+def test_a_stored_loss_scale_is_restored_and_halves_on_overflow(cli, stop_at, spoil):
+    stop_at(1, *START, "speed.precision=float16")
+    stored = {"scale": torch.tensor(64.0), "good_steps": torch.tensor(1999.0)}
+    torch.save(checkpoint_of(RUN) | {"loss_scaler": stored}, RUN / "checkpoints" / "last.pt")
+    spoil([2], lambda loss: loss * math.inf)
+    stop_at(2, "resume=a")
+    assert checkpoint_of(RUN)["loss_scaler"] == {"scale": 128, "good_steps": 0}
+    stop_at(4, "resume=a")
+    assert checkpoint_of(RUN)["loss_scaler"] == {"scale": 64, "good_steps": 1}
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_disk_too_full_for_the_curves_stops_the_run_with_one_message(cli, after_step):
+    def fill_the_disk():
+        (events,) = RUN.glob("events.out.*")
+        events.unlink()
+        events.symlink_to("/dev/full")
+
+    after_step(4, fill_the_disk)
+    code, _, error = cli("train", *START)
+    assert (code, "Traceback" in error) == (2, False)
+    assert "cannot be written: No space left on device\nThe previous checkpoint, of step 3, is kept" in error
 
 
 def test_unreadable_pairs_are_named_and_skipped_up_to_a_limit(cli):
@@ -202,6 +214,6 @@ def test_the_gpu_libraries_own_memory_errors_are_explained(text):
 
 
 def test_an_error_of_any_kind_can_travel_between_processes():
-    error = shared(SplitFileError(Path("split.txt"), "is missing"))
+    error = on_all_ranks(SplitFileError(Path("split.txt"), "is missing"))
     arrived = pickle.loads(pickle.dumps(error))
     assert (type(arrived), str(arrived), vars(arrived)) == (SplitFileError, str(error), vars(error))

@@ -2,11 +2,12 @@ from types import SimpleNamespace
 
 from flowtrain.hooks.base import Progress
 from flowtrain.hooks.plateau import PlateauHook
+from flowtrain.training.summary import plateau_remedies
 from tests.helpers import run_config
 
 
 def warnings_for(caplog, epe_at, *overrides):
-    hook = PlateauHook(run_config("train.steps=400", "train.plateau_steps=100", *overrides))
+    hook = PlateauHook(100, range(400), 20, plateau_remedies(run_config(*overrides)))
     for step in range(20, 401, 20):
         hook.on_progress(Progress(step, 1, epe_at(step), 10, 1, 1))
     return [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
@@ -23,7 +24,7 @@ def test_a_bad_start_alone_is_not_a_plateau(caplog):
 
 
 def test_learning_only_the_crop_is_warned_of_once(caplog):
-    hook = PlateauHook(run_config())
+    hook = PlateauHook(100, range(1000), 20, [])
     record = SimpleNamespace(
         step=900, train={"epe": 1, "zero_flow_epe": 5}, validation={"epe": 5, "zero_flow_epe": 4}
     )

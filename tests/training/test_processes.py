@@ -53,7 +53,7 @@ def test_a_second_process_is_refused_and_a_terminal_s_ctrl_c_spares_the_workers(
     assert differences(Path("a"), whole_run) == []
 
 
-def test_ranks_and_passes_match_one_process_on_sparse_truth_and_across_a_resume(cli, held):
+def test_ranks_and_micro_batches_match_one_process_on_sparse_truth_and_across_a_resume(cli, held):
     hold, flag = held
     data = ["data=kitti2015", f"data.root={checks.write_sparse_pairs(Path('pairs'))}", "loss=robust"]
     recipe = [*checks.RECIPE, *data, "train.steps=6", "train.steps_per_epoch=3"]
@@ -88,10 +88,10 @@ def test_two_nodes_finish_a_run_though_a_rank_is_killed(held, whole_run):
 
 
 @pytest.mark.parametrize(("batch", "count"), [(8, 1), (8, 3), (5, 5), (17, 16)])
-def test_the_ranks_shares_make_up_the_batch(batch, count):
-    shares = [Ranks(rank, count).share(batch) for rank in range(count)]
-    assert [position for share in shares for position in share] == list(range(batch))
-    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+def test_the_ranks_parts_make_up_the_batch(batch, count):
+    parts = [Ranks(rank, count).batch_positions(batch) for rank in range(count)]
+    assert [position for part in parts for position in part] == list(range(batch))
+    assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 
 def test_a_straggler_is_named_with_its_phase():

@@ -6,8 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 from lib.training_jobs import checkpoint_of, differences
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from flowtrain.errors import WriteError
+from flowtrain.hooks.tensorboard import TensorBoardHook
+from flowtrain.training.checkpointing import resuming
 from tests.helpers import FIXTURES, NINE_STEPS, TINY, pair_paths, read_records, write_dataset
 
 RUN = Path("a")
@@ -52,16 +57,36 @@ def test_the_loss_scale_and_a_schedule_s_stage_are_restored(cli, stop_at):
     assert differences(RUN, Path("b")) == []
 
 
-@pytest.mark.parametrize("place", ["loop.append_record", "checkpoints.write_bytes"])
-def test_an_end_between_a_checkpoint_and_what_follows_it_leaves_no_hole(cli, whole_run, monkeypatch, place):
+def test_a_kill_between_a_checkpoint_and_what_follows_it_leaves_no_hole(cli, whole_run, monkeypatch):
     def fail(*_):
         raise WriteError("gone")
 
     with monkeypatch.context() as patch:
-        patch.setattr(f"flowtrain.training.{place}", fail)
+        patch.setattr(TensorBoardHook, "after_epoch", fail)  # it comes before the epoch's record
         assert cli("train", *START)[0] == 2
+    (RUN / "checkpoints" / "best.pt").unlink()
+    assert "has done its 3 steps" in cli("train", "resume=a", "train.steps=3")[1]
+    assert checkpoint_of(RUN, "best.pt")["step"] == 3
     assert cli("train", "resume=a")[0] == 0
     assert differences(RUN, whole_run) == []
+
+
+@pytest.mark.parametrize("has_a_start_event", [True, False])
+def test_tensorboard_shows_each_step_once_after_going_back(cli, whole_run, has_a_start_event):
+    shutil.copytree(whole_run, RUN)
+    shutil.copy(RUN / "checkpoints" / "step_6.pt", RUN / "checkpoints" / "last.pt")
+    if not has_a_start_event:  # as in a run of format 1
+        (path,) = RUN.glob("events.out.*")
+        events = [
+            event for event in LegacyEventFileLoader(str(path)).Load() if not event.HasField("session_log")
+        ]
+        with path.open("wb") as file:
+            for event in events:
+                RecordWriter(file).write(event.SerializeToString())
+    assert cli("train", "resume=a")[0] == 0
+    shown = EventAccumulator(str(RUN), tensor_size_guidance={"scalars": 0}).Reload()
+    assert [point.step for point in shown.Tensors("train/loss")] == [1, 2, 3, 4, 6, 8, 9]
+    assert [point.step for point in shown.Tensors("validation/epe")] == [3, 6, 9]
 
 
 def test_an_extended_run_equals_one_that_was_that_long_from_the_start(cli):
@@ -182,6 +207,6 @@ def test_a_restart_by_torchrun_finds_each_run_of_a_script_again(cli, monkeypatch
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "none")
     script = [[*TINY, "train.steps=1", f"seed={seed}"] for seed in (0, 1, 0)]
     for is_restart in (False, True):
-        monkeypatch.setattr("flowtrain.training.checkpointing.resuming._opened", set())  # as in a new process
+        monkeypatch.setattr(resuming, "_opened", set())  # as in a new process
         assert ["has done its" in cli("train", *call)[1] for call in script] == [is_restart] * 3
     assert len(list(Path("runs").iterdir())) == 3

@@ -50,5 +50,5 @@ def test_the_shipped_recipe_resumes_to_the_same_bits(cli, stop_at):
 
 @pytest.mark.parametrize(("kind", "warning"), [(PWCNet, "keeps 4.3 GB"), (PWCNetRecurrent, None)])
 def test_a_network_that_is_too_large_for_it_gets_a_warning(caplog, kind, warning):
-    build_optimizer(kind().to("meta"), OptimizerConfig("soap"))
+    build_optimizer(kind().to("meta"), OptimizerConfig("soap"), fused=False)
     assert warning in caplog.text if warning else not caplog.text

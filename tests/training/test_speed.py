@@ -14,18 +14,18 @@ from flowtrain.ops import routes
 from flowtrain.ops.convolution import allowing_winograd
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
+from flowtrain.training.builders import build_step
 from flowtrain.training.graphs import Graphs
-from flowtrain.training.step import TrainingStep
 from tests.helpers import TINY, read_records, run_config
 
 
-def figures_of(*overrides, steps=2, device="cpu"):
+def metrics_of(*overrides, steps=2, device="cpu"):
     config = run_config("augment=full", *overrides)
     torch.manual_seed(0)
-    trainer = TrainingStep(build_model(config.model), config, torch.device(device))
+    take_step = build_step(config, build_model(config.model), torch.device(device))
     source = BatchSource(GeneratedPairs((64, 64), 8, 20), config.augment, config.train.batch_size, 0)
-    taken = [trainer(source.batch(step), step, PhaseClock(HostTimeline())) for step in range(steps)]
-    return torch.stack([torch.stack(tuple(figures)) for figures in taken])
+    taken = [take_step(source.batch(step), step, PhaseClock(HostTimeline())) for step in range(steps)]
+    return torch.stack([torch.stack(tuple(metrics)) for metrics in taken])
 
 
 @pytest.mark.parametrize(
@@ -33,13 +33,13 @@ def figures_of(*overrides, steps=2, device="cpu"):
 )
 @pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent"])
 def test_a_switch_changes_only_the_rounding(model, switch):
-    expected = figures_of(f"model={model}")
-    torch.testing.assert_close(figures_of(f"model={model}", f"speed.{switch}"), expected, rtol=2e-3, atol=0)
+    expected = metrics_of(f"model={model}")
+    torch.testing.assert_close(metrics_of(f"model={model}", f"speed.{switch}"), expected, rtol=2e-3, atol=0)
 
 
 def test_the_gpu_s_defaults_read_no_value():
     switches = ["speed.channels_last=true", "speed.recompute_activations=true", "train.micro_batch_size=1"]
-    assert figures_of("model=pwcnet", *switches, steps=1, device="meta").is_meta
+    assert metrics_of("model=pwcnet", *switches, steps=1, device="meta").is_meta
 
 
 @pytest.mark.parametrize(
@@ -52,8 +52,8 @@ def test_the_gpu_s_defaults_read_no_value():
 def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeypatch):
     real = torch.compile  # the step asks for fullgraph, under which a break raises
     monkeypatch.setattr(torch, "compile", lambda *one, **options: real(*one, **options, backend="aot_eager"))
-    compiled = figures_of(*recipe, "speed.compile=true")
-    torch.testing.assert_close(compiled, figures_of(*recipe), rtol=2e-3, atol=0)
+    compiled = metrics_of(*recipe, "speed.compile=true")
+    torch.testing.assert_close(compiled, metrics_of(*recipe), rtol=2e-3, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeyp
             "schedule.stage_factors=[1,0.5]",
         ],
     ],
-    ids=["full", "passes", "soap", "scaled"],
+    ids=["full", "micro-batches", "soap", "scaled"],
 )
 def test_replaying_graphs_gives_what_running_the_step_gives(overrides, monkeypatch):
     for name, stand_in in fake_graphs.stand_ins().items():
@@ -77,7 +77,7 @@ def test_replaying_graphs_gives_what_running_the_step_gives(overrides, monkeypat
     monkeypatch.setattr(routes, "is_on_accelerator", lambda _: True)
     with allowing_winograd(False):  # its kernel is no operator of torch's, and a GPU never uses it
         replayed, expected = (
-            figures_of(*overrides, f"speed.cuda_graph={on}", steps=5) for on in (True, False)
+            metrics_of(*overrides, f"speed.cuda_graph={on}", steps=5) for on in (True, False)
         )
     torch.testing.assert_close(replayed, expected, rtol=2e-3, atol=0, equal_nan=True)
 
@@ -132,7 +132,7 @@ def test_tf32_is_set_for_the_run_and_a_program_s_own_choice_stands(request, tf32
 def test_while_a_profiler_records_graphs_give_way_to_operators(monkeypatch):
     for name, stand_in in fake_graphs.stand_ins().items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    graphs, calls = Graphs(torch.device("cpu")), []
+    graphs, calls = Graphs(torch.device("cpu"), enabled=True, captures_update=False), []
 
     def take_steps(count):
         for _ in range(count):

@@ -6,24 +6,24 @@ from flowtrain.data.pipeline.loader import BatchSource
 from flowtrain.models.loading import build_model
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
-from flowtrain.training.optim.schedules import ScheduleConfig, rate_factor
-from flowtrain.training.step import TrainingStep
+from flowtrain.training.builders import build_step
+from flowtrain.training.optim.schedules import Schedule, ScheduleConfig
 from tests.helpers import run_config
 
 
-def take_step(*overrides, device="cpu", before=lambda trainer: None):
+def take_step(*overrides, device="cpu", before=lambda step: None):
     config = run_config(*overrides)
-    trainer = TrainingStep(build_model(config.model), config, torch.device(device))
-    before(trainer)
+    step = build_step(config, build_model(config.model), torch.device(device))
+    before(step)
     batch = BatchSource(GeneratedPairs((64, 64), 8, 10), config.augment, 2, 0).batch(0)
-    return trainer, trainer(batch, 0, PhaseClock(HostTimeline()))
+    return step, step(batch, 0, PhaseClock(HostTimeline()))
 
 
 @pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent", "pwcnet_small"])
 def test_the_step_reads_no_value_and_names_no_device(model):
     # A meta tensor has no values, so reading one, or mixing in a CPU tensor, raises.
-    _, figures = take_step(f"model={model}", "augment=full", device="meta")
-    assert all(figure.is_meta for figure in figures)
+    _, metrics = take_step(f"model={model}", "augment=full", device="meta")
+    assert all(metric.is_meta for metric in metrics)
 
 
 @pytest.mark.parametrize("clip_norm", ["null", "0.001"])
@@ -34,11 +34,11 @@ def test_the_optimizer_gets_the_clipped_gradient(clip_norm):
         gradients = [weight.grad for group in optimizer.param_groups for weight in group["params"]]
         norms.append(torch.nn.utils.get_total_norm(gradients).item())
 
-    _, figures = take_step(
+    _, metrics = take_step(
         f"optimizer.clip_norm={clip_norm}",
-        before=lambda trainer: trainer.optimizer.register_step_pre_hook(measure),
+        before=lambda step: step.optimizer.register_step_pre_hook(measure),
     )
-    assert norms == [pytest.approx(figures.gradient_norm.item() if clip_norm == "null" else 0.001, rel=1e-3)]
+    assert norms == [pytest.approx(metrics.gradient_norm.item() if clip_norm == "null" else 0.001, rel=1e-3)]
 
 
 @pytest.mark.parametrize(("name", "decoupled"), [("adam", False), ("adamw", True)])
@@ -51,10 +51,10 @@ def test_the_kind_of_decay_follows_the_optimizer_and_spares_biases(name, decoupl
 
 def test_the_step_schedule_halves_at_each_milestone():
     config = ScheduleConfig("step", milestones=[2, 4])
-    assert [rate_factor(config, step, 6) for step in range(6)] == [1, 1, 0.5, 0.5, 0.25, 0.25]
+    assert [Schedule(config, 1.0, 6).rate(step) for step in range(6)] == [1, 1, 0.5, 0.5, 0.25, 0.25]
 
 
 def test_one_cycle_rises_then_falls_and_wastes_no_step():
     config = ScheduleConfig("one_cycle", warmup_share=1 / 3)
-    assert [rate_factor(config, step, 6) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
-    assert rate_factor(config, 0, 1) == 1
+    assert [Schedule(config, 1.0, 6).rate(step) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+    assert Schedule(config, 1.0, 1).rate(0) == 1

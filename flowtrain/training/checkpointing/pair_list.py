@@ -25,16 +25,16 @@ class PairList:
     def __init__(self, datasets: Sequence[Dataset]) -> None:
         self._datasets, self._count = datasets, sum(len(dataset.pairs) for dataset in datasets)
         self._pairs: dict[str, PairFiles] = {}
-        self._marks: dict[str, str] = {}
+        self._fingerprints: dict[str, str] = {}
         for dataset in datasets:
             files = dataset.pairs.files if isinstance(dataset.pairs, StoredPairs) else []
             for pair, mark in zip(files, fingerprints(files), strict=True):
                 name = f"{dataset.name}/{pair.name}" if len(datasets) > 1 else pair.name
-                self._pairs[name], self._marks[name] = pair, mark
+                self._pairs[name], self._fingerprints[name] = pair, mark
 
     def write(self, run: Path) -> None:
-        if self._marks:
-            stored = {"format_version": FORMAT_VERSION, "pairs": self._marks}
+        if self._fingerprints:
+            stored = {"format_version": FORMAT_VERSION, "pairs": self._fingerprints}
             write_bytes(run / FILE_NAME, (json.dumps(stored, indent=0) + "\n").encode())
 
     def require_same_as(self, run: Path, count: int | None, skipped: Sequence[str]) -> None:
@@ -58,14 +58,14 @@ class PairList:
         )
 
     def _changes(self, before: dict[str, str], skipped: Sequence[str]) -> Iterator[str]:
-        gone = [name for name in before if name not in self._marks]
-        new = [name for name in self._marks if name not in before]
+        gone = [name for name in before if name not in self._fingerprints]
+        new = [name for name in self._fingerprints if name not in before]
         # Damage, and its repair, leave a pair the same pair.
         edited = (
             name
             for name, pair in self._pairs.items()
             if not (gone or new)
-            and before[name] != self._marks[name]
+            and before[name] != self._fingerprints[name]
             and not _is_or_was_unreadable(pair, skipped)
         )
         for what, names in (("gone", gone), ("new", new), ("with other contents", edited)):
@@ -73,7 +73,7 @@ class PairList:
                 yield f"{what}: {', '.join(first[:_NAMED])}{' and more' * (len(first) > _NAMED)}"
 
     def _changes_of_rule(self) -> Iterator[str]:
-        """A run with no list paired each of its own frames with the next by name, even another camera's."""
+        """Check a stored run that has no list. It paired each frame with the next by name, of any camera."""
         following: dict[Path, dict[str, str]] = {}
         for name, pair in self._pairs.items():
             if pair.convention is None or pair.first.stem.endswith("_img1"):
@@ -104,7 +104,7 @@ def _is_or_was_unreadable(pair: PairFiles, skipped: Sequence[str]) -> bool:
 
 
 def _read(run: Path) -> dict[str, str]:
-    """A run can go on without it."""
+    """Return each pair's fingerprint by its name, or nothing if the run has no readable list."""
     try:
         return dict(json.loads((run / FILE_NAME).read_bytes())["pairs"])
     except (OSError, ValueError, KeyError, TypeError):

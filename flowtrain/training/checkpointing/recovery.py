@@ -4,18 +4,19 @@ import itertools
 import json
 import logging
 import zipfile
+from contextlib import closing
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from flowtrain.atomic import naming_write_errors, remove_scratch_files, write_bytes
 from flowtrain.errors import FlowtrainError
-from flowtrain.hooks.tensorboard import rewind_curves
+from flowtrain.hooks.tensorboard import TensorBoardHook
 from flowtrain.models.checkpoint_files import read_checkpoint
 from flowtrain.models.loading import refuse_newer_checkpoint
 from flowtrain.profiling.records import EpochRecord, append_record, refuse_newer_format
-from flowtrain.training.checkpointing.checkpoints import Checkpoint, earlier_checkpoints
-from flowtrain.training.state import Position
+from flowtrain.training.checkpointing.checkpointer import Checkpoint, earlier_checkpoints
+from flowtrain.training.state import TrainState
 
 _NEEDED = ("model", "optimizer", "config", "epoch", "step", "validation_epe", "best_validation_epe")
 log = logging.getLogger(__name__)
@@ -25,12 +26,12 @@ log = logging.getLogger(__name__)
 class Found:
     path: Path | None  # None: the run has saved nothing yet
     checkpoint: Checkpoint | None
-    damaged: dict[Path, str]
+    damaged: dict[Path, str]  # what is wrong with each checkpoint that was passed over
     records: list[tuple[bytes, dict[str, Any]]]  # each whole line of epochs.jsonl, and what it holds
 
 
 def find_checkpoint(run: Path) -> Found:
-    """The newest that is whole. Nothing is changed."""
+    """Find the newest checkpoint that is whole, without changing any file."""
     folder, damaged = run / "checkpoints", dict[Path, str]()
     records = _read_records(run / "epochs.jsonl")
     if last := _read(folder / "last.pt", damaged):
@@ -54,35 +55,37 @@ def find_checkpoint(run: Path) -> Found:
     return Found(None, None, damaged, records)
 
 
-def rewind(run: Path, found: Found) -> Position:
-    """A kill during this leaves a run that rewinds to the same place."""
+def rewind(run: Path, found: Found) -> TrainState:
+    """Bring the run's files back to the checkpoint. If this is killed, doing it again gives the same."""
     for folder in (run, run / "checkpoints"):
         remove_scratch_files(folder)
     if found.path is None or found.checkpoint is None:
-        rewind_curves(run, 0, ends_epoch=False, record=None)
-        return Position()
+        return TrainState()
     checkpoint = found.checkpoint
     _mend_checkpoints(found.path, checkpoint, found.damaged)
     kept = [(line, record) for line, record in found.records if record["epoch"] <= checkpoint["epoch"]]
-    position = Position.of(checkpoint, kept[-1][1]["step"] if kept else 0)
     write_bytes(run / "epochs.jsonl", b"".join(line for line, _ in kept))
-    record = None
-    if position.record:
-        is_written = bool(kept) and kept[-1][1]["epoch"] == position.epoch
-        known = {field.name for field in fields(EpochRecord)}
-        stored = kept[-1][1] if is_written else position.record
-        record = EpochRecord(**{name: value for name, value in stored.items() if name in known})
-        if not is_written:
-            append_record(run / "epochs.jsonl", record)
-    ends_epoch = position.step == position.open_epoch.first_step
-    rewind_curves(run, position.step, ends_epoch, record)
-    position.record = None
-    position.open_epoch.interrupted = not ends_epoch or position.step < checkpoint["config"]["train"]["steps"]
-    return position
+    last_record = kept[-1][1] if kept else {"epoch": 0, "step": 0}
+    state = TrainState.from_checkpoint(checkpoint, last_record["step"])
+    if state.record and last_record["epoch"] != state.epoch:
+        _restore_record(run, state.record)
+    state.record = None
+    was_finished = state.step == state.open_epoch.first_step >= checkpoint["config"]["train"]["steps"]
+    state.open_epoch.interrupted = not was_finished
+    return state
+
+
+def _restore_record(run: Path, stored: dict[str, Any]) -> None:
+    """The run died between an epoch's checkpoint and its record, so write the record now."""
+    known = {field.name for field in fields(EpochRecord)}
+    record = EpochRecord(**{name: value for name, value in stored.items() if name in known})
+    with closing(TensorBoardHook(run, first_step=record.step + 1)) as curves:
+        curves.after_epoch(record)
+    append_record(run / "epochs.jsonl", record)
 
 
 def _read(path: Path, damaged: dict[Path, str]) -> Checkpoint | None:
-    """None if it is absent or damaged. A file that cannot be opened may be whole, and is an error."""
+    """Return None if the file is absent or damaged. One that cannot be opened may be whole: an error."""
     try:
         path.open("rb").close()
     except FileNotFoundError:
@@ -105,7 +108,7 @@ def _read(path: Path, damaged: dict[Path, str]) -> Checkpoint | None:
 
 
 def _has_its_checksums(path: Path) -> bool:
-    """torch does not check them, and would load changed bytes as weights."""
+    """torch does not check the archive's checksums, and would load changed bytes as weights."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None

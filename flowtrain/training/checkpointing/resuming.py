@@ -10,13 +10,13 @@ import yaml
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
-from flowtrain.training.checkpointing.checkpoints import Checkpoint
-from flowtrain.training.checkpointing.continuation import breaking_changes, check_continuation
+from flowtrain.training.checkpointing.checkpointer import Checkpoint
+from flowtrain.training.checkpointing.config_changes import breaking_changes, check_resumable
 from flowtrain.training.checkpointing.lock import locked
 from flowtrain.training.checkpointing.recovery import find_checkpoint, rewind
 from flowtrain.training.checkpointing.run_directory import RUNS, holds_a_run, read_facts
 from flowtrain.training.config import RunConfig
-from flowtrain.training.state import Position
+from flowtrain.training.state import TrainState
 
 _opened: set[Path] = set()  # by this process
 log = logging.getLogger(__name__)
@@ -25,13 +25,13 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class EarlierRun:
     folder: Path
-    checkpoint: Checkpoint | None  # None: it was stopped before its first
-    position: Position
-    facts: dict[str, Any]  # of its latest start
+    checkpoint: Checkpoint | None  # None if the run was stopped before it had saved one
+    state: TrainState
+    facts: dict[str, Any]  # what run.json says about its latest start
     skipped_pairs: list[str]  # the message on each unreadable pair that it met
 
-    def remark_on(self, facts: dict[str, Any]) -> None:
-        """On what keeps the result from being the same to the last bit."""
+    def log_changes(self, facts: dict[str, Any]) -> None:
+        """Say what has changed that can keep the result from being the same to the last bit."""
         before, now = (one | one.get("hardware", {}) for one in (self.facts, facts))
         keys = ("commit", "device", "backend", "ranks", "threads")
         changes = [
@@ -54,17 +54,17 @@ def run_named_by(resume: str) -> Path:
 
 
 def reopen_run(config: RunConfig, launchers: list[str], stack: ExitStack) -> EarlierRun | None:
-    """None for a new run. An earlier one is rewound to its checkpoint, and locked until `stack` closes."""
+    """Rewind the run to its checkpoint, and lock it until `stack` closes. Return None for a new run."""
     folder = _choose(config, launchers)
     if folder is None:
         return None
     stack.enter_context(locked(folder))
     facts, found = _latest(read_facts(folder)), find_checkpoint(folder)
     if found.checkpoint:
-        check_continuation(folder, found.checkpoint, config)
-    position = rewind(folder, found)
+        check_resumable(folder, found.checkpoint, config)
+    state = rewind(folder, found)
     skipped = [cause for _, record in found.records for cause in record.get("skipped_pairs", ())]
-    return EarlierRun(folder, found.checkpoint, position, facts, skipped + position.open_epoch.skipped_pairs)
+    return EarlierRun(folder, found.checkpoint, state, facts, skipped + state.open_epoch.skipped_pairs)
 
 
 def _choose(config: RunConfig, launchers: list[str]) -> Path | None:

@@ -29,34 +29,29 @@ _RUN_FILES = (
 )
 
 
-def create_run_directory(config: RunConfig, facts: dict[str, Any], stack: ExitStack | None = None) -> Path:
-    """Writes config.yaml, run.json and any uncommitted changes. It stays locked until `stack` closes."""
-    with ExitStack() as brief:
-        folder = _claim_a_folder(config.run_dir, stack or brief)
-        start, patch = _describe_start(facts)
-        _write_facts(
-            folder, {"format_version": FORMAT_VERSION, **start}
-        )  # first: it marks the folder as ours
-        _write_config(folder, config)
-        _write_patch(folder / "uncommitted.patch", patch)
+def create_run_directory(config: RunConfig, facts: dict[str, Any], stack: ExitStack) -> Path:
+    """Write run.json, config.yaml and any uncommitted changes. The folder is locked until `stack` closes."""
+    folder = _claim_a_folder(config.run_dir, stack)
+    start, patch = _describe_start(facts)
+    _write_facts(folder, start)  # first, since it marks the folder as a run's
+    _write_config(folder, config)
+    _write_patch(folder / "uncommitted.patch", patch)
     return folder
 
 
 def note_resume(folder: Path, config: RunConfig, facts: dict[str, Any], step: int) -> dict[str, Any]:
-    """Returns the facts of this start, which run.json gains under "resumes"."""
+    """Add the facts of this start to run.json's "resumes", and return them."""
     record = read_facts(folder)
     resumes = record.get("resumes", [])
     start, patch = _describe_start({"step": step} | facts)
     _write_patch(folder / f"uncommitted_{len(resumes) + 1}.patch", patch)
     _write_config(folder, config)
-    _write_facts(
-        folder, {"format_version": FORMAT_VERSION, **(record or start), "resumes": [*resumes, start]}
-    )
+    _write_facts(folder, {**(record or start), "resumes": [*resumes, start]})
     return start
 
 
 def read_facts(folder: Path) -> dict[str, Any]:
-    """Of run.json. A run can go on without them."""
+    """Return what run.json holds, or nothing if it is damaged: a run can go on without it."""
     try:
         facts = json.loads((folder / "run.json").read_bytes())
     except (OSError, ValueError):
@@ -67,7 +62,7 @@ def read_facts(folder: Path) -> dict[str, Any]:
 
 
 def holds_a_run(folder: Path) -> bool:
-    """By what its files hold, since a user's own may have the same names."""
+    """Judge by the files' contents, since a user's own files may have the same names."""
     try:
         if (facts := folder / "run.json").is_file() and json_with(("started",))(facts.read_bytes()):
             return True
@@ -79,13 +74,8 @@ def holds_a_run(folder: Path) -> bool:
         raise FlowtrainError(f"run_dir: {folder} cannot be read: {error.strerror}") from error
     except (yaml.YAMLError, RecursionError):
         return False
-    return isinstance(stored, dict) and stored.keys() >= {
-        "model",
-        "augment",
-        "validation",
-        "run_dir",
-        "backend",
-    }
+    keys = {"model", "augment", "validation", "run_dir", "backend"}
+    return isinstance(stored, dict) and stored.keys() >= keys
 
 
 def release_if_unused(folder: Path) -> None:
@@ -150,4 +140,5 @@ def _write_config(folder: Path, config: RunConfig) -> None:
 
 
 def _write_facts(folder: Path, facts: dict[str, Any]) -> None:
-    write_bytes(folder / "run.json", (json.dumps(facts, indent=2) + "\n").encode())
+    text = json.dumps({"format_version": FORMAT_VERSION, **facts}, indent=2)
+    write_bytes(folder / "run.json", f"{text}\n".encode())

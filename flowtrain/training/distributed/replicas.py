@@ -10,25 +10,26 @@ from torch import Tensor, nn
 
 
 class Replicas:
-    """Gradients are summed, not averaged: each pass weighs its loss by its share of the global batch."""
+    """Gradients are summed and not averaged, since each loss is weighted by its fraction of the batch."""
 
-    def __init__(self, model: nn.Module) -> None:
-        """Every rank gets the first one's weights."""
+    def __init__(self, model: nn.Module, batch_size: int) -> None:
+        """Give every rank the weights of rank 0. All ranks must call this together."""
+        self.batch_size = batch_size  # over all ranks
         self._weights = list(model.parameters())
         self._gradients: Tensor | None = None
         for weight in self._weights:
             dist.broadcast(_in_memory_order(weight.detach()), 0)
 
-    def add_up(self, figures: Tensor) -> None:
-        """The gradients and `figures`, in place. From now on gradients must be zeroed, not set to None."""
+    def all_reduce(self, metrics: Tensor) -> None:
+        """Sum the gradients and `metrics` in place. Afterwards gradients must be zeroed, not set to None."""
         if self._gradients is None:
-            self._gradients = _share_one_buffer(self._weights)
+            self._gradients = _flatten_gradients(self._weights)
         dist.all_reduce(self._gradients)
-        dist.all_reduce(figures)
+        dist.all_reduce(metrics)
 
 
-def _share_one_buffer(weights: list[nn.Parameter]) -> Tensor:
-    """Makes the gradients views of it. A weight that the loss does not reach keeps having none."""
+def _flatten_gradients(weights: list[nn.Parameter]) -> Tensor:
+    """Return one buffer that all the gradients are views of. A weight with no gradient is left out."""
     reached = [(weight, weight.grad) for weight in weights if weight.grad is not None]
     # Each starts at a multiple of 16 bytes, or the fused optimizer could not move vectors.
     sizes = [-(-gradient.numel() // 4) * 4 for _, gradient in reached]

@@ -1,8 +1,6 @@
 """Adam, AdamW and SOAP."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -33,7 +31,7 @@ class OptimizerConfig:
         require(clip is None or clip > 0, "optimizer.clip_norm", "above 0, or null for no clipping", clip)
 
 
-def build_optimizer(model: nn.Module, config: OptimizerConfig, fused: bool = False) -> torch.optim.Optimizer:
+def build_optimizer(model: nn.Module, config: OptimizerConfig, fused: bool) -> torch.optim.Optimizer:
     """As in the paper's training, biases and transposed convolutions do not decay."""
     decayed = [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d)]
     exempt = [weight for weight in model.parameters() if not any(weight is other for other in decayed)]
@@ -61,23 +59,8 @@ def build_optimizer(model: nn.Module, config: OptimizerConfig, fused: bool = Fal
     return optimizer
 
 
-@contextmanager
-def at_rate(optimizer: torch.optim.Optimizer, rate: float, on_device: Tensor | None) -> Iterator[None]:
-    """For a CUDA graph, the step reads the rate from `on_device`. Checkpoints get the number."""
-    if on_device is not None:
-        vars(optimizer)["_warned_capturable_if_run_uncaptured"] = True  # the first step is meant to be
-    during = {"lr": rate} if on_device is None else {"lr": on_device.fill_(rate), "capturable": True}
-    for group in optimizer.param_groups:
-        group.update(during)
-    try:
-        yield
-    finally:
-        for group in optimizer.param_groups:
-            group.update(lr=rate, capturable=False)
-
-
 def step_if(optimizer: torch.optim.Optimizer, condition: Tensor) -> None:
-    """The fused kernel reads `condition` on the device. Without it, the host has to wait."""
+    """A fused optimizer reads `condition` on the device. With any other, the host has to wait for it."""
     if optimizer.defaults["fused"]:
         vars(optimizer)["found_inf"] = (~condition).float()
         optimizer.step()
@@ -85,14 +68,8 @@ def step_if(optimizer: torch.optim.Optimizer, condition: Tensor) -> None:
         optimizer.step()
 
 
-def forget_state(optimizer: torch.optim.Optimizer) -> None:
-    for state in optimizer.state.values():
-        for tensor in state.values():
-            tensor.zero_()
-
-
 def restore_state(optimizer: torch.optim.Optimizer, stored: dict[int, dict[str, Tensor]]) -> None:
-    """`stored` is a state_dict's "state". Its settings are left out, since the config gives them."""
+    """Copy a state_dict's "state" in place. Its "param_groups" are not needed: the config gives those."""
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     for index, state in stored.items():
         for name, tensor in optimizer.state[weights[index]].items():

@@ -28,7 +28,7 @@ class Soap(torch.optim.Optimizer):
 
     @staticmethod
     def matrix_bytes(weights: Iterable[Tensor]) -> int:
-        """Of the covariances and bases."""
+        """The memory that the covariances and bases of these weights take."""
         layers = [_as_matrix(weight) for weight in weights if weight.dim() > 1]
         return sum(2 * side**2 * layer.element_size() for layer in layers for side in layer.shape)
 

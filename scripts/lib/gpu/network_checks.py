@@ -17,6 +17,7 @@ from flowtrain.models.loading import SHIPPED, build_model
 from flowtrain.models.pwcnet import PWCNetConfig
 from flowtrain.models.recurrent import RecurrentConfig
 from flowtrain.models.small import SmallConfig
+from flowtrain.training.distributed.replicas import Replicas
 from flowtrain.training.speed import SpeedConfig
 from lib.gpu.bench import Bench, Skipped
 from lib.step_measures import Steps
@@ -146,7 +147,7 @@ def _train_as_a_rank(bench: Bench, backend: str, rank: int, count: int) -> None:
     with nullcontext() if bench.is_rehearsal else torch.cuda.device(bench.device):
         steps = _steps(bench, GRAPHED, bench.pick(PWCNET, rehearsal=SMALL))
         steps.batches = [raw.split(len(raw.first) // count)[rank] for raw in steps.batches]
-        steps.trainer.replicate()
+        steps.step.replicas = Replicas(steps.step.model, batch_size=2)
         torch.save(_trained(steps), f"{backend}-{rank}.pt")
     dist.destroy_process_group()
 
@@ -157,11 +158,11 @@ def _steps(bench: Bench, speed: SpeedConfig, model: ModelConfig) -> Steps:
 
 def _trained(steps: Steps, count: int = 4) -> Tensor:
     """Three rows: the steps' losses, their gradients' norms, and how far the weights have moved in all."""
-    if steps.trainer.scaler:
-        steps.trainer.scaler.scale.fill_(256)  # at the first scale, steps would be skipped
+    scaler = steps.step.scaler
+    scaler.load_state_dict(scaler.state_dict() | {"scale": 256.0})  # its first scale would skip these steps
 
     def weights() -> Tensor:
-        return torch.cat([one.detach().flatten() for one in steps.trainer.model.parameters()])
+        return torch.cat([one.detach().flatten() for one in steps.step.model.parameters()])
 
     before, taken = weights(), steps(count)
     moved = (weights() - before).norm()

@@ -38,15 +38,15 @@ def beside_the_plain_network(bench: Bench) -> None:
         "deterministic=true": SpeedConfig(deterministic=True),
         "precision=bfloat16": SpeedConfig(precision="bfloat16"),
     }
-    trainers = {
+    variants = {
         name: Steps(speeds[name], bench.device, batch, crop)
         for name in bench.pick(speeds, rehearsal=["defaults"])
     }
     plain = Steps(replace(STRICT, tf32=True, autotune=True), bench.device, batch, crop)
-    vars(plain.trainer)["_network"] = PlainPWCNet(plain.trainer.model)
-    jobs = {name: partial(steps, count) for name, steps in (trainers | {"plain": plain}).items()}
+    plain.step.forward = PlainPWCNet(plain.step.model)
+    jobs = {name: partial(steps, count) for name, steps in (variants | {"plain": plain}).items()}
     seconds = median_seconds(jobs, bench.pick(3, rehearsal=1), bench.device, bench.pick(1, rehearsal=0))
-    for name, steps in trainers.items():
+    for name, steps in variants.items():
         assert steps()[0].gradient_norm.isfinite(), f"{name}: the step is skipped, so its time means nothing"
     bench.figures["step_ms"] = {name: 1e3 * one / count for name, one in seconds.items()}
     bench.aim("times as fast as the plain network", seconds["plain"] / seconds["defaults"], least=3)
@@ -85,7 +85,7 @@ def phase_clock(bench: Bench) -> None:
     torch.cuda.synchronize()
     started, clock = time.perf_counter(), PhaseClock(timeline_for(bench.device))
     steps(count, clock)
-    by_clock, whole = clock.finish_epoch().phase_seconds, time.perf_counter() - started
+    by_clock, whole = clock.take_times().phase_seconds, time.perf_counter() - started
     steps(count, waiting := _WaitingClock())
     for phase in ("forward", "backward", "optimizer"):
         ours, theirs = (1e3 * seconds[phase] / count for seconds in (by_clock, waiting.seconds))

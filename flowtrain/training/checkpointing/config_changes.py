@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def breaking_changes(stored: Mapping[str, Any], config: RunConfig) -> list[str]:
-    """A key that is newer than the run had its default then."""
+    """Describe each change that forbids a resume. A key that `stored` lacks counts as its default."""
     defaults = RunConfig(
         next((kind() for kind in MODEL_CONFIGS if kind.name == config.model.name), config.model)
     )
@@ -41,7 +41,7 @@ def refuse_changes(run: Path, changes: list[str]) -> None:
         )
 
 
-def check_continuation(run: Path, checkpoint: Mapping[str, Any], config: RunConfig) -> None:
+def check_resumable(run: Path, checkpoint: Mapping[str, Any], config: RunConfig) -> None:
     refuse_changes(run, breaking_changes(checkpoint["config"], config))
     done, steps, planned = checkpoint["step"], config.train.steps, checkpoint["config"]["train"]["steps"]
     require(steps >= done, "train.steps", f"at least the {done} that {run} has done", steps)

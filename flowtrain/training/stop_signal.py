@@ -13,7 +13,7 @@ _ECHO_SECONDS = 1.0  # a wrapper such as `timeout` passes on the Ctrl-C that its
 
 
 @dataclass
-class StopRequest:
+class StopSignal:
     number: int | None = None  # of the first signal
     _since: float = 0.0
 

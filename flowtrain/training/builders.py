@@ -1,0 +1,153 @@
+"""Build each part of a trainer from the config. run.py calls these in turn."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowtrain.data.pipeline.augmentation import Augmentation
+from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.mixture import training_pairs
+from flowtrain.data.plausibility import require_fitting_flow
+from flowtrain.errors import require
+from flowtrain.hooks.base import Hook
+from flowtrain.hooks.console import ConsoleHook
+from flowtrain.hooks.plateau import PlateauHook
+from flowtrain.hooks.records import RecordsHook
+from flowtrain.hooks.slow_epochs import SlowEpochHook
+from flowtrain.hooks.tensorboard import TensorBoardHook
+from flowtrain.models.base import FlowNetwork, PyramidNetwork
+from flowtrain.models.loading import build_model, describe_weights, load_model
+from flowtrain.ops.backends import prepare_backend
+from flowtrain.ops.convolution import prepare_convolution
+from flowtrain.profiling.provenance import describe_machine
+from flowtrain.training.checkpointing.pair_list import PairList
+from flowtrain.training.checkpointing.resuming import EarlierRun
+from flowtrain.training.config import RunConfig
+from flowtrain.training.graphs import Graphs
+from flowtrain.training.held_out import open_run_data
+from flowtrain.training.losses import MultiscaleLoss
+from flowtrain.training.optim.optimizers import build_optimizer
+from flowtrain.training.optim.schedules import Schedule
+from flowtrain.training.speed import Uploader
+from flowtrain.training.step import TrainStep
+from flowtrain.training.summary import plateau_remedies
+from flowtrain.training.validation import Validator
+
+_MOST_SUBSTITUTES = 10  # if so many pairs in a row are unreadable, the storage is gone
+_MOST_FINE_TUNING_RATE = 1e-3
+log = logging.getLogger(__name__)
+
+
+def build_data(
+    config: RunConfig, positions: range, earlier: EarlierRun | None
+) -> tuple[BatchSource, PairList, Validator | None]:
+    """Open and check the data. `positions` is this rank's part of each batch."""
+    data = open_run_data(config.data, config.validation)
+    for dataset in data.training:
+        log.info("data: %s", dataset.describe())
+    pair_list, set_digest = PairList(data.training), None
+    if earlier and earlier.checkpoint:
+        pair_list.require_same_as(earlier.folder, earlier.facts.get("training_pairs"), earlier.skipped_pairs)
+        set_digest = earlier.checkpoint.get("validation_set")
+    elif config.data.check_flow:
+        for dataset in data.training:
+            require_fitting_flow(dataset)
+        if data.validation is not data.training[0]:
+            require_fitting_flow(data.validation)
+    pairs = training_pairs(config.data, data.training)
+    substitutes = _MOST_SUBSTITUTES if config.train.unreadable_limit(len(pairs)) else 0
+    reader = BatchSource(pairs, config.augment, config.train.batch_size, config.seed, positions, substitutes)
+    if not config.validation.every:
+        return reader, pair_list, None
+    return reader, pair_list, Validator(data.validation, data.is_held_out, config.validation, set_digest)
+
+
+def build_initial_model(config: RunConfig) -> FlowNetwork:
+    """The model that a new run starts from: a random one, or the one in `checkpoint=`."""
+    if config.checkpoint is None:
+        if config.follows:
+            log.warning(
+                "this recipe is meant to go on from experiment=%s, and starts from random weights; "
+                "set checkpoint=FILE",
+                config.follows,
+            )
+        return build_model(config.model, config.backend)
+    model = load_model(config.checkpoint, backend=config.backend)
+    for key, stored in vars(model.config).items():
+        chosen = getattr(config.model, key, None)
+        require(chosen == stored, f"model.{key}", f"{stored!r}, as in {config.checkpoint}", chosen)
+    log.info("starting from the weights in %s", describe_weights(config.checkpoint))
+    if config.optimizer.lr > _MOST_FINE_TUNING_RATE:
+        log.warning(
+            "optimizer.lr=%g suits training from scratch, and can undo what these weights have learned; "
+            "to fine-tune, try 2e-4, or experiment=finetune",
+            config.optimizer.lr,
+        )
+    return model
+
+
+def build_step(config: RunConfig, model: FlowNetwork, device: torch.device) -> TrainStep:
+    speed, levels = config.speed, model.levels(*config.augment.crop)
+    expected = f"above 0 for one of this model's levels, {levels}"
+    require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
+    model.to(device, memory_format=speed.layout(device)).train()  # type: ignore[call-overload]
+    if isinstance(model, PyramidNetwork):
+        model.recomputes_activations = speed.recompute_activations
+
+    augment: Callable[..., Any] = Augmentation(config.augment, device)
+    forward: Callable[..., list[Tensor]] = model
+    loss: Callable[..., Tensor] = MultiscaleLoss(config.loss, levels)
+    if speed.compile:  # `model` itself stays uncompiled, to validate on frames of every size
+        augment = torch.compile(augment, fullgraph=True)
+        forward = torch.compile(forward, fullgraph=True, dynamic=False)
+        loss = torch.compile(loss, fullgraph=True, dynamic=False)
+    if speed.precision != "float32":
+        forward = torch.autocast(device.type, getattr(torch, speed.precision))(forward)
+
+    optimizer = build_optimizer(model, config.optimizer, speed.fused_optimizer)
+    captures_update = speed.cuda_graph and bool(optimizer.defaults["fused"])
+    rate_on_device = torch.zeros((), device=device) if captures_update else None
+    return TrainStep(
+        model=model,
+        upload=Uploader(device, speed.overlap_copies),
+        augment=augment,
+        forward=forward,
+        loss=loss,
+        optimizer=optimizer,
+        schedule=Schedule(config.schedule, config.optimizer.lr, config.train.steps, rate_on_device),
+        scaler=torch.amp.GradScaler(device.type, enabled=speed.precision == "float16"),
+        graphs=Graphs(device, speed.cuda_graph, captures_update),
+        clip_norm=config.optimizer.clip_norm,
+        micro_batch_size=config.train.micro_batch_size,
+    )
+
+
+def build_kernels(config: RunConfig, device: torch.device) -> dict[str, Any]:
+    """Compile them, and return what run.json says about them and the machine."""
+    backend = prepare_backend(config.backend, device)
+    may_use_winograd = config.speed.precision == "float32" and not config.speed.compile
+    convolution = prepare_convolution(device, may_use_winograd)
+    facts = describe_machine(device, backend) | {"convolution": convolution}
+    kernels = f"correlation backend: {backend} (kernel {facts['kernel_hash']}), convolutions: {convolution}"
+    log.info("device: %s, %s", device, kernels)
+    return facts
+
+
+def build_standard_hooks(
+    config: RunConfig, folder: Path, saved_step: int | None, epochs: int, workers: int
+) -> list[Hook]:
+    """The hooks that every run has. `saved_step` is the step of a resumed run's checkpoint."""
+    train = config.train
+    steps = range(saved_step or 0, train.steps)
+    return [
+        # The curves come before the record, because a resume restores both only if the record is missing.
+        TensorBoardHook(folder, first_step=0 if saved_step is None else saved_step + 1),
+        RecordsHook(folder),
+        ConsoleHook(steps, epochs, train.batch_size, workers),
+        PlateauHook(train.plateau_steps, steps, train.log_every, plateau_remedies(config)),
+        SlowEpochHook(config.profile.window(train.steps, steps.start)),
+    ]
