@@ -1,4 +1,7 @@
-"""A throwaway repository, and commits with a known effect to plant in it."""
+"""A throwaway repository, and commits with a known effect to plant in it.
+
+A commit in flowtrain only adds text at the start or the end of a file, so that it survives edits to the file.
+"""
 
 import os
 import shutil
@@ -8,8 +11,9 @@ from pathlib import Path
 
 from flowtrain.paths import PACKAGE_DIR, SOURCE_FOLDERS
 
-Edit = tuple[str, str, str]  # a file, text that it holds once, and what replaces that
-STEP = "flowtrain/training/step.py"
+Edit = tuple[str, str, str]  # a file, text that it holds once (or START or END), and the new text
+START, END = "<start>", ""
+TRAIN = "flowtrain/cli/train.py"  # every revision's `flowtrain train` imports it
 _IDENTITY = {
     f"GIT_{role}_{field}": "planted" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")
 }
@@ -40,10 +44,16 @@ class PlantedRepository:
 
     def edit(self, *edits: Edit) -> None:
         for name, old, new in edits:
-            text = (self.folder / name).read_text()
-            if old and text.count(old) != 1:
+            path = self.folder / name
+            text = path.read_text() if path.exists() else ""
+            if old == START:
+                path.write_text(new + text)
+            elif old == END:
+                path.write_text(text + new)
+            elif text.count(old) == 1:
+                path.write_text(text.replace(old, new))
+            else:
                 raise ValueError(f"{name} holds {old!r} {text.count(old)} times")
-            (self.folder / name).write_text(text.replace(old, new) if old else text + new)
 
     def commit(self, subject: str, *edits: Edit, parent: str | None = None) -> str:
         if parent:
@@ -54,14 +64,22 @@ class PlantedRepository:
         return self.git("rev-parse", "HEAD")
 
 
-def comment(length: int = 1, file: str = STEP) -> Edit:
-    return file, "", f"{'//' if file.startswith('kernels') else '#'} {'-' * length}\n"
+def comment(length: int = 1, file: str = TRAIN) -> Edit:
+    return file, END, f"{'//' if file.startswith('kernels') else '#'} {'-' * length}\n"
+
+
+_PHASE_HOOK = """
+import sys, time, torch
+def planted(event, arguments):
+    if event == "flowtrain.phase" and arguments[0] == {phase!r}:
+        {statement}
+sys.addaudithook(planted)
+"""
 
 
 def in_phase(phase: str, statement: str) -> Edit:
-    """Runs the statement as a phase of the step begins."""
-    line = f'        with clock.phase("{phase}"):\n'
-    return STEP, line, f"{line}            {statement}\n"
+    """Runs the statement whenever flowtrain's `train` announces this phase."""
+    return TRAIN, END, _PHASE_HOOK.format(phase=phase, statement=statement)
 
 
 def products(count: int) -> str:
@@ -69,17 +87,30 @@ def products(count: int) -> str:
     return f"for _ in range({count}): torch.mm(torch.ones(128, 128), torch.ones(128, 128))"
 
 
-WRONG_GRADIENT: Edit = (
-    "kernels/cpu_passes.h",
-    "block.run(scale, sums.at(",
-    "block.run(scale * F(1.001), sums.at(",
-)
-SAVE_AFTER_THE_KERNEL: list[Edit] = [
-    ("flowtrain/ops/correlation.py", "        _save_inputs(ctx, arguments)\n", ""),
-    (
-        "flowtrain/ops/correlation.py",
-        "            return torch.ops.flowtrain.correlation.default.redispatch(keys, *arguments[:-1])\n",
-        "            volume = torch.ops.flowtrain.correlation.default.redispatch(keys, *arguments[:-1])\n"
-        "        _save_inputs(ctx, arguments)\n        return volume\n",
-    ),
+_WRONG_ENTRY_POINT = """
+#undef correlation_backward
+extern "C" int correlation_backward(const void* bytes) {
+  const int failed = exact_backward(bytes);
+  const auto& call = *static_cast<const Backward<ELEMENT>*>(bytes);
+  const i64 count = call.problem.batch * call.problem.channels * call.problem.height * call.problem.width;
+  for (i64 n = 0; call.grad_first.data && n < count; ++n) call.grad_first.data[n] *= 1.001f;
+  return failed;
+}
+"""
+# Renames the CPU kernel's entry point, and wraps it in one that makes the first gradient 0.1% too large.
+WRONG_GRADIENT: list[Edit] = [
+    ("kernels/correlation_cpu.cpp", START, "#define correlation_backward exact_backward\n"),
+    ("kernels/correlation_cpu.cpp", END, _WRONG_ENTRY_POINT),
 ]
+
+
+def in_cuda_backward(statement: str) -> list[Edit]:
+    """Runs C++ in every thread of the tiled backward kernel, where it can use the kernel's parameters.
+
+    The kernel reads CUDA's `blockIdx` once, as it starts, so a macro of that name is the way in.
+    """
+    file = "kernels/cuda_tiled_backward.cuh"
+    return [
+        (file, START, f"#define blockIdx ([&] {{ {statement} }}(), blockIdx)\n"),
+        (file, END, "#undef blockIdx\n"),
+    ]

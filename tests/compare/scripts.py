@@ -46,6 +46,12 @@ for epoch in range(1000):
         torch.save(net.state_dict(), "last.pt")
         # step
 """
+# Time passes only when the program says so, which makes a verdict on time exact on any machine.
+FAKE_CLOCK = """
+import time
+spent = []
+spend, time.perf_counter = spent.append, lambda: sum(spent, 0.0)
+"""
 FILES = {"model.py": MODEL, "train.py": TRAIN, ".gitignore": "data\nlast.pt\n"}
 
 

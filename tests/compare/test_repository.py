@@ -28,7 +28,7 @@ def test_copies_hold_each_side_and_change_nothing(planted, tmp_path_factory):
     a, b, c = (
         copy_of(repository, name, tmp_path_factory.mktemp("copy")) for name in ("HEAD~1", "HEAD", None)
     )
-    assert changed_files(a, b) == [".gitattributes", "flowtrain/training/step.py"]
+    assert changed_files(a, b) == [".gitattributes", "flowtrain/cli/train.py"]
     assert changed_files(b, c) == ["configs/evaluate.yaml", "kernels/numbers.h"]
     assert (
         subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=a.root, text=True).strip() == planted.base

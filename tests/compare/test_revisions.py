@@ -5,31 +5,29 @@ import shutil
 import subprocess
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from lib import planted_commits as plant
 
+from flowtrain import write_flow
 from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher
 from flowtrain.compare.repository import WORKING_TREE, Repository
 from flowtrain.compare.sides import Settings, SideError
 from flowtrain.errors import FlowtrainError
 from tests.compare.made_up import an_epoch, write_run
-from tests.helpers import ROOT
+from tests.compare.scripts import FAKE_CLOCK
+from tests.helpers import ROOT, write_dataset
 
 pytestmark = pytest.mark.usefixtures("leftovers")
 RELEASED = "1689f0b"
-IDLE = [
-    "configs/loss/robust.yaml",
-    "flowtrain/models/pwcnet.py",
-    "flowtrain/ops/cuda.py",
-    "kernels/correlation.cu",
-]
+IDLE = ["configs/loss/planted.yaml", "flowtrain/models/planted.py", "kernels/correlation.cu"]
 
 
 @pytest.fixture
 def inspect(planted, tiny):
-    def run(*edits):
+    def run(*edits, only_b=()):
         planted.edit(*edits)
-        repository, settings = Repository(planted.folder), Settings(tiny)
+        repository, settings = Repository(planted.folder), Settings(tiny, arguments=([], list(only_b)))
         sides = repository.resolve("HEAD"), WORKING_TREE
         with (
             open_launcher(settings) as launcher,
@@ -42,8 +40,14 @@ def inspect(planted, tiny):
 
 @pytest.mark.slow
 def test_more_work_is_counted_exactly_by_phase_and_level(cli, planted, tiny, tmp_path):
-    edits = [*plant.SAVE_AFTER_THE_KERNEL, *(plant.comment(file=name) for name in IDLE)]
-    planted.commit("more", *edits, plant.in_phase("augmentation", plant.products(3)))
+    planted.commit("a clock", (plant.TRAIN, plant.END, FAKE_CLOCK), plant.in_phase("forward", "spend(0.2)"))
+    planted.commit(
+        "more",
+        *(plant.comment(file=name) for name in IDLE),
+        (plant.TRAIN, plant.END, "import flowtrain.models.planted\n"),  # importing a file is not running it
+        plant.in_phase("augmentation", plant.products(3)),
+        plant.in_phase("augmentation", "spend(0.02)"),
+    )
     write_run(tmp_path / "run", [an_epoch(1, backward=29 * 3600 - 40)])
     options = [
         "--budget",
@@ -58,9 +62,11 @@ def test_more_work_is_counted_exactly_by_phase_and_level(cli, planted, tiny, tmp
         "train.log_every=7",
     ]
     code, output, error = cli("compare", "HEAD~1", *tiny, "HEAD", "--repo", planted.folder, *options)
-    assert code != 2, error
+    assert code == 1, error
 
     report = json.loads((tmp_path / "r.json").read_text())
+    assert (report["verdict"], report["phase"]) == ("slower", "augmentation")
+    assert report["change"]["mean"] == pytest.approx(0.1)
     assert report["numerics"]["verdict"] == "bit-identical"
     [product] = [one for one in report["operators"] if one["operator"] == "mm" and any(one["shapes"])]
     assert (product["phase"], product["calls"]) == ("augmentation", [0, 3])
@@ -70,7 +76,7 @@ def test_more_work_is_counted_exactly_by_phase_and_level(cli, planted, tiny, tmp
     assert [(one["key"], one["b"]) for one in report["differences"]] == [("train.log_every", 7)]
     assert report["files_not_run"] == IDLE
     assert report["a"]["facts"]["steps_per_epoch"] == 3
-    for text in ("29.0 h becomes", "kernels/correlation.cu changed but did not run"):
+    for text in ("29.0 h becomes 31.9 h", "kernels/correlation.cu changed but did not run"):
         assert text in " ".join(output.split())
 
 
@@ -93,7 +99,7 @@ def test_the_released_revision_is_driven(planted, inspect):
 
 @pytest.mark.slow
 def test_whole_epochs_of_the_working_tree_with_a_wrong_gradient(cli, planted, tiny, monkeypatch):
-    planted.edit(plant.WRONG_GRADIENT)
+    planted.edit(*plant.WRONG_GRADIENT)
     monkeypatch.chdir(planted.folder)  # whose code must not reach side A
     code, output, _ = cli(
         "compare", "HEAD", *tiny, "train.workers=1", "--epochs", "--budget", "1s", "--json", "r.json"
@@ -107,38 +113,34 @@ def test_whole_epochs_of_the_working_tree_with_a_wrong_gradient(cli, planted, ti
     assert not report["files_not_run"]
 
 
-READER = "        return Sample(self.name, first, second, flow"
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("edit", "expected"),
+    ("override", "expected"),
     [
-        (("configs/train.yaml", "backend: auto", "backend: reference"), ("within rounding", None)),
-        (
-            ("configs/train.yaml", "seed: 0", "seed: 1"),
-            ("different", "the initial value of encoder.0.0.0.weight"),
-        ),
-        (("configs/model/pwcnet_small.yaml", "features: 24", "features: 16"), ("not comparable", None)),
-        (("configs/loss/epe.yaml", "1.0e-4", "1.0e-1"), ("different", "the loss in step 1")),
-        (
-            ("configs/tuning/quickstart_pwcnet_small.yaml", "[0.9,", "[0.8,"),
-            ("different", "the optimizer's betas[0] in step 1"),
-        ),
-        (
-            ("flowtrain/data/layouts/pair_files.py", READER, f"{READER}[..., ::-1].copy()"),
-            ("different", "`flow` of batch 1"),
-        ),
+        ("backend=reference", ("within rounding", None)),
+        ("seed=1", ("different", "the initial value of encoder.0.0.0.weight")),
+        ("model.features=16", ("not comparable", None)),
+        ("loss.epsilon=0.1", ("different", "the loss in step 1")),
+        ("optimizer.betas=[0.8,0.99]", ("different", "the optimizer's betas[0] in step 1")),
     ],
 )
-def test_numerics(inspect, edit, expected):
-    found = inspect(edit).numerics
+def test_numerics(inspect, override, expected):
+    found = inspect(only_b=[override]).numerics
     assert (found.verdict, found.first_tensor) == expected
 
 
+@pytest.mark.slow
+def test_a_changed_batch_is_named_by_its_field(inspect, tmp_path):
+    root = write_dataset(tmp_path / "other", "chairs")
+    for path in root.rglob("*.flo"):
+        write_flow(path, np.ones((40, 56, 2)))
+    found = inspect(only_b=[f"data.root={root}"]).numerics
+    assert (found.verdict, found.first_tensor) == ("different", "`flow` of batch 1")
+
+
 def test_a_side_whose_config_is_refused_is_named_with_the_cause(inspect):
-    with pytest.raises(SideError, match=r"(?s)^B, the working tree, exited with code 2.*seed must be from 0"):
-        inspect(("configs/train.yaml", "seed: 0", "seed: -1"))
+    with pytest.raises(SideError, match=r"(?s)^B, the working tree, exited with code 2.*no_such_key"):
+        inspect(("configs/train.yaml", plant.END, "no_such_key: 1\n"))
 
 
 def test_epochs_that_would_take_days_are_refused():

@@ -14,23 +14,24 @@ from flowtrain.training.speed import SpeedConfig
 from lib.gpu.bench import Bench, Skipped
 from lib.gpu.sample_files import chairs_recipe
 from lib.gpu.timers import device_seconds
-from lib.planted_commits import Edit, PlantedRepository, comment
+from lib.planted_commits import END, TRAIN, Edit, PlantedRepository, comment, in_cuda_backward
 from lib.step_measures import Steps
 
 _MORE_WORK = 30 / 29 - 1
-_BACKWARD = "kernels/cuda_tiled_backward.cuh"
-_SCALE = "  const float scale = 1.0f / channels;\n"
 _EMULATED: Edit = (
-    "flowtrain/ops/correlation.py",
-    "",
-    "from lib.gpu.rehearsal import emulate_the_kernels\nemulate_the_kernels([torch.float32])\n",
+    TRAIN,
+    END,
+    "import torch\nfrom lib.gpu.rehearsal import emulate_the_kernels\nemulate_the_kernels([torch.float32])\n",
 )
 
 
 def wrong_kernel(bench: Bench) -> None:
-    """Only at the finest level, which is larger than anything in the kernels' check at first use."""
-    wrong = f"  const float scale = ({_at_the_finest_level(bench)} ? 1.01f : 1.0f) / channels;\n"
-    report, _ = _compare(bench, (_BACKWARD, _SCALE, wrong), (3,), "--budget=1s", "--steps=2")
+    """One gradient is computed from the wrong input.
+
+    That happens only at the finest level, which is larger than anything in the kernels' check at first use.
+    """
+    wrong = f"if ({_at_the_finest_level(bench)}) second_data = first_data;"
+    report, _ = _compare(bench, in_cuda_backward(wrong), (3,), "--budget=1s", "--steps=2")
     bench.figures["first_tensor"] = first = report["numerics"]["first_tensor"]
     assert first.startswith("correlation backward at level 2"), f"it blames {first}"
 
@@ -39,11 +40,9 @@ def slower_kernel(bench: Bench) -> None:
     """The last block of one launch in each step spins for 3.4% of the step's time."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:  # whose GPU memory then goes
         cycles = pool.submit(_cycles_of_more_work, bench).result()
-    spin = f"  if ({_at_the_finest_level(bench)} && blockIdx.x == gridDim.x - 1)\n"
-    spin += f"    for (const i64 begun = clock64(); clock64() - begun < {cycles};) {{}}\n"
-    report, seconds = _compare(
-        bench, (_BACKWARD, _SCALE, spin + _SCALE), bench.pick((1,), rehearsal=(0, 1, 4))
-    )
+    spin = f"if ({_at_the_finest_level(bench)} && blockIdx.x == gridDim.x - 1) "
+    spin += f"for (const i64 begun = clock64(); clock64() - begun < {cycles};) {{}}"
+    report, seconds = _compare(bench, in_cuda_backward(spin), bench.pick((1,), rehearsal=(0, 1, 4)))
     changed = [one["operator"] for one in report["operators"] if one["time_changed"]]
     bench.figures |= {"phase": report["phase"], "operators": changed[:3]}
     assert bench.is_rehearsal or (report["phase"], changed[:1]) == ("backward", ["correlation backward"])
@@ -54,18 +53,20 @@ def same_code(number: int, bench: Bench) -> None:
     """A comment of another length each time, so that the two sides are not one and the same text."""
     if bench.is_rehearsal:
         raise Skipped("false alarms are a matter of a GPU's noise, and slower-kernel rehearses the same code")
-    _compare(bench, comment(7 * number), (0, 4))
+    _compare(bench, [comment(7 * number)], (0, 4))
     assert bench.figures["verdict"] != "faster", "a false alarm"
 
 
-def _compare(bench: Bench, edit: Edit, codes: tuple[int, ...], *options: str) -> tuple[dict[str, Any], float]:
+def _compare(
+    bench: Bench, edits: list[Edit], codes: tuple[int, ...], *options: str
+) -> tuple[dict[str, Any], float]:
     """The report, and the whole command's seconds."""
     (folder := Path("repository").absolute()).mkdir()
     repository = PlantedRepository(folder)
     if bench.is_rehearsal:
         repository.commit("Emulate the CUDA kernels", _EMULATED)
         options = "--budget=1s", "--steps=2"
-    repository.commit("Planted", edit)
+    repository.commit("Planted", *edits)
     arguments = ["HEAD~1", "HEAD", *chairs_recipe(bench), *options, "--json=../report.json"]
     started = time.monotonic()
     try:
