@@ -7,6 +7,6 @@ scripts/setup.sh test
 if [[ $# == 0 ]]; then
     # Two at a time, each on one thread. Where a test asks for more, idle ones must sleep and not spin.
     export OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
-    set -- -n 2 --dist loadfile --no-loadscope-reorder
+    set -- -n 2 --dist worksteal
 fi
 exec .venv/bin/python -m pytest "$@"

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -38,20 +39,6 @@ def cli(capsys, tmp_path, monkeypatch):
     return run
 
 
-def pytest_collection_modifyitems(items):
-    """The slow files go first, so that neither worker is left alone with one at the end."""
-    slow = (
-        "gpu_script",
-        "scripts",
-        "revisions",
-        "processes",
-        "speed",
-        "faults",
-        "export",
-        "train",
-        "sanitizers",
-        "statistics",
-        "recipes",
-        "autograd",
-    )
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
+def pytest_collection_finish():
+    """All that has been imported stays alive, so spare the garbage collector from searching it again."""
+    gc.freeze()

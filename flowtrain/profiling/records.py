@@ -24,7 +24,7 @@ CHANGED_SET = "changed held-out pairs"
 
 @dataclass(frozen=True)
 class EpochRecord:
-    """docs/timing.md defines each field."""
+    """docs/records.md defines each field."""
 
     format_version: int
     epoch: int

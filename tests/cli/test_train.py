@@ -90,14 +90,12 @@ def test_a_short_run_of_the_default_recipe_learns_motion_that_holds_on_larger_fr
 
 
 def test_a_run_that_learns_nothing_is_warned(cli):
-    _, _, error = cli(
-        "train", *TINY, "model=pwcnet", "optimizer.lr=0", "train.plateau_steps=3", "train.steps=3"
-    )
+    _, _, error = cli("train", *TINY, "optimizer.lr=0", "train.plateau_steps=3", "train.steps=3")
     assert "not learning motion" in error
 
 
 def test_divergence_stops_the_run_and_saves_no_bad_weights(cli, tmp_path):
-    code, _, error = cli("train", *TINY, "optimizer.lr=1e6", "model=pwcnet", "run_dir=a")
+    code, _, error = cli("train", *TINY, "optimizer.lr=1e6", "run_dir=a")
     assert code == 2
     assert "diverged" in error
     assert not list(tmp_path.rglob("*.pt"))
@@ -106,7 +104,8 @@ def test_divergence_stops_the_run_and_saves_no_bad_weights(cli, tmp_path):
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_every_layout_trains(cli, tmp_path, name):
     root = write_dataset(tmp_path / "données, v=1", name)
-    code, _, error = cli("train", *TINY, f"data={name}", f"data.root={root}", "augment=full", "loss=robust")
+    recipe = [*TINY, "train.steps=1", "augment=full", "loss=robust"]
+    code, _, error = cli("train", *recipe, f"data={name}", f"data.root={root}")
     assert code == 0
     assert ("no pairs are held out" in error) == (name != "chairs")  # no other has a validation pair here
 
@@ -134,6 +133,7 @@ def test_a_damaged_validation_file_does_not_cost_the_epoch(cli, tmp_path):
     assert last_checkpoint("a")["step"] == 3
 
 
+@pytest.mark.slow
 def test_the_chairs_experiment_trains_on_real_pairs_at_full_size(cli, samples):
     data = f"data.root={samples / SAMPLE_FOLDERS['chairs']}"
     code, output, _ = cli(

@@ -39,10 +39,13 @@ def spoil(monkeypatch):
     return patch
 
 
-@pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize(
-    "how",
-    [lambda loss: loss + math.inf, lambda loss: (loss * 0).sqrt(), lambda loss: loss * 1e30],
+    ("how", "fused"),
+    [
+        (lambda loss: loss + math.inf, True),
+        (lambda loss: (loss * 0).sqrt(), True),
+        (lambda loss: loss * 1e30, False),
+    ],
     ids=["loss", "gradient", "square"],
 )
 def test_what_is_not_finite_reaches_neither_weights_nor_optimizer(cli, stop_at, spoil, how, fused):

@@ -1,5 +1,7 @@
 """`train checkpoint=...` does what its user meant, and says what it will do."""
 
+import io
+from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 import torch
 
 from flowtrain.cli.configuration import compose_config
+from flowtrain.cli.main import main
 from flowtrain.training.config import RunConfig
 from tests.helpers import CHECKPOINT, TINY, moving_frames, write_dataset, write_frame
 
@@ -25,10 +28,21 @@ def compose(*overrides):
     return compose_config("train", RunConfig, overrides)
 
 
+@pytest.fixture(scope="module")
+def folder_and_output(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    write_dataset(folder / "d", "folder")
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as output:
+        patch.chdir(folder)
+        assert main(["train", *FIRST, "run_dir=first"]) == 0
+    return folder, output.getvalue()
+
+
 @pytest.fixture
-def first(cli, tmp_path):
-    write_dataset(tmp_path / "d", "folder")
-    return cli("train", *FIRST, "run_dir=first")[1]
+def first(folder_and_output, monkeypatch):
+    """Moves to the folder that holds the run named "first", and returns that run's output."""
+    monkeypatch.chdir(folder_and_output[0])
+    return folder_and_output[1]
 
 
 def test_the_first_lines_give_the_recipe(first):
@@ -69,7 +83,8 @@ def test_other_data_takes_the_recipe_for_fine_tuning(first, weights, data):
 
 def test_best_is_never_worse_than_the_start(cli):
     keys = [key for key in TINY if not key.startswith("config=")]
-    output = cli("train", *keys, "checkpoint=pwcnet-small", "optimizer.lr=0.01", "run_dir=run")[1]
+    keys += ["train.steps=2", "optimizer=adamw", "optimizer.lr=0.01"]
+    output = cli("train", *keys, "checkpoint=pwcnet-small", "run_dir=run")[1]
     best = torch.load("run/checkpoints/best.pt", weights_only=True)
     assert best["step"] == 0 and f"start, step 0: validation EPE {best['validation_epe']:.2f}" in output
 

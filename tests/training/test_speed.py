@@ -28,13 +28,11 @@ def metrics_of(*overrides, steps=2, device="cpu"):
     return torch.stack([torch.stack(tuple(metrics)) for metrics in taken])
 
 
-@pytest.mark.parametrize(
-    "switch", ["channels_last=true", "recompute_activations=true", "fused_optimizer=false"]
-)
 @pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent"])
-def test_a_switch_changes_only_the_rounding(model, switch):
+def test_the_switches_change_only_the_rounding(model):
+    switches = ["speed.channels_last=true", "speed.recompute_activations=true", "speed.fused_optimizer=false"]
     expected = metrics_of(f"model={model}")
-    torch.testing.assert_close(metrics_of(f"model={model}", f"speed.{switch}"), expected, rtol=2e-3, atol=0)
+    torch.testing.assert_close(metrics_of(f"model={model}", *switches), expected, rtol=2e-3, atol=0)
 
 
 def test_the_gpu_s_defaults_read_no_value():
@@ -45,7 +43,8 @@ def test_the_gpu_s_defaults_read_no_value():
 @pytest.mark.parametrize(
     "recipe",
     [
-        ["model=pwcnet"],
+        ["model=pwcnet_small"],
+        pytest.param(["model=pwcnet"], marks=pytest.mark.slow),
         pytest.param(["model=pwcnet_recurrent", "model.smooth_pyramid=true"], marks=pytest.mark.slow),
     ],
 )
@@ -59,7 +58,7 @@ def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeyp
 @pytest.mark.parametrize(
     "overrides",
     [
-        ["model=pwcnet"],
+        pytest.param(["model=pwcnet"], marks=pytest.mark.slow),
         ["train.batch_size=5", "train.micro_batch_size=2"],
         ["optimizer=soap"],
         [

@@ -1,4 +1,4 @@
-"""The steps, the most valuable first. docs/gpu.md says what each shows."""
+"""The steps, the most valuable first. docs/gpu-checks.md says what each shows."""
 
 from functools import partial
 

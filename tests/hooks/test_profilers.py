@@ -66,7 +66,7 @@ def test_memory_shows_the_phase_and_the_line_that_hold_it(tmp_path):
         held += [torch.ones(2**24), bytearray(2**20)] if phase == "forward" else []
     tool.stop()
     lines = [line.split() for line in tool.report(tmp_path, 1).splitlines()]
-    assert lines[4][:2] == ["1.0", "MiB"] and "test_tools.py" in lines[4][2]
+    assert lines[4][:2] == ["1.0", "MiB"] and __file__ in lines[4][2]
     readings = tool._readings
     assert readings["forward"][0][0] - readings["augmentation"][0][0] == pytest.approx(65 * 2**20, rel=0.02)
 

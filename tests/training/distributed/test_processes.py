@@ -34,7 +34,18 @@ def held(cli):
     return ["hooks=hold.py:Hold", "run_dir=a"], Path("a/held")
 
 
-def test_killed_runs_resume_to_the_same_bits(tmp_path):
+def test_a_killed_run_resumes_to_the_same_bits(cli, held, whole_run):
+    hold, flag = held
+    with Job([*NINE_STEPS, *hold]) as job:
+        job.wait_until(flag.exists)
+        job.signal_all(signal.SIGKILL)
+    flag.unlink()
+    assert "resuming from step 3" in cli("train", "resume=a")[1]
+    assert differences(Path("a"), whole_run) == []
+
+
+@pytest.mark.slow
+def test_runs_killed_while_they_save_resume_to_the_same_bits(tmp_path):
     passed, text = checks.kills(tmp_path, count=1)
     assert passed, text
 

@@ -1,4 +1,4 @@
-"""scripts/check_gpu.py with no GPU: its rehearsal, and how it keeps its books."""
+"""scripts/check_gpu.py with no GPU: its rehearsal, and how it reports each step's outcome."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import time
 import check_gpu
 import psutil
 import pytest
+import torch
 from lib.gpu import runner
 from lib.gpu.bench import Skipped
 from lib.gpu.runner import Step
@@ -25,12 +26,13 @@ def run_script(*arguments, root=ROOT):
     )
 
 
-COMPARING = ["wrong-kernel", "slower-kernel"]
-OTHERS = [name for name in check_gpu.STEPS if name not in COMPARING]
+# These start whole commands, each of which takes seconds to import torch.
+COMMANDS = ["commands", "resume", "nccl", "epoch", "predict", "wrong-kernel", "slower-kernel"]
+OTHERS = [name for name in check_gpu.STEPS if name not in COMMANDS]
 NEED_A_GPU = ("sanitizer", "compile", "same-code")
 
 
-@pytest.mark.parametrize("names", [OTHERS, pytest.param(COMPARING, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("names", [OTHERS, pytest.param(COMMANDS, marks=pytest.mark.slow)])
 def test_the_rehearsal_passes_and_gives_no_figure(tmp_path, names):
     result = run_script("--rehearse", *names, "--json", tmp_path / "gpu.json")
     assert result.returncode == 0, result.stdout + result.stderr
@@ -52,10 +54,14 @@ def test_the_rehearsal_fails_with_a_planted_kernel_bug(tmp_path):
     assert "second gradient is off" in result.stdout
 
 
-def test_with_no_gpu_it_says_so_and_writes_nothing(tmp_path):
-    result = run_script("--json", tmp_path / "gpu.json")
-    assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (2, "", [])
-    assert result.stderr.startswith("error: device=cuda: torch")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_with_no_gpu_it_says_so_and_writes_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["check_gpu.py", "--json", str(tmp_path / "gpu.json")])
+    with pytest.raises(SystemExit, match="2"):
+        check_gpu.main()
+    output, error = capsys.readouterr()
+    assert (output, list(tmp_path.iterdir())) == ("", [])
+    assert error.startswith("error: device=cuda: torch")
 
 
 @pytest.fixture
@@ -105,7 +111,7 @@ def test_a_step_that_is_cut_off_is_no_pass_and_a_second_call_goes_on(check, tmp_
         time.sleep(60)
 
     passes, fails = Step(lambda _: None, 60), Step(lambda _: 1 / 0, 60)
-    code, outcomes = check({"a": passes, "b": Step(hang, 60), "c": passes}, seconds=2)
+    code, outcomes = check({"a": passes, "b": Step(hang, 60), "c": passes}, seconds=1)
     assert (code, [one["status"] for one in outcomes.values()]) == (
         3,
         ["passed", "not reached", "not reached"],
