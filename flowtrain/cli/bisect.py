@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from flowtrain.cli import experiments
 from flowtrain.compare.bisection import bisect
-from flowtrain.compare.reports.bisection import report_bisection
 from flowtrain.compare.repository import Repository
 from flowtrain.errors import FlowtrainError
 
@@ -39,5 +38,5 @@ def main(arguments: Sequence[str]) -> int:
     good, bad = map(repository.resolve, names)
     experiments.check_outputs(options)
     result = bisect(repository, good, bad, settings, options.goal)
-    experiments.deliver(options, "bisection", result, report_bisection(result))
+    experiments.deliver(options, "bisection", result)
     return result.exit_code

@@ -9,8 +9,6 @@ from pathlib import Path
 from flowtrain.cli import experiments
 from flowtrain.compare.comparison import compare_revisions
 from flowtrain.compare.recorded import is_run_directory, read_run
-from flowtrain.compare.reports.revisions import report_revisions
-from flowtrain.compare.reports.runs import report_runs
 from flowtrain.compare.repository import WORKING_TREE, Repository
 from flowtrain.compare.runs import compare_runs
 from flowtrain.errors import FlowtrainError
@@ -64,7 +62,7 @@ def main(arguments: Sequence[str]) -> int:
             )
         runs = compare_runs(*(read_run(user_path(name)) for name in names))
         experiments.check_outputs(options)
-        experiments.deliver(options, "runs", runs, report_runs(runs))
+        experiments.deliver(options, "runs", runs)
         return 0
 
     if command and options.run:
@@ -76,7 +74,7 @@ def main(arguments: Sequence[str]) -> int:
     run = read_run(options.run) if options.run else None
     experiments.check_outputs(options)
     comparison = compare_revisions(repository, revisions, settings, run)
-    experiments.deliver(options, "revisions", comparison, report_revisions(comparison))
+    experiments.deliver(options, "revisions", comparison)
     return comparison.exit_code
 
 

@@ -5,15 +5,14 @@ import json
 import math
 import os
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from flowtrain.atomic import write_bytes
-from flowtrain.compare.reports.document import Document
-from flowtrain.compare.reports.formats import as_html, as_markdown, as_text, is_our_html, is_our_markdown
+from flowtrain.compare.reports.formats import as_markdown, as_text, is_our_markdown
+from flowtrain.compare.reports.page import is_our_html, render
 from flowtrain.compare.repository import Project
 from flowtrain.compare.sides import Settings
 from flowtrain.errors import FlowtrainError, require
@@ -164,17 +163,18 @@ def check_outputs(options: argparse.Namespace) -> None:
             taken.add(path.resolve())
 
 
-def deliver(options: argparse.Namespace, kind: str, result: Any, document: Document) -> None:
+def deliver(options: argparse.Namespace, kind: str, result: Any) -> None:
+    """Writes the files that the options ask for, and prints the report."""
+
+    def write(path: Path | None, text: str) -> None:
+        if path:
+            write_bytes(path, text.encode())
+
     figures = {"format_version": REPORT_FORMAT_VERSION, "kind": kind, **asdict(result)}
-    writers = {
-        "json": lambda: json.dumps(figures, indent=1, default=str) + "\n",
-        "markdown": lambda: as_markdown(document),
-        "html": lambda: as_html(document),
-    }
+    page = render(kind, result)
     try:
-        for name, write in writers.items():
-            if path := getattr(options, name):
-                write_bytes(path, write().encode(errors="replace"))
-    finally:  # neither a full disk nor a closed pipe may cost the other its report
-        encoding = sys.stdout.encoding or "utf-8"
-        print(as_text(document).encode(encoding, "replace").decode(encoding), flush=True)
+        write(options.json, json.dumps(figures, indent=1, default=str) + "\n")
+        write(options.markdown, as_markdown(page))
+        write(options.html, page)
+    finally:  # a full disk must not cost the printed report
+        print(as_text(page), flush=True)

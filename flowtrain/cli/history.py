@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from flowtrain.cli import experiments
 from flowtrain.compare.history import trace_history
-from flowtrain.compare.reports.history import report_history
 from flowtrain.compare.repository import Repository
 from flowtrain.errors import FlowtrainError
 
@@ -32,5 +31,5 @@ def main(arguments: Sequence[str]) -> int:
     settings = experiments.read_paired_settings(options, repository, command, overrides)
     experiments.check_outputs(options)
     result = trace_history(repository, *ends, settings, options.fresh)
-    experiments.deliver(options, "history", result, report_history(result))
+    experiments.deliver(options, "history", result)
     return result.exit_code

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from flowtrain.cli import experiments
-from flowtrain.compare.reports.timing import report_timing
 from flowtrain.compare.repository import GitError, Project, Repository
 from flowtrain.compare.timing import time_command
 from flowtrain.errors import FlowtrainError
@@ -33,5 +32,5 @@ def main(arguments: Sequence[str]) -> int:
     settings = experiments.read_settings(options, project, command)
     experiments.check_outputs(options)
     timing = time_command(project, settings)
-    experiments.deliver(options, "timing", timing, report_timing(timing))
+    experiments.deliver(options, "timing", timing)
     return 0

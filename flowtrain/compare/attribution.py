@@ -46,6 +46,14 @@ class OperatorChange:
     def work_changed(self) -> bool:
         return self.calls[0] != self.calls[1] or len(set(self.allocated_bytes)) > 1 or any(self.shapes)
 
+    @property
+    def changed(self) -> bool:
+        return self.time_changed or self.work_changed
+
+    @property
+    def is_correlation(self) -> bool:
+        return self.operator.startswith("correlation")
+
 
 def phase_changes(rounds: Sequence[Round]) -> list[PhaseChange]:
     """They add up to the change of the whole."""

@@ -70,6 +70,13 @@ class Comparison:
     new_files: list[str]  # and those that it made
 
     @property
+    def culprits(self) -> dict[str, list[str]]:
+        """The modules, functions and operators that hold much of the change in `phase`."""
+        kinds = {"module": self.modules, "function": self.functions, "operator": self.operators}
+        lead = next((one for one in self.phases if one.phase == self.phase), None)
+        return {kind: attribution.culprits(changes, lead) for kind, changes in kinds.items()} if lead else {}
+
+    @property
     def exit_code(self) -> int:
         return {"slower": 1, "inconclusive": 4}.get(self.verdict, 0) if self.numerics.passes else 3
 

@@ -14,7 +14,7 @@ from flowtrain.compare.history_cache import HistoryCache
 from flowtrain.compare.measurements import Measurement, measurement_of
 from flowtrain.compare.repository import Repository, Revision
 from flowtrain.compare.sides import Settings, SideError
-from flowtrain.compare.statistics import Interval, t_quantile
+from flowtrain.compare.statistics import Interval, decide, t_quantile
 from flowtrain.compare.trials import Launcher
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import SOURCE_FOLDERS
@@ -31,6 +31,12 @@ class History:
     commits: list[Measurement]  # all, the oldest first
     unexplained: Interval | None  # what all the other commits add up to
     settings: Settings
+
+    @property
+    def creeps(self) -> bool:
+        """Whether the changes that are too small to show alone add up to a clear one."""
+        rest = self.unexplained
+        return rest is not None and decide(rest, self.settings.margin) in ("slower", "faster")
 
     @property
     def exit_code(self) -> int:

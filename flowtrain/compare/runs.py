@@ -29,6 +29,11 @@ class RunSummary:
     stalled_epochs: list[int]
     epochs: list[dict[str, Any]]
 
+    @property
+    def epochs_by_step(self) -> dict[int, dict[str, Any]]:
+        """The epochs that have a loss, by their last step."""
+        return {epoch["step"]: epoch for epoch in self.epochs if epoch["train"]["loss"] is not None}
+
 
 @dataclass(frozen=True)
 class RunsComparison:

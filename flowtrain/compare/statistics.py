@@ -27,6 +27,13 @@ class Interval:
     low: float
     high: float
 
+    def times(self, factor: float) -> "Interval":
+        return Interval(factor * self.mean, factor * self.low, factor * self.high)
+
+    def applied_to(self, value: float, fixed: float = 0.0) -> "Interval":
+        """What `fixed` + `value` becomes if `value` has this relative change."""
+        return Interval(*(fixed + value * (1 + change) for change in (self.mean, self.low, self.high)))
+
     def as_percent(self) -> str:
         return f"{self.mean:+.1%} ({self.low:+.1%} to {self.high:+.1%})"
 

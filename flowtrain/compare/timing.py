@@ -54,6 +54,14 @@ class Timing:
     new_files: list[str]
     settings: Settings
 
+    @staticmethod
+    def by_pass(costs: list[Spent]) -> list[tuple[str, list[float]]]:
+        """Each name with its forward and backward seconds, the slowest first."""
+        seconds: dict[str, list[float]] = {}
+        for one in costs:
+            seconds.setdefault(one.name, [0.0, 0.0])[one.phase == "backward"] += one.seconds
+        return sorted(seconds.items(), key=lambda item: -sum(item[1]))
+
 
 def time_command(project: Project, settings: Settings) -> Timing:
     with (

@@ -1,6 +1,7 @@
 import json
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,7 @@ from flowtrain.compare.environments import packages
 from flowtrain.compare.experiment import take_rounds
 from flowtrain.compare.measurements import Measurement
 from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.reports.history import levels
+from flowtrain.compare.reports.charts import commit_times
 from flowtrain.compare.repository import WORKING_TREE
 from flowtrain.compare.rounds import change_of
 from flowtrain.compare.sides import Settings, Side, SideError
@@ -134,8 +135,9 @@ def test_small_changes_that_add_up_are_pointed_out(trace):
 def test_the_plot_adds_up_small_changes_only_if_they_are_more_than_noise(rest, expected):
     noise = Measurement("a", "", "", "same", change=Interval(0.01, 0, 0.02))
     rise = Measurement("b", "", "", "slower", change=Interval(0.1, 0.09, 0.11))
-    result = history.History(WORKING_TREE, [rise], [], [noise, rise, noise, noise], rest, Settings())
-    assert levels(result)[-1] == pytest.approx(expected)
+    first, last = replace(noise, parent_seconds=0.001), Measurement("c", "", "", "same")
+    result = history.History(WORKING_TREE, [rise], [], [first, rise, noise, last], rest, Settings())
+    assert commit_times(result)[1][-1].mean == pytest.approx(expected)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from lib.planted_commits import products
 
 from flowtrain.compare.comparison import time_and_conclude
 from flowtrain.compare.reports.formats import as_text
-from flowtrain.compare.reports.revisions import report_revisions
+from flowtrain.compare.reports.page import render
 from flowtrain.compare.sides import SideError
 from tests.compare.scripts import at
 
@@ -243,7 +243,9 @@ def test_a_gradient_that_is_not_finite_is_a_difference_though_it_cannot_be_timed
     with experiment() as one:
         result = time_and_conclude(one, one.inspect(profile=False))
     assert (result.exit_code, result.numerics.verdict) == (3, "different")
-    assert "Time: not measured. B, the working tree, exited with code 1" in as_text(report_revisions(result))
+    assert "Time: not measured. B, the working tree, exited with code 1" in as_text(
+        render("revisions", result)
+    )
 
 
 @pytest.mark.slow

@@ -1,1 +1,1 @@
-"""Results in words and pictures: one document for each, written as text, Markdown or HTML."""
+"""Reports. A template in templates/ writes each as an HTML page, and its text and Markdown come from that."""
