@@ -9,7 +9,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
-    """Stop it shrinking, or each step faults thousands of pages in again, a number that varies by process."""
+    """Stop the heap from shrinking. Otherwise each step pays for thousands of page faults, unevenly."""
     is_tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(
         name in os.environ for name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_")
     )

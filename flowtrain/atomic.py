@@ -43,7 +43,7 @@ def check_writable(path: Path) -> None:
 
 
 def remove_scratch_files(folder: Path) -> None:
-    """Those of a process that was killed while it wrote."""
+    """Delete what `replacing` left behind in a process that was killed while it wrote."""
     for path in folder.glob(f".{'[0-9a-f]' * 32}.tmp"):
         with suppress(OSError):
             path.unlink()

@@ -14,7 +14,7 @@ def time_unit(seconds: float) -> tuple[str, float]:
 
 
 def size(count: float) -> str:
-    """Of bytes."""
+    """A number of bytes, such as "3.2 MiB"."""
     for name, unit in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if abs(count) >= unit:
             return f"{count / unit:.2f} {name}" if name == "GiB" else f"{count / unit:.1f} {name}"

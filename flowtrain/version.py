@@ -1,3 +1,1 @@
 __version__ = "0.1.0"
-
-RECORD_FORMAT_VERSION = 1  # of run.json and epochs.jsonl

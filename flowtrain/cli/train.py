@@ -1,13 +1,14 @@
 """`flowtrain train`"""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from flowtrain.cli.configuration import parse_config
 from flowtrain.cli.main import exit_code
 from flowtrain.cli.resuming import compose_run
-from flowtrain.data.config import FOLDER_KEYS, DataConfig
+from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
 from flowtrain.errors import FlowtrainError
+from flowtrain.training.checkpointing.config_changes import as_typed
 from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.launch import rank_from_environment
 from flowtrain.training.run import train
@@ -21,6 +22,7 @@ examples:
   flowtrain train checkpoint=pwcnet-small data=folder data.root=my_pairs
   flowtrain train resume=runs/short
   torchrun --nproc-per-node 2 -m flowtrain train"""
+_GENERATOR_KEYS = ("scenes", "max_motion", "val_size", "val_pairs")  # those that decide the validation pairs
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -41,11 +43,17 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _data_keys(config: RunConfig) -> list[str]:
-    """The keys that name the data set that the run validated on, if that is one data set on disk."""
-    data, plain = config.data, DataConfig()
+    """The keys that make `evaluate` score the data set that the run validated on."""
+    data = config.data
     name, root = config.validation.data or data.name, config.validation.root or data.root
-    if name in ("synthetic", "mixture") or root is None:
+    if name == "synthetic":
+        return _changed("data.generator", data.generator, GeneratorConfig(), _GENERATOR_KEYS)
+    if name == "mixture" or root is None:
         return []
-    own = {key: getattr(data, key) for key in FOLDER_KEYS if getattr(data, key) != getattr(plain, key)}
-    keys = [f"data.{key}={value}" for key, value in own.items() if name == "folder"]
-    return [f"data={name}", f"data.root={root}", *keys]
+    folder_keys = _changed("data", data, DataConfig(), FOLDER_KEYS) if name == "folder" else []
+    return [f"data={name}", f"data.root={root}", *folder_keys]
+
+
+def _changed(section: str, config: object, defaults: object, keys: Iterable[str]) -> list[str]:
+    changed = (key for key in keys if getattr(config, key) != getattr(defaults, key))
+    return [f"{section}.{key}={as_typed(getattr(config, key))}" for key in changed]

@@ -4,18 +4,18 @@ from flowtrain.devices import usable_cores
 from flowtrain.profiling.phases import SET_APART
 from flowtrain.profiling.records import EpochRecord
 
-_MOST_SHARE = 0.1
-_BUSY_SHARE = 0.6  # of the workers' time
+_MOST_FRACTION = 0.1  # of the epoch
+_BUSY_FRACTION = 0.6  # of the workers' time
 
 
 def advise_on_data_wait(record: EpochRecord, workers: int) -> str | None:
     seconds = sum(value for name, value in record.phase_seconds.items() if name not in SET_APART)
     waited = record.phase_seconds["data_wait"]
-    if waited <= _MOST_SHARE * seconds:
+    if waited <= _MOST_FRACTION * seconds:
         return None
     if not workers:
         advice = "train.workers=2 reads ahead during the steps, if cores are free for it"
-    elif record.worker_cpu_seconds < _BUSY_SHARE * min(workers, usable_cores()) * seconds:
+    elif record.worker_cpu_seconds < _BUSY_FRACTION * min(workers, usable_cores()) * seconds:
         advice = "the workers mostly waited too; copy the data to a local disk, or raise train.workers"
     elif workers + 1 < usable_cores():
         advice = f"the workers were busy; raise train.workers from {workers}"

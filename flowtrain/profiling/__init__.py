@@ -1,1 +1,1 @@
-"""The phase clock, run records, provenance and observer hooks."""
+"""Measure a run: the phase clock, the epochs' records, what ran on what, and the profilers in tools/."""

@@ -1,4 +1,4 @@
-"""An epoch's speed in a form that other epochs can be held against, and the test for a slow one."""
+"""An epoch's speed, in a form that can be compared with other epochs', and the test for a slow epoch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from flowtrain.profiling.phases import AT_EPOCH_END, SET_APART, spoken
 from flowtrain.units import duration
 
 _RECENT = 10  # epochs; after a lasting change, the warnings stop when it has become the usual
-_LEAST_SHARE, _LEAST_SECONDS = 0.2, 1.0
+_LEAST_FRACTION, _LEAST_SECONDS = 0.2, 1.0
 _SPREADS = 5  # median absolute deviations
 
 
@@ -21,7 +21,7 @@ class Pace:
 
     @property
     def phase_seconds(self) -> dict[str, float]:
-        """Of the epoch, as if its warm-up steps had been like the rest."""
+        """The whole epoch's seconds in each phase, as if its warm-up steps had been like the rest."""
         return {name: time * self.steps for name, time in self.step_phases.items()} | self.end_phases
 
     @property
@@ -75,8 +75,8 @@ def slowdown(latest: Pace, earlier: Sequence[Pace]) -> Slowdown | None:
     spread = median(abs(time - median(step_seconds)) for time in step_seconds) * latest.steps
     total = sum(usual.values())
     # One epoch says nothing about the spread, so more is asked then.
-    share = _LEAST_SHARE if len(recent) > 1 else 2 * _LEAST_SHARE
-    if latest.seconds - total <= max(share * total, _SPREADS * spread, _LEAST_SECONDS):
+    fraction = _LEAST_FRACTION if len(recent) > 1 else 2 * _LEAST_FRACTION
+    if latest.seconds - total <= max(fraction * total, _SPREADS * spread, _LEAST_SECONDS):
         return None
     phase = max(now, key=lambda name: now[name] - usual.get(name, 0.0))
     return Slowdown(latest.seconds, total, phase, now[phase], usual.get(phase, 0.0))

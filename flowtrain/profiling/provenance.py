@@ -62,7 +62,7 @@ def describe_machine(device: torch.device, backend: str) -> dict[str, Any]:
 
 
 def note_configs_read(list_them: Callable[[], Iterable[Path]]) -> None:
-    """Hydra takes a while to list them, so that waits until an uncommitted config raises the question."""
+    """Hydra is slow to list the files, so `list_them` is called only if some config is uncommitted."""
     _configs_read.append(cache(list_them))
 
 
@@ -83,7 +83,7 @@ def describe_source(checkout: Path = PACKAGE_DIR.parent) -> tuple[dict[str, Any]
 
 
 def _is_part_of_the_run(checkout: Path, name: Path) -> bool:
-    """Of a file that is not committed. Any other may hold secrets or data, and runs get shared."""
+    """Is this uncommitted file source, or a config that was read? Others may hold secrets or data."""
     is_hidden = any(part.startswith(".") for part in name.parts)
     is_source = name.suffix in _SOURCE_SUFFIXES and name.parts[0] != "configs" and not is_hidden
     if name.suffix.lower() not in (".yaml", ".yml"):

@@ -12,9 +12,9 @@ import numpy as np
 from flowtrain.atomic import naming_write_errors
 from flowtrain.errors import FlowtrainError
 from flowtrain.profiling.clock import EpochTimes
-from flowtrain.version import RECORD_FORMAT_VERSION, __version__
+from flowtrain.version import __version__
 
-FORMAT_VERSION = RECORD_FORMAT_VERSION
+FORMAT_VERSION = 1  # of run.json, epochs.jsonl and pairs.json
 # What an epoch's validation scores are of.
 HELD_OUT = "held-out pairs"
 TRAINING_PAIRS = "training pairs"

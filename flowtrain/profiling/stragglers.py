@@ -6,15 +6,15 @@ from typing import Any
 
 from flowtrain.profiling.phases import AT_EPOCH_END, SET_APART
 
-_LEAST_SHARE = 0.1  # of the steps' time
+_LEAST_FRACTION = 0.1  # of the steps' time
 
 
 @dataclass(frozen=True)
 class Straggler:
     rank: int
     host: str
-    seconds: float  # that the others waited beyond its own wait, which is the exchange itself
-    phase: str  # in which it lost most
+    seconds: float  # how much longer the others waited than it did
+    phase: str  # the phase in which it lost most time
 
 
 def find_straggler(ranks: list[dict[str, Any]]) -> Straggler | None:
@@ -27,6 +27,6 @@ def find_straggler(ranks: list[dict[str, Any]]) -> Straggler | None:
     in_steps = [name for name in own if name not in (*SET_APART, *AT_EPOCH_END)]
     excess = {name: own[name] - median(other[name] for other in others) for name in in_steps}
     waited = -excess.pop("rank_wait")
-    if waited <= _LEAST_SHARE * sum(own[name] for name in in_steps):
+    if waited <= _LEAST_FRACTION * sum(own[name] for name in in_steps):
         return None
     return Straggler(slowest, ranks[slowest]["host"], waited, max(excess, key=excess.__getitem__))

@@ -20,7 +20,7 @@ class Usage:
     peak_device_memory_bytes: int | None  # of tensors on the GPU
 
     def then(self, later: "Usage") -> "Usage":
-        """Of two stretches together."""
+        """The usage of this stretch of time and the `later` one together."""
         peaks = [one.peak_device_memory_bytes for one in (self, later)]
         return Usage(
             self.cpu_seconds + later.cpu_seconds,
@@ -63,7 +63,7 @@ def _graph_scratch_bytes(device: torch.device) -> int:
 
 
 def _cpu_seconds() -> tuple[float, float]:
-    """Of this process, and of its children. The system counts a child only once it has ended."""
+    """The time of this process, and that of its children. os.times() has only those that have ended."""
     times = os.times()
     children = times.children_user + times.children_system
     for child in psutil.Process().children(recursive=True):
@@ -75,5 +75,5 @@ def _cpu_seconds() -> tuple[float, float]:
 def _worker_memory_bytes() -> Iterator[int]:
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            # Not the resident size, which counts a forked worker's share of its parent again.
+            # Not the resident size, which counts the pages that a forked worker shares with us again.
             yield child.memory_full_info().uss

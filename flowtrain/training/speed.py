@@ -37,7 +37,7 @@ class SpeedConfig:
             raise FlowtrainError("speed.precision=bfloat16: this GPU lacks that type; use float16")
 
     def layout(self, device: torch.device) -> torch.memory_format:
-        """Of the weights, which the convolutions' results follow."""
+        """The weights' memory layout. The convolutions' results take the same."""
         is_last = device.type == "cuda" if self.channels_last is None else self.channels_last
         return torch.channels_last if is_last else torch.contiguous_format
 
@@ -86,7 +86,7 @@ def explaining_compile_errors() -> Iterator[None]:
 
 
 class Uploader:
-    """The host runs ahead of a GPU, so on a stream of its own a batch is copied during the step before."""
+    """Copies a batch to a GPU on a stream of its own, while the GPU is still busy with the step before."""
 
     def __init__(self, device: torch.device, overlaps: bool) -> None:
         self._device = device

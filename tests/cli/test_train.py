@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 
 import pytest
 import torch
@@ -64,6 +65,12 @@ def test_a_seed_gives_the_same_weights_with_any_number_of_workers(run, cli):
     assert "correlation backend: cpu" in output
     assert "data wait" in output
     assert all(word in bar for word in ("loss", "pairs/s", "left"))
+
+
+def test_the_suggested_command_scores_the_pairs_that_the_run_validated_on(cli):
+    output = cli("train", *TINY, "data=varied", "train.steps=1", "run_dir=a")[1]
+    command = shlex.split(output.rpartition("To score it: flowtrain ")[2])
+    assert f"{read_records('a')[0]['validation']['epe']:.3f}" in cli(*command)[1]
 
 
 def test_an_existing_run_is_never_overwritten(run, cli):

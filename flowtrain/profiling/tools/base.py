@@ -1,4 +1,4 @@
-"""What the window asks of a profiler."""
+"""What hooks/profilers.py asks of each profiler."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,11 +20,11 @@ class Tool(ABC):
         pass
 
     def needs_more_time(self) -> bool:
-        """Than the window's steps have taken so far."""
+        """Whether to keep this tool running after the profiled steps."""
         return False
 
     def after_other_tools(self) -> None:  # noqa: B027
-        """They have ended, and their reports have held the training up."""
+        """Called when other tools have ended. Writing their reports has paused the training."""
 
     @abstractmethod
     def stop(self) -> None: ...

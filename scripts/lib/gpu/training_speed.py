@@ -43,6 +43,7 @@ def beside_the_plain_network(bench: Bench) -> None:
         for name in bench.pick(speeds, rehearsal=["defaults"])
     }
     plain = Steps(replace(STRICT, tf32=True, autotune=True), bench.device, batch, crop)
+    assert isinstance(plain.step.model, PWCNet)
     plain.step.forward = PlainPWCNet(plain.step.model)
     jobs = {name: partial(steps, count) for name, steps in (variants | {"plain": plain}).items()}
     seconds = median_seconds(jobs, bench.pick(3, rehearsal=1), bench.device, bench.pick(1, rehearsal=0))
