@@ -16,15 +16,14 @@ from pathlib import Path
 import numpy as np
 
 from flowtrain import load_model, write_flow
-from flowtrain.atomic import write_bytes
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
-from flowtrain.evaluation.pictures import png_of
+from flowtrain.data.io.images import write_png
 from flowtrain.evaluation.runner import score
 from flowtrain.models.loading import SHIPPED
 
 SETS = {"Sintel": {"sintel_final": "Sintel"}, "KITTI": {"kitti2012": "KITTI2012", "kitti2015": "KITTI2015"}}
-PAIRS, TRAINED_SHARE = 3, 0.6
+PAIRS, TRAINED_FRACTION = 3, 0.6
 LEAST_GAIN, MOST_FORGOTTEN, MOST_SECONDS = 0.05, 0.2, 600
 
 
@@ -34,16 +33,16 @@ def cut(sources: dict[str, str], datasets: Path, root: Path) -> None:
     )
     pairs = (dataset.pairs[index] for dataset in opened for index in range(len(dataset.pairs)))
     for number, pair in enumerate(itertools.islice(pairs, PAIRS)):
-        edge = int(TRAINED_SHARE * pair.valid.shape[1])
+        edge = int(TRAINED_FRACTION * pair.valid.shape[1])
         for split, part in (("train", np.s_[:, :edge]), ("val", np.s_[:, edge:])):
             for frame, name in ((pair.first, "img1"), (pair.second, "img2")):
-                write_bytes(root / split / f"{number}_{name}.png", png_of(frame[part]))
+                write_png(root / split / f"{number}_{name}.png", frame[part])
             write_flow(root / split / f"{number}_flow.flo", pair.flow[part], pair.valid[part])
 
 
 def epe(checkpoint: str | Path, name: str, root: Path) -> float:
     dataset = open_dataset(DataConfig(name, str(root)), "val")
-    return score(load_model(checkpoint).predict, dataset, range(len(dataset.pairs))).metrics["epe"] or 0.0
+    return score(load_model(checkpoint).predict, dataset).metrics["epe"] or 0.0
 
 
 def check(name: str, datasets: Path, seeds: list[int], scratch: Path) -> bool:

@@ -47,7 +47,7 @@ def beside_dis(predict: Predictor, sets: dict[str, list[Sample]]) -> Iterator[Ro
 
 
 def shifted_error(predict: Predictor, frame: Frame, u: int, v: int) -> float:
-    """Of two windows of the frame, where the first's content is also in the second."""
+    """Return the EPE between two windows of the frame that are (u, v) apart, where they overlap."""
 
     def window(image: np.ndarray, right: int, down: int) -> np.ndarray:
         return image[max(down, 0) : len(image) + min(down, 0), max(right, 0) : image.shape[1] + min(right, 0)]
@@ -67,13 +67,13 @@ def known_motion(predict: Predictor, sets: dict[str, list[Sample]]) -> Iterator[
 
 
 def enlarged(pair: Sample, size: tuple[int, int]) -> list[Frame]:
-    """The pair in the corner of a larger one, whose rest is its mirror images."""
+    """Pad the pair to `size` with mirror images of itself."""
     margins = (0, size[0] - pair.first.shape[0]), (0, size[1] - pair.first.shape[1]), (0, 0)
     return [np.pad(frame, margins, mode="symmetric") for frame in (pair.first, pair.second)]
 
 
 def frame_sizes(predict: Predictor, pairs: list[Sample]) -> Iterator[Row]:
-    """Scored away from the mirrors, where invented motion runs into the pair's own and hides it."""
+    """Score each pair alone and within a larger frame. The seam is left out, as mirrored motion meets it."""
     pairs = [replace(pair, valid=np.pad(pair.valid[:-SEAM, :-SEAM], (0, SEAM))) for pair in pairs]
     alone = np.mean([error(predict(pair.first, pair.second), pair) for pair in pairs])
     for size in SIZES:

@@ -4,13 +4,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
-from tqdm import tqdm
-
 from flowtrain.atomic import write_bytes
 from flowtrain.cli.configuration import parse_config
-from flowtrain.data.checking import KINDS, Finding, check_pairs, files_to_check, open_for_checking
+from flowtrain.data.checking import KINDS, Finding, check_files, open_for_checking
 from flowtrain.data.config import LAYOUTS, DataConfig
-from flowtrain.data.layouts.pair_files import StoredPairs
 from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import FlowtrainError
 from flowtrain.outputs import claim_report, json_with
@@ -20,7 +17,7 @@ _ABOUT = """Read every file of a data set, and list the missing, damaged, non-fi
 
 example:
   flowtrain check-data data=things data.root=FlyingThings3D output=faults.json"""
-_SHOWN = 20  # of each kind
+_SHOWN = 20  # findings of each kind
 FORMAT_VERSION = 1
 
 
@@ -44,12 +41,10 @@ def main(arguments: Sequence[str]) -> int:
     everything: list[dict[str, str]] = []
     faults = 0
     for dataset, findings in opened:
-        assert isinstance(dataset.pairs, StoredPairs)
         print(f"data: {dataset.describe()}")
-        files = files_to_check(dataset.pairs)
-        with tqdm(total=len(files), unit="file", leave=False, disable=None) as bar:
-            findings += check_pairs(dataset.pairs, files, bar.update)
-        _show(findings, len(files))
+        file_count, found = check_files(dataset.stored)
+        findings += found
+        _show(findings, file_count)
         everything += [{"data": dataset.name, **asdict(one)} for one in findings]
         faults += sum(one.kind != "non-finite" or not LAYOUTS[dataset.name].holds_nan for one in findings)
     if config.output is not None:

@@ -1,4 +1,4 @@
-"""The keys of the commands that run a stored network."""
+"""The keys that `evaluate`, `predict` and `submit` share, and loading the network that they name."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class CheckpointConfig:
 
 
 def open_model(config: CheckpointConfig, command: str) -> tuple[FlowNetwork, str]:
-    """The network and its correlation's backend, which are also printed."""
+    """Return the network and the name of its correlation backend, and print both."""
     if config.checkpoint is None:
         raise FlowtrainError(f"{command} needs checkpoint=FILE")
     device = choose_device(config.device)

@@ -50,7 +50,7 @@ def _is_sound(name: str, hardware: str, check: Check) -> bool:
             check(dtype)
     except NoCompilerError as error:
         _report(name, f"missing: {error}")
-    except (FlowtrainError, RuntimeError) as error:  # the second is a GPU's own fault, as torch reports it
+    except (FlowtrainError, RuntimeError) as error:  # torch reports a GPU's own fault as a RuntimeError.
         _report(name, f"broken ({hardware}): {error}")
         return False
     else:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tqdm import tqdm
-
 from flowtrain.atomic import check_writable
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
@@ -18,7 +16,6 @@ from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.evaluation import report
 from flowtrain.evaluation.estimates import Predictor, StoredEstimates
 from flowtrain.evaluation.runner import score
-from flowtrain.evaluation.worst import draw_worst
 from flowtrain.outputs import claim_report
 from flowtrain.paths import user_path
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
@@ -32,27 +29,21 @@ examples:
 
 
 @dataclass
-class EvaluateConfig:
-    checkpoint: str | None = None
+class EvaluateConfig(CheckpointConfig):
     data: DataConfig = field(default_factory=DataConfig)
     output: str | None = None  # a JSON file
-    device: str = "auto"
-    backend: str = "auto"
     predictions: str | None = None  # a folder
     baseline: str = "none"
     pictures: str | None = None  # a folder
     worst: int = 8  # pairs to draw, of each data set
 
     def __post_init__(self) -> None:
-        self.network()
+        super().__post_init__()
         self.data.refuse_unused_keys()
         require_choice("baseline", self.baseline, ("none", "dis"))
         require(self.worst > 0, "worst", "1 or more", self.worst)
         if self.checkpoint is not None and self.predictions is not None:
             raise FlowtrainError("give checkpoint= or predictions=, not both")
-
-    def network(self) -> CheckpointConfig:
-        return CheckpointConfig(self.checkpoint, self.device, self.backend)
 
 
 @explaining_memory_errors(IN_INFERENCE)
@@ -65,12 +56,12 @@ def main(arguments: Sequence[str]) -> int:
         )
     if config.output is not None:
         claim_report(user_path(config.output), "output=", report.is_a_report)
-    # Whatever can be refused is refused before the first pair is scored.
+    # Check all inputs and outputs before the first pair is scored.
     benchmarks = _open_benchmarks(config)
     predict: Predictor = dis_flow
     label, backend = "DIS" if config.predictions is None else "predictions", None
     if config.checkpoint is not None:
-        model, backend = open_model(config.network(), "evaluate")
+        model, backend = open_model(config, "evaluate")
         predict, label = model.predict, "model"
     baseline = dis_flow if config.baseline == "dis" and label != "DIS" else None
     if config.pictures is not None:
@@ -79,9 +70,9 @@ def main(arguments: Sequence[str]) -> int:
     results: dict[str, report.Result] = {}
     for dataset, stored in benchmarks:
         print(f"data: {dataset.describe()}")
-        with tqdm(range(len(dataset.pairs)), unit="pair", leave=False, disable=None) as indices:
-            scores = score(stored or predict, dataset, indices, baseline=baseline)
-        print(report.table(scores, label))
+        source = stored or predict
+        scores = score(source, dataset, baseline)
+        print(report.table(scores, dataset.name, label))
         context = {
             "root": str(dataset.root) if dataset.root else None,
             "checkpoint": config.checkpoint,
@@ -89,10 +80,10 @@ def main(arguments: Sequence[str]) -> int:
             "backend": backend,
         }
         results[dataset.name] = report.result(scores, dataset, context)
-        if config.output is not None:  # after each, so that a bad file in the next costs none
-            report.write_results(user_path(config.output), results, is_one=config.data.name != "mixture")
+        if config.output is not None:  # Write after each set, so that a bad file in the next loses nothing.
+            report.write_results(user_path(config.output), results, is_mixture=config.data.name == "mixture")
         if config.pictures is not None:
-            drawn = draw_worst(stored or predict, dataset, scores, config.worst, user_path(config.pictures))
+            drawn = report.draw_worst(source, dataset, scores, config.worst, user_path(config.pictures))
             print(f"drew the {len(drawn)} worst in {config.pictures}")
     if config.output is not None:
         print(f"wrote {config.output}")
@@ -100,11 +91,11 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _open_benchmarks(config: EvaluateConfig) -> list[tuple[Dataset, StoredEstimates | None]]:
-    def lacks(pair: PairFiles) -> list[Path]:
+    def find_missing(pair: PairFiles) -> list[Path]:
         needs_frames = config.predictions is None or config.baseline != "none"
         return (pair.missing_frames() if needs_frames else []) + pair.missing_truth()
 
-    datasets = [open_dataset(one.config, "val", one.root_key, lacks) for one in config.data.members()]
+    datasets = [open_dataset(one.config, "val", one.root_key, find_missing) for one in config.data.members()]
     for dataset in datasets if config.data.check_flow else ():
         require_fitting_flow(dataset)
     if config.predictions is None:

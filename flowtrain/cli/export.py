@@ -25,7 +25,7 @@ class ExportConfig:
 
     def __post_init__(self) -> None:
         require_size("size", self.size)
-        # So that a slip cannot replace the checkpoint.
+        # This keeps a slip in output= from replacing the checkpoint.
         require(self.output.lower().endswith(".onnx"), "output", "a file ending in .onnx", self.output)
 
 

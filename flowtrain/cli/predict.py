@@ -1,5 +1,6 @@
 """`flowtrain predict`"""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from tqdm import tqdm
 
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
-from flowtrain.data.io.footage import open_footage
+from flowtrain.data.io.footage import open_sequence
 from flowtrain.data.io.series import FrameChoice
 from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
@@ -31,7 +32,7 @@ examples:
 class PredictConfig(OutputConfig, CheckpointConfig):
     input: str | None = None  # a folder or a video, if none is among the arguments
     frames: str | None = None  # a pattern for their names: * is any text, and # the frame's number
-    max_step: float | None = None  # of that number within a pair; None: by the usual step
+    max_step: float | None = None  # the longest step of that number within a pair; None infers it
 
     def __post_init__(self) -> None:
         OutputConfig.__post_init__(self)
@@ -40,18 +41,16 @@ class PredictConfig(OutputConfig, CheckpointConfig):
 
 @explaining_memory_errors(IN_INFERENCE)
 def main(arguments: Sequence[str]) -> int:
-    paths = [
-        word for before, word in zip(["", *arguments], arguments, strict=False) if _is_path(before, word)
-    ]
+    paths = [word for before, word in itertools.pairwise(["", *arguments]) if _is_path(before, word)]
     config = parse_config("predict", PredictConfig, [word for word in arguments if word not in paths], _ABOUT)
     if not paths and config.input is None:
         raise FlowtrainError("predict needs two images, a folder of frames or a video; see --help")
     choice = FrameChoice(config.frames, config.max_step)
-    footage = open_footage([user_path(path) for path in paths or [str(config.input)]], choice)
-    # By its path, since a run in the current folder may have the shipped weights' name.
+    sequence = open_sequence([user_path(path) for path in paths or [str(config.input)]], choice)
+    # Name the shipped weights by their path, since a run in the current folder may have their name.
     model, _ = open_model(replace(config, checkpoint=config.checkpoint or str(SHIPPED_PATH)), "predict")
-    prediction = Prediction(footage, config)
-    with tqdm(total=footage.pair_count or None, unit="pair", leave=False, disable=None) as bar:
+    prediction = Prediction(sequence, config)
+    with tqdm(total=sequence.pair_count or None, unit="pair", leave=False, disable=None) as bar:
         count = prediction.run(SequencePredictor(model), bar.update)
     first = " and ".join(str(path) for path in prediction.paths(0) if path)
     print(f"wrote {first}" if count == 1 else f"wrote {count} pairs, starting with {first}")
@@ -62,7 +61,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _is_path(before: str, word: str) -> bool:
-    """A file's name may look like key=value."""
+    """A word that looks like key=value is still a path if such a file exists."""
     if word.startswith("-") or before == "--config-dir":
         return False
     return not re.match(r"\+*[A-Za-z_][\w.]*=", word) or os.path.exists(word)  # noqa: PTH110 (never raises)

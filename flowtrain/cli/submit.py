@@ -4,8 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tqdm import tqdm
-
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.config import DataConfig
@@ -37,13 +35,11 @@ def main(arguments: Sequence[str]) -> int:
     for submission in submissions:
         submission.check_free(config.overwrite)
     for submission in submissions:
-        print(f"data: {submission.dataset.describe()}")
-        if submission.dataset.is_partial:
-            log.warning(
-                "%s lacks test pairs, and its server takes only the whole set", submission.dataset.name
-            )
-        with tqdm(submission.pairs, unit="pair", leave=False, disable=None) as pairs:
-            submission.write(model.predict, pairs)
+        dataset = submission.dataset
+        print(f"data: {dataset.describe()}")
+        if dataset.is_partial:
+            log.warning("%s lacks test pairs, and its server takes only the whole set", dataset.name)
+        submission.write(model.predict)
     for folder, step in {one.folder: one.next_step() for one in submissions}.items():
         print(f"wrote {folder}; {step}")
     return 0

@@ -1,1 +1,11 @@
-"""Flow formats, data sets, the generator, augmentation and loading."""
+"""Everything between the files on disk and a batch on the device.
+
+config.py     the `data` section of a config
+datasets.py   open_dataset, the entry point; roots.py finds the folder for it
+sample.py     the Sample that every data set yields
+layouts/      where each data set keeps its files, and how a pair of them is read
+generator/    generated pairs, for data=synthetic and data=varied
+pipeline/     from samples to an augmented batch: mixing, collating, workers and augmentation
+io/           the formats of flow, images and video, and which frames follow each other
+checking.py, plausibility.py and identity.py look for damaged files, misread flow and repeated pairs.
+"""

@@ -1,24 +1,27 @@
-"""Read every file of a data set once, and list what is wrong."""
+"""The work of `check-data`: read every file of a data set once, and list what is wrong."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from flowtrain.data.config import Member
 from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
 from flowtrain.data.io.flow_files import format_of, is_known
 from flowtrain.data.io.images import read_mask, read_orientation, read_stored
 from flowtrain.data.io.reading import check_same_size
-from flowtrain.data.layouts import chairs_split
+from flowtrain.data.layouts.chairs_split import SplitFileError
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.devices import usable_cores
 from flowtrain.errors import ConventionError, FlowtrainError, UnsupportedError
 
 KINDS = ("missing", "damaged", "non-finite", "mismatched", "unsupported")
+_Shape = tuple[int, ...]  # height, width
 
 
 @dataclass(frozen=True)
@@ -28,102 +31,84 @@ class Finding:
     cause: str
 
 
-@dataclass(frozen=True)
-class _Reading:
-    shape: tuple[int, ...] | None = None
-    finding: Finding | None = None
-
-
 def open_for_checking(member: Member) -> tuple[Dataset, list[Finding]]:
-    """All of a data set unless a split is named, and what is wrong with FlyingChairs' split file."""
+    """Open all splits, unless one is named. Also return what is wrong with FlyingChairs' split file."""
     config = member.config
     chosen = replace(config, split="all") if config.split == "auto" else config
     try:
         dataset = open_dataset(chosen, "train", member.root_key)
-    except FlowtrainError:  # with no whole pair, there is the more to list
-        if config.name == "folder":  # whose missing files have no fixed names
+    except FlowtrainError:
+        if config.name == "folder":  # Its missing files have no fixed names that could be listed.
             raise
-        return open_dataset(chosen, "train", member.root_key, lambda _: []), []
-    try:
-        if config.name == "chairs" and config.split == "auto":
-            open_dataset(replace(config, root=str(dataset.root)), "train")
-    except chairs_split.SplitFileError as error:
-        return dataset, [_from_error("damaged" if error.path.exists() else "missing", error.path, error)]
-    except EmptySplitError:
-        pass
+        # No pair may be whole. Then count them all in, so that their missing files are listed.
+        return open_dataset(chosen, "train", member.root_key, missing=lambda _: []), []
+    if config.name == "chairs" and config.split == "auto":
+        try:
+            with suppress(EmptySplitError):
+                open_dataset(replace(config, root=str(dataset.root)), "train")
+        except SplitFileError as error:
+            return dataset, [_finding("damaged" if error.path.exists() else "missing", error.path, error)]
     return dataset, []
 
 
-def files_to_check(pairs: StoredPairs) -> dict[Path, str]:
-    """Each file with its role. Masks and KITTI's flow_noc count as missing only if another pair has them."""
-    everything = pairs.files + pairs.incomplete
-    files = {path: "frame" for pair in everything for path in (pair.first, pair.second)}
-    files |= {pair.flow: "flow" for pair in everything}
-    for role, paths in (("flow", [p.flow_noc for p in everything]), ("mask", [p.mask for p in everything])):
+def check_files(stored: StoredPairs) -> tuple[int, list[Finding]]:
+    """Return how many files were checked, and what is wrong with them. It shows a progress bar."""
+    pairs = stored.files + stored.incomplete
+    files = {path: ("frame", pair) for pair in pairs for path in (pair.first, pair.second)}
+    files |= {pair.flow: ("flow", pair) for pair in pairs}
+    # Masks and KITTI's flow_noc are optional, so one counts as missing only if another pair has its own.
+    for role, paths in (("flow", {p.flow_noc: p for p in pairs}), ("mask", {p.mask: p for p in pairs})):
         if any(path and path.is_file() for path in paths):
-            files |= {path: role for path in paths if path}
-    return files
-
-
-def check_pairs(pairs: StoredPairs, files: dict[Path, str], advance: Callable[[], object]) -> list[Finding]:
-    """`advance` is called after each file."""
-    readings: dict[Path, _Reading] = {}
-    own = {pair.flow: pair for pair in pairs.files + pairs.incomplete if pair.convention}
+            files |= {path: (role, pair) for path, pair in paths.items() if path}
     pool = ThreadPoolExecutor(min(8, usable_cores()))
     try:
-        for path, reading in zip(
-            files, pool.map(_read, files, files.values(), map(own.get, files)), strict=True
-        ):
-            readings[path] = reading
-            advance()
+        checks = pool.map(lambda path: _check_file(path, *files[path]), files)
+        results = list(tqdm(checks, total=len(files), unit="file", leave=False, disable=None))
     finally:
-        pool.shutdown(cancel_futures=True)
-    findings = [reading.finding for reading in readings.values() if reading.finding]
-    mismatched = {one.path: one for pair in pairs.files + pairs.incomplete for one in _sizes(pair, readings)}
-    return sorted([*findings, *mismatched.values()], key=lambda one: (KINDS.index(one.kind), one.path))
+        pool.shutdown(cancel_futures=True)  # Ctrl-C must not wait for the remaining files.
+    shapes = {path: shape for path, (shape, _) in zip(files, results, strict=True) if shape}
+    mismatched = {finding.path: finding for pair in pairs for finding in _mismatched(pair, shapes)}
+    findings = [*(finding for _, finding in results if finding), *mismatched.values()]
+    return len(files), sorted(findings, key=lambda finding: (KINDS.index(finding.kind), finding.path))
 
 
-def _read(path: Path, role: str, own: PairFiles | None) -> _Reading:
-    """`own` is the pair, if this is flow of the user's own."""
+def _check_file(path: Path, role: str, pair: PairFiles) -> tuple[_Shape | None, Finding | None]:
     if not path.is_file():
         cause = "a link to nothing" if path.is_symlink() else "no such file"
-        return _Reading(finding=Finding("missing", str(path), cause))
+        return None, Finding("missing", str(path), cause)
     try:
         if role != "flow":
-            return _Reading((read_stored(path) if role == "frame" else read_mask(path)).shape[:2])
-        flow = own.convention.decode(path) if own and own.convention else format_of(path).read(path)
+            return (read_stored(path) if role == "frame" else read_mask(path)).shape[:2], None
+        flow = pair.convention.decode(path) if pair.convention else format_of(path).read(path)
     except FlowtrainError as error:
         kind = "unsupported" if isinstance(error, UnsupportedError | ConventionError) else "damaged"
-        return _Reading(finding=_from_error(kind, path, error))
-    finding, shape = None, flow.shape[:2]
-    with suppress(FlowtrainError):  # a frame's fault is its own finding
-        if own and any(read_orientation(own.first)):
-            shape = own.read_flow()[1].shape
-    # The user's NaN is the format's own mark of unknown flow. An official set's is a flaw of its renderer.
-    is_odd = np.isinf(flow) if own and format_of(path).marks_with_nan else ~np.isfinite(flow)
+        return None, _finding(kind, path, error)
+    shape = flow.shape[:2]
+    with suppress(FlowtrainError):  # A damaged frame gets a finding of its own.
+        if pair.convention and any(read_orientation(pair.first)):
+            shape = pair.read_flow()[1].shape
+    # In the user's files, NaN may be the format's mark of unknown flow. In an official set it is a flaw.
+    is_odd = np.isinf(flow) if pair.convention and format_of(path).marks_with_nan else ~np.isfinite(flow)
     if count := np.count_nonzero(is_odd[..., 0] | is_odd[..., 1]):
         cause = f"{count} of {flow.size // 2} vectors are NaN or infinite, and count as unknown"
-        finding = Finding("non-finite", str(path), cause)
-    elif not is_known(flow).any():
-        finding = Finding("damaged", str(path), "no vector is valid")
-    return _Reading(shape, finding)
+        return shape, Finding("non-finite", str(path), cause)
+    return shape, None if is_known(flow).any() else Finding("damaged", str(path), "no vector is valid")
 
 
-def _sizes(pair: PairFiles, readings: dict[Path, _Reading]) -> Iterator[Finding]:
-    """The files whose size differs from that of most of the pair's."""
+def _mismatched(pair: PairFiles, all_shapes: dict[Path, _Shape]) -> Iterator[Finding]:
+    """Find the files whose size differs from that of most of the pair's files."""
     paths = pair.first, pair.second, pair.flow, pair.flow_noc, pair.mask
-    shapes = {path: shape for path in paths if path in readings and (shape := readings[path].shape)}
+    shapes = {path: all_shapes[path] for path in paths if path in all_shapes}
     if pair.flow in shapes and any(pair.is_doubled(shapes[pair.flow], other) for other in shapes.values()):
         shapes[pair.flow] = tuple(side // 2 for side in shapes[pair.flow])
-    if not shapes:
-        return
-    usual = max(shapes, key=lambda path: list(shapes.values()).count(shapes[path]))
+    counts = Counter(shapes.values())
     for path, shape in shapes.items():
+        usual = max(shapes, key=lambda other: counts[shapes[other]])
         try:
             check_same_size(path, shape, usual, shapes[usual])
         except FlowtrainError as error:
-            yield _from_error("mismatched", path, error)
+            yield _finding("mismatched", path, error)
 
 
-def _from_error(kind: str, path: Path, error: FlowtrainError) -> Finding:
+def _finding(kind: str, path: Path, error: FlowtrainError) -> Finding:
     return Finding(kind, str(path), str(error).removeprefix(f"{path}: "))

@@ -6,8 +6,8 @@ from flowtrain.data.io.series import FrameChoice
 from flowtrain.data.layouts.base import Layout, Selection
 from flowtrain.data.layouts.benchmarks import Kitti2012, Kitti2015, Middlebury, Sintel, Spring
 from flowtrain.data.layouts.convention import Convention
-from flowtrain.data.layouts.own import OwnFolder
 from flowtrain.data.layouts.training_sets import AutoFlow, Chairs, Hd1k, Things
+from flowtrain.data.layouts.user_folder import UserFolder
 from flowtrain.errors import FlowtrainError, require, require_choice, require_size
 
 LAYOUTS: dict[str, Layout] = {
@@ -21,11 +21,11 @@ LAYOUTS: dict[str, Layout] = {
     "hd1k": Hd1k(),
     "spring": Spring(),
     "autoflow": AutoFlow(),
-    "folder": OwnFolder(),
+    "folder": UserFolder(),
 }
 DATA_NAMES = ("synthetic", *LAYOUTS)
-FOLDER_KEYS = ("frames", "max_step", "flow_order", "flow_scale", "flow_unknown")  # which only it reads
-_BOTH = {"sintel": ("sintel_clean", "sintel_final"), "kitti": ("kitti2012", "kitti2015")}
+FOLDER_KEYS = ("frames", "max_step", "flow_order", "flow_scale", "flow_unknown")  # for data=folder only
+_GROUPS = {"sintel": ("sintel_clean", "sintel_final"), "kitti": ("kitti2012", "kitti2015")}
 
 
 @dataclass
@@ -33,11 +33,11 @@ class GeneratorConfig:
     size: list[int] | None = None  # height, width; training fills in its crop
     max_motion: float = 32.0  # the largest shift of a layer, in pixels
     pairs: int = 1_000_000
-    # Larger than the training frames, so that a model that learned the crop is found out.
+    # These frames are larger than the training frames, to expose a model that works only at the crop's size.
     val_size: list[int] = field(default_factory=lambda: [256, 320])
     val_pairs: int = 16
     scenes: str = "plain"  # or varied
-    flat_share: float = 0.0  # of the varied training scenes: those with areas of no texture at all
+    flat_share: float = 0.0  # the fraction of the varied training scenes that get areas with no texture
 
     def __post_init__(self) -> None:
         require_choice("data.generator.scenes", self.scenes, ("plain", "varied"))
@@ -66,6 +66,7 @@ class Roots:
 
     @staticmethod
     def key(name: str) -> str:
+        """Both of Sintel's passes have the key `sintel`."""
         return name.partition("_")[0]
 
     def of(self, name: str) -> str | None:
@@ -82,12 +83,12 @@ class DataConfig:
     render_pass: str = "clean"  # FlyingThings3D only
     views: str = "auto"  # FlyingThings3D and Spring: left_forward, or all cameras and directions
     sets: list[str] = field(default_factory=list)  # of a mixture
-    weights: list[float] = field(default_factory=list)  # each set's share of the batches; none is equal
+    weights: list[float] = field(default_factory=list)  # each set's fraction of a batch; equal if empty
     roots: Roots = field(default_factory=Roots)
     check_flow: bool = True  # test a few pairs' ground truth against their frames first
     # For data=folder only.
     frames: str | None = None  # a pattern for their names: * is any text, and # the frame's number
-    max_step: float | None = None  # of that number within a pair; None: by the usual step
+    max_step: float | None = None  # the longest step of that number within a pair; None infers it
     flow_order: str = "uv"  # or vu; bgr for a KITTI PNG with red and blue swapped
     flow_scale: list[float] = field(default_factory=lambda: [1.0, 1.0])  # of u and v
     flow_unknown: float | None = None  # a stored value that marks unknown flow
@@ -102,13 +103,11 @@ class DataConfig:
         require_choice("data.views", self.views, ("auto", "left_forward", "all"))
         require(self.max_flow is None or self.max_flow > 0, "data.max_flow", "above 0", self.max_flow)
         require_choice("data.flow_order", self.flow_order, ("uv", "vu", "bgr"))
-        scale = self.flow_scale
-        require(
-            len(scale) in (1, 2) and all(scale), "data.flow_scale", "one factor or [u,v], and not 0", scale
-        )
-        self.selection()
+        is_scale = len(self.flow_scale) in (1, 2) and all(self.flow_scale)
+        require(is_scale, "data.flow_scale", "one factor or [u,v], and not 0", self.flow_scale)
+        self.selection("all")  # This checks data.frames and data.max_step.
         for name in self.half_size:
-            require_choice("each of data.half_size", name, (*DATA_NAMES, *_BOTH))
+            require_choice("each of data.half_size", name, (*DATA_NAMES, *_GROUPS))
         if self.name == "synthetic" and self.root is not None:
             raise FlowtrainError(
                 f"data.root={self.root} is given, but data=synthetic reads no files; "
@@ -121,13 +120,13 @@ class DataConfig:
 
     def _check_mixture(self) -> None:
         for name in self.sets:
-            require_choice("each data set", name, (*DATA_NAMES, *_BOTH))
+            require_choice("each data set", name, (*DATA_NAMES, *_GROUPS))
         names = _expand(self.sets)
         require(0 < len(names) == len(set(names)), "data.sets", "one or more sets, each once", self.sets)
         fits = not self.weights or (len(self.weights) == len(self.sets) and min(self.weights) > 0)
         require(fits, "data.weights", f"a number above 0 for each of {', '.join(self.sets)}", self.weights)
 
-    def selection(self, split: str = "all") -> Selection:
+    def selection(self, split: str) -> Selection:
         convention = Convention(self.flow_order, (self.flow_scale[0], self.flow_scale[-1]), self.flow_unknown)
         choice = FrameChoice(self.frames, self.max_step, "data.")
         return Selection(split, self.render_pass, self.views, choice, convention)
@@ -147,7 +146,7 @@ class DataConfig:
         return purpose if purpose in splits_of(self.name) else "all"
 
     def members(self) -> list["Member"]:
-        """Each data set on its own."""
+        """Split a mixture into its data sets. A single data set is its own only member."""
         if self.name != "mixture":
             return [Member(self, 1.0, "data.root")]
         weights = self.weights or [1.0] * len(self.sets)
@@ -158,19 +157,16 @@ class DataConfig:
         ]
 
     def member(self, name: str, weight: float = 1.0) -> "Member":
-        """A data set at its own root, or else at the root of them all."""
-        own = self.roots.of(name)
-        is_one_download = len({Roots.key(one) for one in _expand(self.sets)}) == 1 and name in _expand(
-            self.sets
-        )
-        # Any folder fits `folder`, so beside other data sets it would take in theirs.
-        fits = name != "synthetic" and (name != "folder" or self.name == name or is_one_download)
-        is_shared = fits and self.root is not None and (own is None or is_one_download)
+        """Make one data set's config, which is at `data.roots.NAME` or else at `data.root`."""
+        own, names = self.roots.of(name), _expand(self.sets)
+        # Sintel's two passes are one download, so `data.root` is as much theirs as a single set's.
+        is_one_download = name in names and len(set(map(Roots.key, names))) == 1
+        # Any folder fits `folder`, so at a root that it shares, it would take in the other data sets.
+        may_share = name != "synthetic" and (name != "folder" or self.name == name or is_one_download)
+        is_shared = may_share and self.root is not None and (own is None or is_one_download)
+        root, key = (self.root, "data.root") if is_shared else (own, f"data.roots.{Roots.key(name)}")
         split = self.split if self.split in splits_of(name) else "auto"
-        config = replace(
-            self, name=name, root=self.root if is_shared else own, split=split, sets=[], weights=[]
-        )
-        return Member(config, weight, "data.root" if is_shared else f"data.roots.{Roots.key(name)}")
+        return Member(replace(self, name=name, root=root, split=split, sets=[], weights=[]), weight, key)
 
     @property
     def is_halved(self) -> bool:
@@ -179,9 +175,11 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class Member:
+    """One data set of a mixture."""
+
     config: DataConfig
     weight: float
-    root_key: str  # what errors call its root
+    root_key: str  # the key that gave its root, for errors
 
 
 def splits_of(name: str) -> tuple[str, ...]:
@@ -191,4 +189,4 @@ def splits_of(name: str) -> tuple[str, ...]:
 
 
 def _expand(names: list[str]) -> list[str]:
-    return [one for name in names for one in _BOTH.get(name, (name,))]
+    return [one for name in names for one in _GROUPS.get(name, (name,))]

@@ -1,11 +1,11 @@
-"""OpenCV's classical flow: a baseline, and a second opinion on ground truth."""
+"""OpenCV's classical optical flow, DIS. It serves as a baseline, and to check the user's ground truth."""
 
 import cv2
 import numpy as np
 
 from flowtrain.data.sample import Flow, Frame
 
-_SMALLEST_FOR_DIS = 64  # it fails on a frame that cannot fill its pyramid
+_SMALLEST_FOR_DIS = 64  # pixels; DIS fails on a frame that is too small for its pyramid
 
 
 def dis_flow(first: Frame, second: Frame) -> Flow:

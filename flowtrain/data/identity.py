@@ -1,6 +1,7 @@
-"""Are these the same pairs? Cheap enough to ask of a large data set at every start."""
+"""Tell whether pairs are the same ones, cheaply enough to ask of a large data set at every start."""
 
 import filecmp
+import math
 import zlib
 from collections import defaultdict
 from contextlib import suppress
@@ -8,22 +9,22 @@ from pathlib import Path
 
 from flowtrain.data.layouts.pair_files import PairFiles
 
-_GLIMPSE_BYTES = 4096
-_READ_WHOLE = 32  # pairs
+_SKETCH_BYTES = 4096
+_PAIRS_READ_WHOLE = 32
 
 
 def fingerprints(pairs: list[PairFiles]) -> list[str]:
-    """The same at any path. They cover every file's size, and the contents of a few pairs' files."""
-    step = -(-len(pairs) // _READ_WHOLE)
+    """Describe each pair whatever its path: a few by their files' checksums, the rest by their sizes."""
+    step = math.ceil(len(pairs) / _PAIRS_READ_WHOLE)
     return [_fingerprint(pair, reads_all=place % step == 0) for place, pair in enumerate(pairs)]
 
 
 def _fingerprint(pair: PairFiles, reads_all: bool) -> str:
     paths = pair.first, pair.second, pair.flow
     try:
-        return " ".join(
-            f"{zlib.crc32(p.read_bytes()):08x}" if reads_all else str(p.stat().st_size) for p in paths
-        )
+        if reads_all:
+            return " ".join(f"{zlib.crc32(path.read_bytes()):08x}" for path in paths)
+        return " ".join(str(path.stat().st_size) for path in paths)
     except OSError:
         return "unreadable"
 
@@ -32,46 +33,43 @@ class KnownPairs:
     """Recognises its pairs under any other path, by their flow file or by their two frames.
 
     So Sintel's passes, which share their flow, count as the same pairs, and so does a pair in reverse.
+    With `knows_copies`, it also recognises byte-for-byte copies of the frames.
     """
 
     def __init__(self, pairs: list[PairFiles], knows_copies: bool) -> None:
-        self._files = {mark for pair in pairs for mark in _marks(pair)}
-        self._by_size = defaultdict(list)
+        self._files = {inode for pair in pairs for inode in _inodes(pair)}
+        self._by_sketch = defaultdict(list)
         for pair in pairs if knows_copies else ():
-            self._by_size[_glimpse(pair.first)].append(pair)
-        self._sizes = {size for size, _ in self._by_size}
+            self._by_sketch[_sketch(pair.first)].append(pair)
+        self._sizes = {size for size, _ in self._by_sketch}
 
     def __contains__(self, pair: PairFiles) -> bool:
         with suppress(OSError):
-            if not self._files.isdisjoint(_marks(pair)):
+            if not self._files.isdisjoint(_inodes(pair)):
                 return True
-            alike = (
-                self._by_size.get(_glimpse(pair.first), ())
-                if pair.first.stat().st_size in self._sizes
-                else ()
-            )
-            return any(_is_copy(pair.first, one.first) and _is_copy(pair.second, one.second) for one in alike)
+            if pair.first.stat().st_size in self._sizes:
+                alike = self._by_sketch.get(_sketch(pair.first), ())
+                return any(_is_copy(pair, other) for other in alike)
         return False
 
 
-def _marks(pair: PairFiles) -> list[object]:
-    """Links to a file have its device and inode."""
+def _inodes(pair: PairFiles) -> list[object]:
+    """Identify the flow file and the unordered frames by device and inode, which links share."""
     try:
-        first, second, flow = (
-            (one.st_dev, one.st_ino) for one in map(Path.stat, (pair.first, pair.second, pair.flow))
-        )
+        first, second, flow = (path.stat() for path in (pair.first, pair.second, pair.flow))
     except OSError:
         return []
-    return [flow, frozenset((first, second))]
+    return [(flow.st_dev, flow.st_ino), frozenset((frame.st_dev, frame.st_ino) for frame in (first, second))]
 
 
-def _glimpse(path: Path) -> tuple[int, bytes]:
-    """Uncompressed frames all have one size, so a little from the middle tells most of them apart."""
+def _sketch(path: Path) -> tuple[int, int]:
+    """Return the size and a checksum of the middle, since uncompressed frames all have one size."""
     with suppress(OSError), path.open("rb") as file:
         file.seek((size := path.stat().st_size) // 2)
-        return size, zlib.crc32(file.read(_GLIMPSE_BYTES)).to_bytes(4, "big")
-    return -1, b""
+        return size, zlib.crc32(file.read(_SKETCH_BYTES))
+    return -1, 0
 
 
-def _is_copy(path: Path, other: Path) -> bool:
-    return filecmp.cmp(path, other, shallow=False)
+def _is_copy(pair: PairFiles, other: PairFiles) -> bool:
+    has_same_first = filecmp.cmp(pair.first, other.first, shallow=False)
+    return has_same_first and filecmp.cmp(pair.second, other.second, shallow=False)

@@ -1,10 +1,11 @@
-"""Does the ground truth describe its frames' motion, or is it stored with another sign, order or scale?
+"""Check that ground truth describes its frames' motion, and has no other sign, order or scale.
 
 DIS measures the motion of a few pairs. It is often wrong itself, so it counts only at textured pixels where
 it agrees with its own backward flow. There, the stored flow is contradicted if it differs from DIS and also
 matches the frames clearly worse.
 """
 
+import math
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,12 +26,13 @@ _PAIRS = 6
 _LONGEST_SIDE = 1280  # larger frames are shrunk, for speed
 _FEWEST_PIXELS = 200
 _LEAST_MOTION = 0.3  # pixels
-_LEAST_MARKER = 500
+_LEAST_MARKER = 500  # A smaller value is not suspected of marking unknown flow.
+_DECIMAL_FACTORS = (0.1, 10, 0.05, 20, 100, 0.01, 1000, 0.001)
 Array = NDArray[Any]
 
 
 class _Remedy(NamedTuple):
-    """On top of how the flow is read now. Without a scale, nothing was found that makes it fit."""
+    """A change that would make the flow fit, on top of how it is read. The default means that none does."""
 
     swaps: bool = False
     scale: tuple[float, float] | None = None
@@ -42,12 +44,12 @@ class _Remedy(NamedTuple):
 
 @dataclass(frozen=True)
 class _Evidence:
-    """A row for each pixel at which DIS is trusted and sees motion."""
+    """One pair's flow, with a row (u, v) for each pixel at which DIS is trusted and sees motion."""
 
     pair: PairFiles
     stored: Array
-    measured: Array
-    matches_worse: Array  # the stored flow, than DIS's
+    measured: Array  # by DIS
+    matches_worse: Array  # true where the stored flow matches the frames worse than DIS's does
     size: tuple[int, int]  # width, height
 
     def agrees(self, flow: Array) -> Array:
@@ -55,7 +57,7 @@ class _Evidence:
         return np.linalg.norm(flow - self.measured, axis=1) < limit
 
     def judge(self, remedy: _Remedy) -> int:
-        """1 if this pair speaks for the remedy, -1 if against, and 0 if it cannot tell."""
+        """Return 1 if this pair speaks for the remedy, -1 if against, and 0 if it cannot tell."""
         before = self.agrees(self.stored)
         is_contradicted = self.matches_worse & ~before
         if remedy.unknown == 0:
@@ -70,10 +72,10 @@ class _Evidence:
 
 
 def require_fitting_flow(dataset: Dataset) -> None:
-    """Raises if most of a few pairs clearly do not fit. A whole official download is taken as it is."""
+    """Raise if most of a few pairs clearly do not fit. A whole official download is taken as it is."""
     if not isinstance(dataset.pairs, StoredPairs) or len(dataset.pairs) == dataset.official_pairs:
         return
-    files, everything = dataset.pairs.files, []
+    files, evidence = dataset.pairs.files, []
     count = min(_PAIRS, len(files))
     for pair in (files[n * len(files) // count] for n in range(count)):
         try:
@@ -81,18 +83,18 @@ def require_fitting_flow(dataset: Dataset) -> None:
         except ConventionError:
             raise
         except FlowtrainError:
-            continue  # each command has its own way with a missing or damaged file
+            continue  # Each command handles a missing or damaged file in its own way.
         if (marker := _marker(sample)) is not None:
             raise _error(pair, _Remedy(unknown=marker))
         with suppress(cv2.error):  # DIS refuses some very narrow frames
-            everything += _gather(pair, sample)
-    remedies = Counter(remedy for one in everything for remedy in _fitted(one))
+            evidence += _gather(pair, sample)
+    remedies = Counter(remedy for one in evidence for remedy in _fitted(one))
     for remedy in (*(one for one, _ in remedies.most_common()), _Remedy(unknown=0), _Remedy()):
-        verdicts = [one.judge(remedy) for one in everything]
+        verdicts = [one.judge(remedy) for one in evidence]
         if sum(verdicts) > 0:
-            raise _error(everything[verdicts.index(1)].pair, remedy)
+            raise _error(evidence[verdicts.index(1)].pair, remedy)
         if remedy.scale and verdicts.count(1) > 1:
-            wrong, right = (everything[verdicts.index(verdict)].pair for verdict in (1, -1))
+            wrong, right = (evidence[verdicts.index(verdict)].pair for verdict in (1, -1))
             raise ConventionError(
                 f"{wrong.flow}: seems to have another sign, order or scale than {right.flow}, which fits its "
                 "frames. Store them all alike. If they are right as they are, set data.check_flow=false"
@@ -100,7 +102,7 @@ def require_fitting_flow(dataset: Dataset) -> None:
 
 
 def _marker(sample: Sample) -> float | None:
-    """A value that is repeated, huge, and far from all others."""
+    """Find a value that seems to mark unknown flow: it is repeated, huge, and far from all others."""
     flow = sample.flow
     value = float(flow.flat[np.abs(flow).argmax()])
     if abs(value) < _LEAST_MARKER:
@@ -111,61 +113,57 @@ def _marker(sample: Sample) -> float | None:
 
 
 def _gather(pair: PairFiles, sample: Sample) -> list[_Evidence]:
+    """Measure one pair with DIS. The list is empty if too few pixels can be trusted."""
     height, width = sample.valid.shape
-    step = -(-max(height, width) // _LONGEST_SIDE)
+    step = math.ceil(max(height, width) / _LONGEST_SIDE)
     stored, valid = sample.flow[::step, ::step] / step, sample.valid[::step, ::step]
-    frames: list[Array] = [
-        cv2.blur(one, (step, step))[::step, ::step].copy() for one in (sample.first, sample.second)
-    ]
-    measured, backward = dis_flow(*frames), dis_flow(*frames[::-1])
-    first, second = (np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), np.uint8) for frame in frames)
+    first, second = (
+        np.ascontiguousarray(cv2.blur(frame, (step, step))[::step, ::step], np.uint8)
+        for frame in (sample.first, sample.second)
+    )
+    measured, backward = dis_flow(first, second), dis_flow(second, first)
 
     def errors(flow: Array) -> Array:
-        return cv2.blur(warp_errors(first, second, flow), (7, 7))
+        return cv2.blur(warp_errors((first, second), flow), (7, 7))
 
     rows, columns = np.indices(valid.shape, np.float32)
     back = cv2.remap(backward, columns + measured[..., 0], rows + measured[..., 1], cv2.INTER_LINEAR)
-    length, own_errors = np.linalg.norm(measured, axis=2), errors(measured)
-    is_trusted = (
-        valid & (length > _LEAST_MOTION) & (np.linalg.norm(measured + back, axis=2) < 0.1 + 0.05 * length)
-    )
-    # It must match better than its neighbours in both directions, which rules out flat areas and edges.
+    length, dis_errors = np.linalg.norm(measured, axis=2), errors(measured)
+    is_consistent = np.linalg.norm(measured + back, axis=2) < 0.1 + 0.05 * length
+    is_trusted = valid & (length > _LEAST_MOTION) & is_consistent
+    # DIS's flow must match better than flow that is a pixel off, which rules out flat areas and edges.
     for shift in ((1, 0), (0, 1)):
-        is_trusted &= errors(measured + np.array(shift, np.float32)) > 1.2 * own_errors + 0.3
+        is_trusted &= errors(measured + np.array(shift, np.float32)) > 1.2 * dis_errors + 0.3
     if is_trusted.sum() < _FEWEST_PIXELS:
         return []
     # The holes of sparse flow would blur into their neighbours' errors.
-    is_worse = errors(np.where(valid[..., None], stored, measured)) > 1.2 * own_errors + 0.3
+    is_worse = errors(np.where(valid[..., None], stored, measured)) > 1.2 * dis_errors + 0.3
     return [_Evidence(pair, stored[is_trusted], measured[is_trusted], is_worse[is_trusted], (width, height))]
 
 
 def _fitted(evidence: _Evidence) -> list[_Remedy]:
-    """The order and the two factors that bring the stored flow nearest to DIS's, if they mend it."""
+    """Fit the order and two factors that bring the stored flow nearest to DIS's. Empty if none mends it."""
     found = []
     for swaps in (False, True):
         stored = evidence.stored[:, ::-1] if swaps else evidence.stored
         u, v = (_factor(stored[:, n], evidence.measured[:, n], evidence.size[n]) for n in (0, 1))
-        if u or v:  # an axis with no motion gets the other's size
+        if u or v:  # An axis with no motion gets the size of the other's factor.
             remedy = _Remedy(swaps, (u or abs(v), v or abs(u)))
-            share = evidence.agrees(remedy.applied(evidence.stored)).mean()
-            found += [(share, remedy)] if share > 0.6 and evidence.judge(remedy) > 0 else []
+            agreement = evidence.agrees(remedy.applied(evidence.stored)).mean()
+            found += [(agreement, remedy)] if agreement > 0.6 and evidence.judge(remedy) > 0 else []
     # Where all moves one way, scaling each axis can imitate a swap. The plainer remedy is then the likelier.
-    return [
-        remedy
-        for _, remedy in sorted(found, key=lambda one: (len(set(map(abs, one[1].scale or ()))), -one[0]))[:1]
-    ]
+    found.sort(key=lambda one: (len(set(map(abs, one[1].scale or ()))), -one[0]))
+    return [remedy for _, remedy in found[:1]]
 
 
 def _factor(stored: Array, measured: Array, side: int) -> float:
-    """0 if there is too little motion along this axis to tell."""
+    """Estimate one axis's factor, as a usual number if one is near. It is 0 if too little moves to tell."""
     moves = np.abs(measured) > np.maximum(_LEAST_MOTION, np.median(np.abs(measured)))
     if moves.mean() < 0.05 or not (inverse := float(np.median(stored[moves] / measured[moves]))):
         return 0.0
     size = abs(1 / inverse)
-    usual = [side, side / 2, *(base**power for base in (10, 20) for power in (-1, 1)), 100, 0.01, 1000, 0.001]
-    nearest = min(
-        [*(2.0**power for power in range(-10, 11)), *usual], key=lambda one: abs(np.log(one / size))
-    )
+    usual = [*(2.0**power for power in range(-10, 11)), side, side / 2, *_DECIMAL_FACTORS]
+    nearest = min(usual, key=lambda factor: abs(np.log(factor / size)))
     return float(np.sign(inverse) * (nearest if abs(np.log(nearest / size)) < 0.1 else float(f"{size:.2g}")))
 
 
@@ -182,17 +180,13 @@ def _error(pair: PairFiles, remedy: _Remedy) -> ConventionError:
         before = now.scale[::-1] if remedy.swaps else now.scale
         scale = tuple(old * new for old, new in zip(before, remedy.scale, strict=True))
         keys += ['"data.flow_scale=[{:g},{:g}]"'.format(*scale)] if scale != now.scale else []
-    cause = (
-        ", and ".join(causes) or "no other sign, order or scale does either, so it may belong to other frames"
-    )
-    remedies = (
-        [f"Read it with {'' if pair.convention else 'data=folder and '}{' '.join(keys)}"] if keys else []
-    )
-    advice = ". ".join([*remedies, "If it is right as it is, set data.check_flow=false"])
-    return ConventionError(
-        f"{pair.flow}: does not fit the motion from {pair.first.name} to {pair.second.name}: "
-        f"{cause}. {advice}"
-    )
+    if not causes:
+        causes.append("no other sign, order or scale does either, so it may belong to other frames")
+    advice = "If it is right as it is, set data.check_flow=false"
+    if keys:
+        advice = f"Read it with {'' if pair.convention else 'data=folder and '}{' '.join(keys)}. {advice}"
+    motion = f"the motion from {pair.first.name} to {pair.second.name}"
+    return ConventionError(f"{pair.flow}: does not fit {motion}: {', and '.join(causes)}. {advice}")
 
 
 def _scale_causes(u: float, v: float) -> list[str]:

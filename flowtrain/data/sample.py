@@ -1,4 +1,4 @@
-"""What every data set yields."""
+"""The types that data sets yield."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,6 +13,8 @@ Mask = NDArray[np.bool_]  # (H, W)
 
 @dataclass(frozen=True)
 class Sample:
+    """One pair of frames, with the flow from the first to the second."""
+
     name: str
     first: Frame
     second: Frame
@@ -22,7 +24,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Truth:
-    """What a pair is scored against. Each part is None if its file is absent."""
+    """The ground truth that a pair is scored against. A part is None if its file is absent."""
 
     everywhere: tuple[Flow, Mask] | None  # Spring's flow is (H, W, 4, 2): four vectors a pixel
     non_occluded: tuple[Flow, Mask] | None = None
@@ -30,6 +32,7 @@ class Truth:
 
     @property
     def widest(self) -> tuple[Flow, Mask]:
+        """The flow that covers the most pixels."""
         widest = self.everywhere or self.non_occluded
         assert widest is not None
         return widest

@@ -1,33 +1,68 @@
-"""Flow and its error as colour."""
+"""Flow and its error as colour. The colour wheel runs on the device that holds the flow."""
+
+import math
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from flowtrain.data.io.images import encode_png
 from flowtrain.data.sample import Flow, Frame, Mask, Sample
-from flowtrain.evaluation.colour_wheel import colour_scale, colours_of
 
+# Where each wheel shows red, yellow, green, cyan, blue, magenta and red again, which is a full turn.
+# Middlebury's (Baker et al., IJCV 2011) is the one in most papers.
+WHEELS = {"middlebury": (0, 15, 21, 25, 36, 49, 55), "even": (0, 1, 2, 3, 4, 5, 6)}
+_FULL_COLOUR_QUANTILE = 0.99
 _ERROR_OCTAVES = (-3, 6)  # 1/8 to 64 px
 _CAPTION_HEIGHT = 22
 
 
-def flow_to_colour(flow: Flow, full_colour_pixels: float, wheel: str) -> Frame:
-    """`colours_of`, for an array."""
-    return colours_of(_as_tensor(flow), full_colour_pixels, wheel).numpy()
+def colours_of(flow: Tensor, full_colour_pixels: float, wheel: str) -> Tensor:
+    """Colour (H, W, 2) flow as (H, W, 3) uint8 RGB.
+
+    Hue is the direction (red is rightward), and saturation the length. No motion is white.
+    """
+    red, yellow, green, cyan, blue, magenta, turn = WHEELS[wheel]
+    u, v = flow.unbind(-1)
+    hue = torch.atan2(-v, -u).mul_(turn / (2 * math.pi)).add_(turn / 2)  # from 0 to `turn`, with no modulo
+    depth = torch.hypot(u, v).div_(full_colour_pixels).clamp_(max=1).mul_(255)
+
+    def trapezoid(rises: int, is_full: int, falls: int, is_zero: int) -> Tensor:
+        rising, falling = (hue - rises).div_(is_full - rises), (hue - is_zero).div_(falls - is_zero)
+        return rising.clamp_(max=falling).clamp_(0, 1)
+
+    # These say how far each channel of the full colour is below white, from 0 to -1.
+    offsets = (
+        trapezoid(yellow, green, blue, magenta).neg_(),
+        trapezoid(red, yellow, cyan, blue).sub_(1),
+        trapezoid(green, cyan, magenta, turn).sub_(1),
+    )
+    return torch.stack([offset.mul_(depth).add_(255).round_().byte() for offset in offsets], -1)
+
+
+def colour_scale(vectors: Tensor) -> float:
+    """Return the length that gets full colour: the 99th percentile of (..., 2) vectors, and at least 1."""
+    lengths = torch.hypot(*vectors.unbind(-1)).flatten()
+    if not len(lengths):
+        return 1.0
+    below, fraction = divmod(_FULL_COLOUR_QUANTILE * (len(lengths) - 1), 1)
+    # torch.quantile sorts everything and refuses over 16M values, and kthvalue is slow on a GPU. The longest
+    # 2% are taken first, because for under 1/64 the CPU's topk uses a heap, which is slow on smooth flow.
+    longest = lengths.topk(min(len(lengths) // 50 + 2, len(lengths)), sorted=False).values
+    around = longest.topk(len(lengths) - int(below)).values[-2:].tolist()
+    return max(float(around[-1] + fraction * (around[0] - around[-1])), 1.0)
 
 
 def comparison_panels(sample: Sample, estimate: Flow) -> list[Frame]:
-    """The first frame, the estimate and the ground truth (black where unknown), on one colour scale."""
+    """Draw the first frame, the estimate and the ground truth (black where unknown), on one scale."""
     scale = _truth_scale(sample)
-    truth = flow_to_colour(sample.flow, scale, "middlebury")
-    truth[~sample.valid] = 0
-    return [sample.first, flow_to_colour(estimate, scale, "middlebury"), truth]
+    estimated = colours_of(_as_tensor(estimate), scale, "middlebury").numpy()
+    truth = colours_of(_as_tensor(sample.flow), scale, "middlebury").numpy()
+    return [sample.first, estimated, truth * sample.valid[..., None]]
 
 
 def error_sheet(sample: Sample, estimate: Flow, title: str) -> Frame:
-    """The comparison and the error, two by two, with captions."""
+    """Draw the three comparison panels and the error, two by two, with captions."""
     frame, estimated, truth = comparison_panels(sample, estimate)
     error = _error_to_colour(estimate - sample.flow, sample.valid)
     panels = [
@@ -37,10 +72,6 @@ def error_sheet(sample: Sample, estimate: Flow, title: str) -> Frame:
         _captioned(truth, f"ground truth: full colour at {_truth_scale(sample):.1f} px"),
     ]
     return np.vstack([np.hstack(panels[:2]), np.hstack(panels[2:])])
-
-
-def png_of(picture: Frame) -> bytes:
-    return encode_png(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
 
 
 def _truth_scale(sample: Sample) -> float:

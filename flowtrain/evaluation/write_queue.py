@@ -8,7 +8,7 @@ PAIRS_IN_WRITING = 4
 
 
 class WriteQueue:
-    """Calls `advance` for each written pair, and raises the earliest pair's error, on the caller's thread."""
+    """On the caller's thread, calls `advance` for each written pair and raises the earliest error."""
 
     def __init__(self, advance: Callable[[], object]) -> None:
         self._advance = advance
@@ -19,12 +19,12 @@ class WriteQueue:
         return self._pool.submit(write, *arguments)
 
     def add_pair(self, writes: list[Future[None]]) -> None:
-        """Waits while too many pairs are unwritten."""
+        """Add one pair's writes, and wait while too many pairs are unwritten."""
         self._pairs.append(writes)
         self._collect(leaving=PAIRS_IN_WRITING)
 
     def close(self) -> None:
-        """Finishes every pair, so that an error or Ctrl-C loses none that was computed."""
+        """Finish every pair, so that an error or Ctrl-C loses none that was computed."""
         try:
             self._collect(leaving=0)
         finally:
@@ -33,6 +33,6 @@ class WriteQueue:
     def _collect(self, leaving: int) -> None:
         while self._pairs and (len(self._pairs) > leaving or all(write.done() for write in self._pairs[0])):
             for write in self._pairs[0]:
-                write.result()  # a failed pair stays first, so `close` neither counts nor blames a later one
+                write.result()  # A failed pair stays first in line, so `close` raises its error too.
             self._pairs.popleft()
             self._advance()

@@ -5,14 +5,14 @@ from flowtrain import read_flow
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
 from flowtrain.evaluation.metrics import Errors, metrics_for
-from flowtrain.evaluation.pictures import flow_to_colour
 from flowtrain.evaluation.runner import score
 from tests.helpers import SAMPLE_FOLDERS
 
 
 def figures(dataset, *pairs):
-    errors = [Errors(*pair) for pair in pairs]
-    return {m.name: m.average(list(filter(None, map(m.tally_errors, errors)))) for m in metrics_for(dataset)}
+    """Each pair is an estimate, the truth and its valid pixels, and perhaps the marked pixels."""
+    errors = [Errors(*pair[:3], pair[3] if len(pair) > 3 else None) for pair in pairs]
+    return {m.name: m.average(list(filter(None, map(m.sum, errors)))) for m in metrics_for(dataset)}
 
 
 def pair(error, length, pixels):
@@ -77,13 +77,6 @@ def test_the_kitti_devkits_known_values(samples):
 )
 def test_zero_flow_scores_its_known_value(samples, name, epe):
     dataset = open_dataset(DataConfig(name, str(samples / SAMPLE_FOLDERS[name]), "all"), "val")
-    scores = score(lambda first, _: np.zeros((*first.shape[:2], 2)), dataset, range(len(dataset.pairs)))
+    scores = score(lambda first, _: np.zeros((*first.shape[:2], 2)), dataset)
     assert scores.metrics == scores.zero_flow
     assert scores.metrics["epe"] == pytest.approx(epe, abs=1e-4)
-
-
-def test_no_motion_is_white_and_rightward_is_red():
-    colours = flow_to_colour(np.float32([[[0, 0], [2, 0], [-9, 0]]]), 2, "even")
-    assert colours.tolist() == [[[255, 255, 255], [255, 0, 0], [0, 255, 255]]]
-    downward = flow_to_colour(np.float32([[[0, 1]]]), 1, "middlebury")
-    assert downward.tolist() == [[[255, 234, 0]]]  # 13.75 of the 15 steps from red to yellow

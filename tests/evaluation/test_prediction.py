@@ -13,9 +13,8 @@ import pytest
 import torch
 
 from flowtrain import FlowtrainError, read_flow, write_flow
-from flowtrain.data.io.footage import Images, Video
+from flowtrain.data.io.footage import READS_AHEAD, ImageSequence, Video, read_ahead
 from flowtrain.data.io.images import read_stored
-from flowtrain.data.io.read_ahead import READS_AHEAD, read_ahead
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
 from flowtrain.evaluation.write_queue import PAIRS_IN_WRITING, WriteQueue
 from tests.helpers import write_frame
@@ -44,7 +43,9 @@ class Job:
             assert (self.output / f"{self.counted}.flo").exists()
             self.counted += 1
 
-        return Prediction(Images(self.frames), OutputConfig(str(self.output), **config)).run(predict, advance)
+        return Prediction(ImageSequence(self.frames), OutputConfig(str(self.output), **config)).run(
+            predict, advance
+        )
 
     def assert_wrote(self, pairs, *others):
         """With pictures=video."""
@@ -84,7 +85,7 @@ def test_decoding_the_network_and_writing_overlap(job, monkeypatch):
 
 def test_only_a_few_frames_are_read_ahead():
     asked = itertools.count()
-    results = read_ahead((number.__int__ for number in asked), threads=2)
+    results = read_ahead(int, asked, threads=2)
     assert list(itertools.islice(results, 10)) == list(range(10))
     results.close()
     assert next(asked) == 10 + READS_AHEAD
@@ -147,7 +148,7 @@ def test_a_full_disk_stops_the_network_and_names_the_first_file(job, monkeypatch
 def test_a_video_that_cannot_be_made_costs_no_other_file(job, monkeypatch):
     for path in job.frames:
         write_frame(path, np.zeros((2, 8192, 3), np.uint8))  # too wide for the codec
-    prediction = Prediction(Images(job.frames), OutputConfig(str(job.output), pictures="video"))
+    prediction = Prediction(ImageSequence(job.frames), OutputConfig(str(job.output), pictures="video"))
     with pytest.raises(FlowtrainError, match="cannot be encoded"):
         prediction.run(lambda *_: torch.zeros(2, 8192, 2), lambda: None)
     assert not list(job.output.iterdir())
@@ -177,6 +178,6 @@ def test_ctrl_c_finishes_the_pairs_that_are_being_written(job, monkeypatch):
 
 
 def test_a_flow_and_a_picture_never_share_a_name(tmp_path):
-    footage = Images([tmp_path / name for name in ("a.png", "a_colour.png", "b.png")])
+    sequence = ImageSequence([tmp_path / name for name in ("a.png", "a_colour.png", "b.png")])
     with pytest.raises(FlowtrainError, match=r"a_colour\.png: would be both"):
-        Prediction(footage, OutputConfig(str(tmp_path / "out"), "png"))
+        Prediction(sequence, OutputConfig(str(tmp_path / "out"), "png"))

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowtrain.data.generator.scene_parts import Motion, Points, direction
+from flowtrain.data.generator.layers import Motion, Points, direction
 
-_SHARES = {"still": 0.1, "turning": 0.3, "driving": 0.35, "sideways": 0.25}
-_MOST_FORWARD = 0.35  # of the nearest surface's distance, in one frame
+_PROBABILITIES = {"still": 0.1, "turning": 0.3, "driving": 0.35, "sideways": 0.25}
+_MOST_FORWARD = 0.35  # the largest step forward, as a fraction of the nearest surface's distance
 
 
 @dataclass(frozen=True)
 class Plane:
-    """Its nearness is linear in the picture."""
+    """A flat surface in the scene, whose nearness is a linear function of the position in the frame."""
 
     nearness: float
     origin: complex = 0
@@ -24,17 +24,17 @@ class Plane:
 
 @dataclass(frozen=True)
 class Camera:
-    turn: Motion | None  # the same at any depth
+    turn: Motion | None  # the motion from turning, which is the same at any depth
     focus: complex  # where it is heading
     forward: float
     sideways: complex
 
     @staticmethod
     def draw(random: np.random.Generator, size: tuple[int, int], pace: float) -> "Camera":
-        """`pace` is about the largest motion that it causes, in pixels."""
+        """`pace` is roughly the largest motion that the camera causes, in pixels."""
         height, width = size
         middle, radius = complex(width, height) / 2, (height * width) ** 0.5 / 2
-        kind = random.choice(list(_SHARES), p=list(_SHARES.values()))
+        kind = random.choice(list(_PROBABILITIES), p=list(_PROBABILITIES.values()))
         turning = random.uniform(0.2, 1) if kind == "turning" else 0.5 * random.random() ** 2
         turn = None if kind == "still" else draw_motion(random, middle, radius, pace * turning)
         focus = middle + complex(width * random.normal(0, 0.3), height * random.normal(0, 0.25))
@@ -51,7 +51,7 @@ class Camera:
         return bool(self.forward or self.sideways)
 
     def draw_room(self, random: np.random.Generator, size: tuple[int, int]) -> tuple[Plane, ...]:
-        """A far wall and, if their depth would show, a floor and side walls."""
+        """Draw a far wall and, if this camera's motion would show their depth, a floor and side walls."""
         height, width = size
         planes = [Plane(0.3 * random.random() ** 2)]
         for number in range(random.integers(1, 4) if self.shows_depth else 0):
@@ -65,9 +65,9 @@ class Camera:
 
 @dataclass(frozen=True)
 class SeenMotion:
-    """Of a surface, which is the nearest of some planes: what the camera causes, plus its own."""
+    """The camera's effect on a surface plus the surface's own motion. The nearest plane gives its depth."""
 
-    camera: Camera | None  # None: the surface travels with it
+    camera: Camera | None  # None if the surface travels with the camera
     planes: tuple[Plane, ...]
     own: Motion | None = None
 

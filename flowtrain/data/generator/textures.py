@@ -17,7 +17,7 @@ BANK_SIZE = 96
 
 @lru_cache(maxsize=3 * BANK_SIZE)
 def texture(number: int) -> Image:
-    """(SIZE, SIZE, 3), with zero mean and unit spread."""
+    """Return (SIZE, SIZE, 3) values with a mean of 0 and a standard deviation of 1."""
     random = random_at(Stream.TEXTURE, number)
     image = _dead_leaves(random) if random.random() < 0.8 else np.zeros((SIZE, SIZE, 3), np.float32)
     # Grain whose strength varies from place to place leaves both flat and busy regions.
@@ -26,9 +26,8 @@ def texture(number: int) -> Image:
     if random.random() < 0.25:
         image += random.uniform(0.2, 0.8) * _stripes(random)
     blurred = cv2.GaussianBlur(image.astype(np.float32), (0, 0), random.uniform(0.4, 0.9))
-    return np.asarray(
-        (blurred - np.array(cv2.mean(blurred)[:3], np.float32)) / blurred.std(), dtype=np.float32
-    )
+    mean = np.array(cv2.mean(blurred)[:3], np.float32)
+    return np.asarray((blurred - mean) / blurred.std(), np.float32)
 
 
 def _fractal_noise(random: np.random.Generator, slope: float, channels: int = 3) -> Image:
@@ -42,7 +41,7 @@ def _fractal_noise(random: np.random.Generator, slope: float, channels: int = 3)
 
 
 def _dead_leaves(random: np.random.Generator) -> Image:
-    """Overlapping shapes of every size, which give edges and corners at every scale."""
+    """Draw overlapping shapes of every size, which give edges and corners at every scale."""
     canvas = np.full((SIZE, SIZE, 3), 128, np.uint8)
     count = int(log_uniform(random, 60, 1500))
     lengths = -np.sort(-np.minimum(240 / np.sqrt(count) / (1 - random.random(count)) ** 0.7, 180))

@@ -1,34 +1,21 @@
-"""Generated pairs with depth, a moving camera, thin and bare objects, blur and fog.
-
-Layers are painted as in synthetic.py, so the ground truth is as exact.
-"""
+"""The scenes of `data=varied`, with depth, a moving camera, thin and bare objects, blur and fog."""
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from flowtrain.data.generator import textures
 from flowtrain.data.generator.camera import Camera, Plane, SeenMotion, draw_motion
-from flowtrain.data.generator.flatness import Flatness
-from flowtrain.data.generator.optics import add_atmosphere, blur_kernel, blurred
-from flowtrain.data.generator.scene_parts import (
-    Outline,
-    Points,
-    Surface,
-    direction,
-    pixel_points,
-    window_round,
-)
+from flowtrain.data.generator.canvas import Canvas, pixel_points
+from flowtrain.data.generator.effects import Flatness, add_atmosphere, blur_kernel
+from flowtrain.data.generator.layers import Outline, Surface, direction
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.generator.textures import Image
 from flowtrain.data.randomness import Stream, log_uniform, random_at
-from flowtrain.data.sample import Sample
 
 _SLOWEST_PIXELS = 0.6
 _MOST_OBJECTS = 8
-_TEXTURES = 2 * textures.BANK_SIZE  # for training; the held-out ones follow them
+_TEXTURES = 2 * textures.BANK_SIZE  # Training uses these, and the held-out textures follow them.
 
 
 @dataclass(frozen=True)
@@ -37,45 +24,40 @@ class VariedPairs(GeneratedPairs):
 
     flat_share: float = 0.0
 
-    def _draw(self, index: int) -> Sample:
-        if index % 3 == 2:  # their large, bold objects teach small fast ones better than these scenes alone
-            return super()._draw(index)
+    def _paint(self, index: int) -> Canvas:
+        if index % 3 == 2:  # With plain scenes mixed in, a network learns small, fast objects better.
+            return super()._paint(index)
         random = random_at(Stream.VARIED_SCENE, self.held_out, index)
         flatness = Flatness.draw(random_at(Stream.FLATNESS, self.held_out, index), self.flat_share)
         scene = _Scene(random, self, flatness)
         radii = scene.extent * 0.07 * 10 ** random.random(random.integers(1, _MOST_OBJECTS + 1))
-        # Mostly the large behind the small, which they would otherwise hide.
+        # Large objects mostly go behind small ones, which they would otherwise hide.
         for radius in sorted(radii.tolist(), key=lambda radius: -radius * log_uniform(random, 0.4, 2.5)):
             scene.add_object(radius)
-        add_atmosphere(random, scene.frames)
+        add_atmosphere(random, scene.canvas.frames)
         if flatness:
-            flatness.finish(scene.frames, scene.flow)
-        first, second = np.rint(scene.frames.clip(0, 255)).astype(np.uint8)
-        flow = scene.flow.view(np.float32).reshape(*self.size, 2)
-        return Sample(f"{index:06d}", first, second, flow, np.ones(self.size, bool))
+            flatness.finish(scene.canvas.frames, scene.canvas.flow)
+        return scene.canvas
 
 
 class _Scene:
-    """Starts as its background. Its layers share a pace, a palette and a lens."""
+    """Draws one scene's layers, which share a pace (a typical motion in pixels), a palette and a lens."""
 
     def __init__(self, random: np.random.Generator, pairs: VariedPairs, flatness: Flatness | None) -> None:
-        self._flatness = flatness
-        self._random, self._pairs, self._pixels = random, pairs, pixel_points(*pairs.size)
+        self._random, self._pairs, self._flatness = random, pairs, flatness
         height, width = pairs.size
         self.extent = (height * width) ** 0.5
         self._pace = min(pairs.max_motion, log_uniform(random, _SLOWEST_PIXELS, 2 * pairs.max_motion))
         self._camera = Camera.draw(random, pairs.size, self._pace)
         self._room = SeenMotion(self._camera, self._camera.draw_room(random, pairs.size))
-        self._moving_share = random.uniform(0 if self._camera.shows_depth else 0.5, 1)
+        self._moving_fraction = random.uniform(0 if self._camera.shows_depth else 0.5, 1)
         self._tone = random.uniform(50, 180) + random.uniform(0, 25) * random.normal(size=(3, 1))
         self._tone_spread = log_uniform(random, 12, 60)
         self._shutter = random.uniform(0.1, 0.5) if random.random() < 0.25 else 0.0
-        self._defocused_share = 0.5 if random.random() < 0.25 else 0.0
+        self._defocused_fraction = 0.5 if random.random() < 0.25 else 0.0
 
-        self.flow = self._room.at(self._pixels)
-        surface, kernel = self._surface(0.075), self._blur(complex(self.flow[height // 2, width // 2]))
-        places = self._pixels + self.flow, self._pixels
-        self.frames = np.stack([blurred(surface.at(points), kernel) for points in places])
+        flow = self._room.at(pixel_points(height, width))
+        self.canvas = Canvas(flow, self._surface(0.075), self._blur(complex(flow[height // 2, width // 2])))
 
     def add_object(self, radius: float) -> None:
         random, (height, width) = self._random, self._pairs.size
@@ -83,27 +65,8 @@ class _Scene:
         motion = self._motion(centre, radius)
         shift = complex(motion.at(np.array([centre], np.complex64))[0])
         draw = Outline.draw_branches if random.random() < 0.2 else Outline.draw
-        outline, surface, kernel = (
-            draw(random, centre + shift, radius),
-            self._surface(0.15),
-            self._blur(shift),
-        )
-        margin = 0 if kernel is None else len(kernel) // 2
-
-        def cover(frame: Image, points: Points) -> NDArray[np.bool_]:
-            """Returns the pixels that the object mostly covers."""
-            if not points.size:
-                return np.zeros(points.shape, bool)
-            opacity = outline.opacity(points)
-            seen = blurred(opacity, kernel)
-            frame[:] = cv2.blendLinear(blurred(surface.at(points), kernel), frame, seen, 1 - seen)
-            return opacity > 0.5
-
-        window = window_round(outline.centre, radius + margin)
-        cover(self.frames[1][window], self._pixels[window])
-        window = window_round(centre, 1.6 * radius + margin)  # strain can make it larger in the first frame
-        flow = motion.at(self._pixels[window])
-        np.copyto(self.flow[window], flow, where=cover(self.frames[0][window], self._pixels[window] + flow))
+        outline = draw(random, centre + shift, radius)
+        self.canvas.add_object(self._surface(0.15), outline, motion, centre, 1.6 * radius, self._blur(shift))
 
     def _motion(self, centre: complex, radius: float) -> SeenMotion:
         random, most = self._random, self._pairs.max_motion
@@ -111,20 +74,19 @@ class _Scene:
             return self._room  # a patch of other paint: not every edge is an edge of the flow
         behind = float(self._room.nearness(np.array([centre], np.complex64))[0])
         plane = Plane(behind + (1 - behind) * random.random() ** 2)
-        if random.random() >= self._moving_share:
+        if random.random() >= self._moving_fraction:
             return SeenMotion(self._camera, (plane,))
-        keeps_pace = random.random() < 0.5
-        speed = (
-            self._pace * log_uniform(random, 0.1, 1)
-            if keeps_pace
-            else log_uniform(random, min(0.5, most), most)
-        )
+        if random.random() < 0.5:
+            speed = self._pace * log_uniform(random, 0.1, 1)
+        else:
+            speed = log_uniform(random, min(0.5, most), most)
         camera = self._camera if random.random() < 0.7 else None
         return SeenMotion(camera, (plane,), draw_motion(random, centre, radius, speed))
 
-    def _surface(self, bare_share: float) -> Surface:
+    def _surface(self, bare_probability: float) -> Surface:
         random = self._random
-        contrast = log_uniform(random, *((1, 6) if random.random() < bare_share else (6, 50)))
+        is_bare = random.random() < bare_probability
+        contrast = log_uniform(random, 1, 6) if is_bare else log_uniform(random, 6, 50)
         mixing = random.normal(size=3) + random.uniform(0.05, 0.6) * random.normal(size=(3, 3))
         mixing *= contrast * 3**0.5 / np.linalg.norm(mixing)
         apart = random.normal() + random.uniform(0, 0.7) * random.normal(size=(3, 1))
@@ -141,5 +103,5 @@ class _Scene:
         return self._flatness.paint(surface) if self._flatness else surface
 
     def _blur(self, shift: complex) -> Image | None:
-        is_defocused = self._random.random() < self._defocused_share
+        is_defocused = self._random.random() < self._defocused_fraction
         return blur_kernel(shift * self._shutter, self._random.uniform(0.5, 1.8) if is_defocused else 0.0)

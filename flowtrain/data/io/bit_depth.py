@@ -1,4 +1,4 @@
-"""From 16-bit frames to 8. Cameras store 10, 12 or 14 bits in such files, and no header says which."""
+"""Convert 16-bit frames to 8 bits. Cameras store 10, 12 or 14 bits in them, and no header says which."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from flowtrain.data.sample import Frame
 
 StoredFrame = NDArray[Any]  # (H, W, 3) RGB, uint8 or uint16
 _WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-_FEWEST_LEVELS = 32  # of 255; a narrower range, such as a thermal camera's, is stretched
-_MOST_OVERLAID = 0.05  # of a frame, by pure white that is no part of the scene, such as a timestamp
+_FEWEST_LEVELS = 32  # A range of fewer 8-bit levels, such as a thermal camera's, is stretched.
+_MOST_OVERLAID = 0.05  # Pure white on less than this fraction of a frame is taken for a timestamp.
 _BLOCK = np.ones((2, 2), np.uint8)
 
 
@@ -46,7 +46,7 @@ def in_eight_bits(frames: Sequence[StoredFrame]) -> list[Frame]:
 
 
 def _range(frame: StoredFrame) -> tuple[int, int, bool]:
-    """Without lone dead or hot pixels. The flag says that the frame is an 8-bit one, made wider."""
+    """Return the lowest and highest value, lone dead or hot pixels aside, and whether it is 8 bits x 257."""
     is_widened, is_white = not (frame[::3, ::3] % 257).any(), frame == _WHITES[-1]
     low = int(cv2.dilate(frame, _BLOCK).min())
     if is_white.mean() < _MOST_OVERLAID:

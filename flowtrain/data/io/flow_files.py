@@ -13,6 +13,7 @@ from flowtrain.errors import FlowtrainError, UnsupportedError
 from flowtrain.paths import user_path
 
 FLOW_SUFFIXES = tuple(FORMATS)
+# Flow comes in these formats too. Such a file is reported as unsupported, rather than as missing.
 UNREAD_FLOW_SUFFIXES = (".exr", ".mat", ".h5", ".hdf5", ".pt", ".pth", ".pkl", ".tif", ".tiff")
 
 
@@ -23,7 +24,7 @@ def read_flow(path: str | os.PathLike[str]) -> tuple[Flow, Mask]:
 
 
 def with_mask(flow: Flow) -> tuple[Flow, Mask]:
-    """Of a decoder's result, which it changes."""
+    """Set the unknown vectors of a reader's result to zero, in place, and return it with its mask."""
     valid = is_known(flow)
     if not valid.all():
         np.copyto(flow, 0, where=~valid[..., None])
@@ -41,9 +42,9 @@ def write_flow(path: str | os.PathLike[str], flow: ArrayLike, valid: ArrayLike |
         if np.shape(valid) != known.shape:
             raise FlowtrainError(f"{path}: expected a mask of shape {known.shape}, got {np.shape(valid)}")
         known &= np.asarray(valid, dtype=bool)
-    parts = format_of(path).encode(path, values, known)
+    chunks = format_of(path).encode(path, values, known)
     with replacing(path) as scratch, scratch.open("wb") as file:
-        file.writelines(parts)
+        file.writelines(chunks)
 
 
 def format_of(path: Path) -> FlowFormat:
@@ -55,7 +56,7 @@ def format_of(path: Path) -> FlowFormat:
 
 
 def is_known(flow: Flow) -> Mask:
-    if flow.min() > -UNKNOWN_FROM and flow.max() < UNKNOWN_FROM:  # the usual case, and quicker to see
+    if flow.min() > -UNKNOWN_FROM and flow.max() < UNKNOWN_FROM:  # This usual case is quicker to test.
         return np.ones(flow.shape[:-1], bool)
     small = np.abs(flow) < UNKNOWN_FROM  # false for NaN too
     return small[..., 0] & small[..., 1]

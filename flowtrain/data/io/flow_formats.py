@@ -1,6 +1,7 @@
-"""The flow formats, between bytes and (H, W, 2) float32 pixels. The path only serves the errors.
+"""A reader and an encoder for each flow format. Flow is (H, W, 2) float32, in pixels.
 
-A decoder leaves unknown flow as its format marks it: not finite, or UNKNOWN_FROM and more.
+A reader leaves unknown flow as the format marks it: not finite, or at least UNKNOWN_FROM.
+An encoder returns the file's bytes, and takes the path only to name it in errors.
 """
 
 import io
@@ -12,22 +13,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from flowtrain.data.io.images import decode_image, encode_png
-from flowtrain.data.io.reading import (
-    MAX_BYTES,
-    MAX_PIXELS,
-    check_pixels,
-    read_bytes,
-    read_writable,
-    too_large,
-)
+from flowtrain.data.io.images import decode_image
+from flowtrain.data.io.reading import MAX_BYTES, MAX_PIXELS, check_pixels, read_bytes, too_large
 from flowtrain.data.sample import Flow, Mask
 from flowtrain.errors import ConventionError, FlowtrainError, UnsupportedError
 
-UNKNOWN_FROM = 1e9  # Middlebury's mark of unknown flow is larger, and some tools write just this
+UNKNOWN_FROM = 1e9  # Middlebury marks unknown flow with larger values, and some tools write exactly this.
 KITTI_LARGEST = 512 - 1 / 64
 _FLO_HEADER = struct.Struct("<4sii")
 _FLO_TAG = b"PIEH"
@@ -35,11 +30,11 @@ _PFM_HEADER = re.compile(rb"PF\s+(?:#[^\n]*\n\s*)*(\d{1,20})\s+(\d{1,20})\s+([-+
 _KITTI_STEPS_PER_PIXEL = 64
 _KITTI_ZERO = 2**15
 
-Parts = list[bytes | memoryview]  # of a file, in order; joining them would copy the flow
+Chunks = list[bytes | memoryview]  # A file's bytes come in pieces, since joining them would copy the flow.
 
 
 def _read_flo(path: Path) -> Flow:
-    content = read_writable(path)
+    content = read_bytes(path)
     if not content.startswith(_FLO_TAG):
         raise FlowtrainError(
             f"{path}: not a .flo file: expected it to start with PIEH, found {bytes(content[:4])!r}"
@@ -47,12 +42,12 @@ def _read_flo(path: Path) -> Flow:
     if len(content) < _FLO_HEADER.size:
         raise FlowtrainError(f"{path}: truncated: expected a 12-byte header, found {len(content)} bytes")
     _, width, height = _FLO_HEADER.unpack_from(content)
-    return _values(path, content, _FLO_HEADER.size, "<f4", (height, width, 2)).astype(np.float32, copy=False)
+    return _floats(path, content, _FLO_HEADER.size, "<f4", (height, width, 2)).astype(np.float32, copy=False)
 
 
-def _flo_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
+def _flo_bytes(path: Path, flow: Flow, valid: Mask) -> Chunks:
     header = _FLO_HEADER.pack(_FLO_TAG, flow.shape[1], flow.shape[0])
-    return [header, _marked(flow, valid, 10 * UNKNOWN_FROM).data]
+    return [header, _mark_unknown(flow, valid, 10 * UNKNOWN_FROM).data]
 
 
 def _read_pfm(path: Path) -> Flow:
@@ -61,18 +56,18 @@ def _read_pfm(path: Path) -> Flow:
         raise FlowtrainError(f"{path}: expected flow in three channels, found one, as in a disparity map")
     if not (header := _PFM_HEADER.match(content)):
         raise FlowtrainError(f"{path}: truncated or not a PFM file: expected PF, a size and a scale")
-    kind = "<f4" if header[3] == b"-" else ">f4"
-    rows = _values(path, content, header.end(), kind, (int(header[2]), int(header[1]), 3))
+    dtype = "<f4" if header[3] == b"-" else ">f4"
+    rows = _floats(path, content, header.end(), dtype, (int(header[2]), int(header[1]), 3))
     return rows[::-1, :, :2].astype(np.float32, order="C")
 
 
-def _pfm_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
-    rows = np.pad(_marked(flow, valid), [(0, 0), (0, 0), (0, 1)])[::-1]
+def _pfm_bytes(path: Path, flow: Flow, valid: Mask) -> Chunks:
+    rows = np.pad(_mark_unknown(flow, valid), [(0, 0), (0, 0), (0, 1)])[::-1]
     return [f"PF\n{flow.shape[1]} {flow.shape[0]}\n-1.0\n".encode(), rows.tobytes()]
 
 
 def read_kitti(path: Path, is_bgr: bool = False) -> Flow:
-    image = decode_image(path)
+    image = decode_image(path, read_bytes(path), cv2.IMREAD_UNCHANGED)
     if image.dtype != np.uint16 or image.shape[2] != 3:
         raise FlowtrainError(
             f"{path}: expected KITTI flow, a 16-bit PNG with 3 channels; "
@@ -86,25 +81,25 @@ def read_kitti(path: Path, is_bgr: bool = False) -> Flow:
             f"Read it with data=folder and data.flow_order={'uv' if is_bgr else 'bgr'}"
         )
     flow = (image[..., :0:-1].astype(np.float32, order="C") - _KITTI_ZERO) / _KITTI_STEPS_PER_PIXEL
-    return _marked(flow, image[..., 0] > 0, 10 * UNKNOWN_FROM)
+    return _mark_unknown(flow, image[..., 0] > 0, 10 * UNKNOWN_FROM)
 
 
-def _kitti_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
-    steps = np.rint(_marked(flow, valid, 0) * _KITTI_STEPS_PER_PIXEL) + _KITTI_ZERO
+def _kitti_bytes(path: Path, flow: Flow, valid: Mask) -> Chunks:
+    steps = np.rint(_mark_unknown(flow, valid, 0) * _KITTI_STEPS_PER_PIXEL) + _KITTI_ZERO
     if steps.min() < 0 or steps.max() >= 2**16:
         raise FlowtrainError(
             f"{path}: KITTI's format holds flow under 512 px, but this reaches "
             f"{np.abs(flow[valid]).max():.0f}; write .flo instead, or clip it"
         )
-    return [encode_png(np.dstack([valid, steps[..., 1], steps[..., 0]]).astype(np.uint16))]
+    image = np.dstack([valid, steps[..., 1], steps[..., 0]]).astype(np.uint16)
+    return [cv2.imencode(".png", image)[1].tobytes()]
 
 
 def _read_flo5(path: Path) -> Flow:
     import h5py  # slow to import, and only Spring needs it
 
-    content = read_bytes(path)
     try:
-        with h5py.File(io.BytesIO(content), "r") as file:
+        with h5py.File(io.BytesIO(read_bytes(path)), "r") as file:
             stored = file.get("flow")
             if not isinstance(stored, h5py.Dataset):
                 raise FlowtrainError(f"{path}: expected an HDF5 array named flow, found {list(file)[:4]}")
@@ -116,21 +111,17 @@ def _read_flo5(path: Path) -> Flow:
         raise FlowtrainError(f"{path}: truncated or damaged: expected a whole HDF5 file") from error
 
 
-def _flo5_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
+def _flo5_bytes(path: Path, flow: Flow, valid: Mask) -> Chunks:
     import h5py
 
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
-        file.create_dataset("flow", data=_marked(flow, valid), compression="gzip", compression_opts=1)
+        file.create_dataset("flow", data=_mark_unknown(flow, valid), compression="gzip", compression_opts=1)
     return [buffer.getvalue()]
 
 
-def _read_npy(path: Path) -> Flow:
-    return _parse_npy(path, read_bytes(path))
-
-
 def _read_npz(path: Path) -> Flow:
-    """Its one array or the one named flow, with the mask named valid if there is one."""
+    """Read the only array, or the one named flow. An array named valid is its mask."""
     try:
         with zipfile.ZipFile(io.BytesIO(read_bytes(path))) as archive:
             members = {one.filename.removesuffix(".npy"): one for one in archive.infolist()}
@@ -146,92 +137,88 @@ def _read_npz(path: Path) -> Flow:
             valid = np.load(io.BytesIO(archive.read(members["valid"]))).squeeze()
     except FlowtrainError:
         raise
-    except Exception as error:  # zipfile and zlib have many
+    except Exception as error:  # zipfile and zlib raise many types
         raise FlowtrainError(f"{path}: truncated or not a .npz file: expected a whole zip archive") from error
     if valid.size != flow.size // 2:
         raise FlowtrainError(f"{path}: valid is {valid.shape}, expected {flow.shape[:2]} like the flow")
-    return _marked(flow, valid.reshape(flow.shape[:2]) != 0)
+    return _mark_unknown(flow, valid.reshape(flow.shape[:2]) != 0)
 
 
-def _npz_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
+def _npz_bytes(path: Path, flow: Flow, valid: Mask) -> Chunks:
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, flow=_marked(flow, valid))
+    np.savez_compressed(buffer, flow=_mark_unknown(flow, valid))
     return [buffer.getvalue()]
 
 
-def _parse_npy(path: Path, content: bytes) -> Flow:
-    """Not np.load, which allocates what the header claims before it reads."""
+def _parse_npy(path: Path, content: bytes | bytearray) -> Flow:
+    """This avoids np.load, which allocates whatever the header claims before it reads."""
     file, npy = io.BytesIO(content), np.lib.format
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
-        shape, is_fortran, kind = read_header(file)
-    except Exception as error:  # the header is a Python literal, and its parser has many errors
+        shape, is_fortran, dtype = read_header(file)
+    except Exception as error:  # The header is a Python literal, and its parser raises many types.
         raise FlowtrainError(f"{path}: truncated or not a .npy file: expected NumPy's header") from error
-    _check_array(path, shape, kind)
-    _check_length(path, content, file.tell() + kind.itemsize * math.prod(shape), f"an array of {shape}")
-    values = np.frombuffer(content, kind, offset=file.tell())
+    _check_array(path, shape, dtype)
+    _check_length(path, len(content), file.tell() + dtype.itemsize * math.prod(shape), f"an array of {shape}")
+    values = np.frombuffer(content, dtype, offset=file.tell())
     return _as_flow(values.reshape(shape, order="F" if is_fortran else "C"))
 
 
-def _npy_bytes(path: Path, flow: Flow, valid: Mask) -> Parts:
+def _npy_bytes(path: Path, flow: Flow, valid: Mask) -> Chunks:
     buffer = io.BytesIO()
-    np.save(buffer, _marked(flow, valid))
+    np.save(buffer, _mark_unknown(flow, valid))
     return [buffer.getvalue()]
 
 
-def _values(
-    path: Path, content: bytes | bytearray, start: int, kind: str, shape: tuple[int, int, int]
-) -> NDArray[Any]:
-    """The 4-byte numbers that fill the rest of a file."""
+def _floats(path: Path, content: bytearray, start: int, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Return the 4-byte floats from `start` on, which must fill the rest of the file exactly."""
     height, width = shape[:2]
     if min(shape) > 0:
-        _check_length(path, content, start + 4 * math.prod(shape), f"{width}x{height} flow")
+        _check_length(path, len(content), start + 4 * math.prod(shape), f"{width}x{height} flow")
     check_pixels(path, width, height)
-    return np.frombuffer(content, kind, offset=start).reshape(shape)
+    return np.frombuffer(content, dtype, offset=start).reshape(shape)
 
 
-def _check_length(path: Path, content: bytes | bytearray, expected: int, what: str) -> None:
-    if len(content) != expected:
-        fault = "truncated" if len(content) < expected else "damaged"
-        raise FlowtrainError(f"{path}: {fault}: expected {expected} bytes for {what}, found {len(content)}")
+def _check_length(path: Path, found: int, expected: int, what: str) -> None:
+    if found != expected:
+        fault = "truncated" if found < expected else "damaged"
+        raise FlowtrainError(f"{path}: {fault}: expected {expected} bytes for {what}, found {found}")
 
 
-def _check_array(path: Path, shape: tuple[int, ...], kind: np.dtype[Any]) -> None:
-    sides = list(shape)
-    if len(sides) == 4 and sides[0] == 1:
-        del sides[0]
-    if len(sides) != 3 or 2 not in (sides[0], sides[2]) or kind.kind not in "fi":
+def _check_array(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    sides = shape[1:] if len(shape) == 4 and shape[0] == 1 else shape
+    if len(sides) != 3 or 2 not in (sides[0], sides[2]) or dtype.kind not in "fi":
         raise FlowtrainError(
-            f"{path}: expected signed numbers of shape (H, W, 2) or (2, H, W), found {kind} {shape}"
+            f"{path}: expected signed numbers of shape (H, W, 2) or (2, H, W), found {dtype} {shape}"
         )
     height, width = sides[:2] if sides[2] == 2 else sides[1:]
     check_pixels(path, width, height)
 
 
 def _as_flow(array: NDArray[Any]) -> Flow:
-    """Also from torch's order of axes, and from a batch of one."""
+    """Make (H, W, 2) float32 of (H, W, 2) or (2, H, W), either of which may be a batch of one."""
     array = array[0] if array.ndim == 4 else array
     with np.errstate(over="ignore", invalid="ignore"):
         return (array if array.shape[2] == 2 else array.transpose(1, 2, 0)).astype(np.float32, order="C")
 
 
-def _marked(flow: NDArray[Any], valid: Mask, mark: float = math.nan) -> Flow:
+def _mark_unknown(flow: NDArray[Any], valid: Mask, mark: float = math.nan) -> Flow:
     marked = flow if valid.all() else np.where(valid[..., None], flow, np.float32(mark))
     return marked.astype("<f4", order="C", copy=False)
 
 
 class FlowFormat(NamedTuple):
     read: Callable[[Path], Flow]
-    encode: Callable[[Path, Flow, Mask], Parts]
-    marks_with_nan: bool = True  # unknown flow
+    encode: Callable[[Path, Flow, Mask], Chunks]
+    marks_with_nan: bool = True  # NaN is this format's own mark of unknown flow.
 
 
-# Of two files that differ only in their ending, the earlier is read: a .png may be a mere picture.
+# If two files differ only in their suffix, the one listed first is read: a .png may be only a picture.
 FORMATS = {
     ".flo": FlowFormat(_read_flo, _flo_bytes, marks_with_nan=False),
     ".pfm": FlowFormat(_read_pfm, _pfm_bytes),
     ".flo5": FlowFormat(_read_flo5, _flo5_bytes),
-    ".npy": FlowFormat(_read_npy, _npy_bytes),
+    ".npy": FlowFormat(lambda path: _parse_npy(path, read_bytes(path)), _npy_bytes),
     ".npz": FlowFormat(_read_npz, _npz_bytes),
     ".png": FlowFormat(read_kitti, _kitti_bytes, marks_with_nan=False),
 }

@@ -1,8 +1,9 @@
-"""A folder that is listed once, and finds files whatever their format and the case of their ending."""
+"""List a folder once, and look files up by their stem, in any format and any case of suffix."""
 
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
 
 class Folder:
-    """One that does not exist is empty. Hidden files and the litter of macOS archives are not seen."""
+    """A folder that does not exist is empty. Hidden files, and folders such as __MACOSX, are skipped."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name
@@ -23,23 +24,23 @@ class Folder:
         return Folder(self.path / name)
 
     def first_of(self, *names: str) -> "Folder":
-        """The first of these folders that exists, or else the first named."""
+        """Return the first of these subfolders that exists, or else the first one named."""
         return self / next((name for name in names if (self.path / name).is_dir()), names[0])
 
     def folders(self, pattern: str = ".*") -> list[str]:
         return sorted(name for name in self._listing[0] if re.fullmatch(pattern, name, re.DOTALL))
 
     def stems(self, suffixes: Sequence[str]) -> list[str]:
-        """The names, less their endings, of the files with one of these endings."""
+        """Return the stems of the files that have one of these suffixes."""
         return [stem for stem, names in self._listing[1].items() if not names.keys().isdisjoint(suffixes)]
 
     def numbers(self, pattern: str, suffixes: Sequence[str]) -> set[str]:
-        """The first group of each stem that fits the pattern."""
+        """Return what the pattern's first group captures in each stem that it matches."""
         fits = re.compile(pattern).fullmatch
         return {match[1] for stem in self.stems(suffixes) if (match := fits(stem))}
 
     def file(self, stem: str, suffixes: Sequence[str]) -> Path:
-        """With the first ending that exists. If none does, the path that it should have."""
+        """Return the file with the first suffix that exists, or else the path that it should have."""
         names = self._listing[1].get(stem, {})
         return self.path / next((names[end] for end in suffixes if end in names), stem + suffixes[0])
 
@@ -54,21 +55,18 @@ class Folder:
 
     @cached_property
     def _listing(self) -> tuple[list[str], dict[str, dict[str, str]]]:
-        """The folders, and the files' names by stem and lower-case ending."""
+        """Return the subfolders' names, and the files' names by stem and then by lower-case suffix."""
         folders: list[str] = []
         files: dict[str, dict[str, str]] = {}
-        try:
-            with os.scandir(self.path) as entries:
-                for entry in entries:
-                    if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "lost+found"):
-                        continue
-                    if entry.is_dir():
-                        folders.append(entry.name)
-                    else:
-                        stem, _, ending = entry.name.rpartition(".")
-                        files.setdefault(stem, {})[f".{ending.lower()}"] = entry.name
-        except (FileNotFoundError, NotADirectoryError):
-            pass
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.path) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "lost+found"):
+                    continue
+                if entry.is_dir():
+                    folders.append(entry.name)
+                else:
+                    stem, _, suffix = entry.name.rpartition(".")
+                    files.setdefault(stem, {})[f".{suffix.lower()}"] = entry.name
         return folders, files
 
 

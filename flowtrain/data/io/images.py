@@ -1,4 +1,4 @@
-"""Read frames and masks, with errors that name the file."""
+"""Read and write image files. OpenCV decodes them, and Pillow reads their headers and TIFF pages."""
 
 import io
 import re
@@ -12,16 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from flowtrain.atomic import write_bytes
 from flowtrain.data.io.bit_depth import StoredFrame, in_eight_bits
 from flowtrain.data.io.orientation import Orientation
-from flowtrain.data.io.reading import (
-    MAX_PIXELS,
-    check_pixels,
-    read_bytes,
-    read_start,
-    read_writable,
-    too_large,
-)
+from flowtrain.data.io.reading import MAX_PIXELS, check_pixels, read_bytes, too_large
 from flowtrain.data.sample import Frame, Mask
 from flowtrain.errors import FlowtrainError, UnsupportedError
 
@@ -31,9 +25,8 @@ _RARE = (".jp2", ".avif", ".gif", ".exr", ".hdr", ".heic", ".heif", ".jxl", ".tg
 FRAME_SUFFIXES = (".png", ".ppm", ".pgm", ".pnm", ".bmp", ".tif", ".tiff", ".webp", ".jpg", ".jpeg", *_RARE)
 _KINDS = "a PNG, PPM, JPEG, WebP, TIFF or BMP image"
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_RARE_START = re.compile(
-    rb"....(ftyp|JXL )|\xff\n|v/1\x01|#\?RADIANCE|%PDF", re.DOTALL
-)  # under another ending
+# How such a file starts, which gives it away when it has a usual suffix.
+_RARE_START = re.compile(rb"....(ftyp|JXL )|\xff\n|v/1\x01|#\?RADIANCE|%PDF", re.DOTALL)
 _PNG_START = b"\x89PNG"
 _PNG_END = b"IEND\xaeB`\x82"
 _PPM_HEADER = re.compile(rb"P[2356]" + rb"(?:\s|#[^\n]*\n)+(\d{1,20})" * 3)  # width, height, white
@@ -43,7 +36,7 @@ _AS_SHOWN = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
 
 @contextmanager
 def opencv_silenced() -> Iterator[None]:
-    """Its complaints name no file, and ours follow."""
+    """Hide OpenCV's own messages, which do not name the file."""
     log_level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:
         yield
@@ -51,13 +44,9 @@ def opencv_silenced() -> Iterator[None]:
         cv2.utils.logging.setLogLevel(log_level)
 
 
-def decode_image(path: Path, flags: int = cv2.IMREAD_UNCHANGED) -> NDArray[Any]:
-    """(H, W, channels) of the stored type, in OpenCV's channel order."""
-    return _decode(path, read_bytes(path), flags)
-
-
-def _decode(path: Path, content: bytes, flags: int) -> NDArray[Any]:
-    # Checked here because libpng would print a complaint of its own.
+def decode_image(path: Path, content: bytearray, flags: int) -> NDArray[Any]:
+    """Return (H, W, channels) of the stored type, in OpenCV's channel order."""
+    # This is checked here because libpng would print a complaint of its own.
     if content.startswith(_PNG_START) and content.rfind(_PNG_END) < 0:
         raise FlowtrainError(
             f"{path}: truncated: expected a whole PNG, but it stops after {len(content)} bytes"
@@ -76,8 +65,8 @@ def _decode(path: Path, content: bytes, flags: int) -> NDArray[Any]:
     return np.atleast_3d(image)
 
 
-def _claimed_size(path: Path, content: bytes) -> tuple[int, int]:
-    """OpenCV cannot tell a size without allocating it."""
+def _claimed_size(path: Path, content: bytearray) -> tuple[int, int]:
+    """Read the width and height from the header, since OpenCV cannot tell them without allocating."""
     if content.startswith(_PNG_START) and content[12:16] == b"IHDR":
         return int.from_bytes(content[16:20], "big"), int.from_bytes(content[20:24], "big")
     with _opened(path, content) as image:
@@ -85,8 +74,8 @@ def _claimed_size(path: Path, content: bytes) -> tuple[int, int]:
 
 
 @contextmanager
-def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
-    start = content or read_start(path, 64)
+def _opened(path: Path, content: bytearray | None = None) -> Iterator[Image.Image]:
+    start = content or read_bytes(path, 64)
     try:
         with Image.open(io.BytesIO(content) if content else path) as image:
             yield image
@@ -98,7 +87,7 @@ def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
         raise _unreadable(path, start) from error
 
 
-def _unreadable(path: Path, start: bytes) -> FlowtrainError:
+def _unreadable(path: Path, start: bytes | bytearray) -> FlowtrainError:
     if start.startswith(_TIFF_STARTS):  # Pillow does not tell the two apart
         return FlowtrainError(f"{path}: truncated, or a TIFF whose channels are not of 8 or 16 bits")
     if path.suffix.lower() in set(FRAME_SUFFIXES) - set(_RARE) and not _RARE_START.match(start):
@@ -107,44 +96,43 @@ def _unreadable(path: Path, start: bytes) -> FlowtrainError:
 
 
 def read_frame(path: Path) -> Frame:
-    """On its own scale. The frames of a pair or a sequence need `read_stored`, and one scale for all."""
+    """Read one frame in 8 bits. Frames that are compared need `read_stored`, and one scale for all."""
     return in_eight_bits([read_stored(path)])[0]
 
 
 def read_stored(path: Path) -> StoredFrame:
-    """RGB, turned as its tag says, from a grey, colour or RGBA picture of 8 or 16 bits."""
-    content = read_writable(path)
+    """Read a grey, colour or RGBA image as RGB of its own 8 or 16 bits, turned as its EXIF tag says."""
+    content = read_bytes(path)
     if (pixels := _raw_rgb(path, content)) is not None:
         return pixels
     if path.suffix.lower() in _CAMERA_RAW:
         raise _unreadable(path, b"")
     if content.startswith(_TIFF_STARTS):
-        if (pages := count_pages(path, bytes(content))) > 1:
+        if (pages := count_pages(path, content)) > 1:
             raise UnsupportedError(
                 f"{path}: holds {pages} frames, not one; `predict` takes such a stack alone"
             )
-        return read_page(path, 0, bytes(content))
-    return _as_rgb(path, _decode(path, bytes(content), _AS_SHOWN), is_bgr=True)
+        return read_page(path, 0, content)
+    return _as_rgb(path, decode_image(path, content, _AS_SHOWN), is_bgr=True)
 
 
-def read_page(path: Path, page: int, content: bytes | None = None) -> StoredFrame:
-    """Through Pillow, since OpenCV multiplies a TIFF's colours by its alpha."""
+def read_page(path: Path, page: int, content: bytearray | None = None) -> StoredFrame:
+    """Read one page with Pillow, since OpenCV multiplies a TIFF's colours by its alpha."""
     with _opened(path, content) as image:
         image.seek(page)
         check_pixels(path, *image.size)
         bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [8])
-        if len(bits) > 1 and bits[0] > 8:  # which Pillow would cut to 8 bits
+        if len(bits) > 1 and bits[0] > 8:  # Pillow would cut 16-bit colour to 8 bits.
             stored = np.frombuffer(content, np.uint8) if content else np.memmap(path, np.uint8, "r")
             with opencv_silenced():
-                return _as_rgb(
-                    path, cv2.imdecodemulti(stored, _AS_SHOWN, None, (page, page + 1))[1][0], is_bgr=True
-                )
+                _, pages = cv2.imdecodemulti(stored, _AS_SHOWN, None, (page, page + 1))
+            return _as_rgb(path, pages[0], is_bgr=True)
         pixels = np.asarray(image if image.mode.startswith(("I", "F")) else image.convert("RGB"))
         return _as_rgb(path, np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="))))
 
 
-def count_pages(path: Path, content: bytes | None = None) -> int:
-    """Further pictures of another size, such as a thumbnail, are no frames. Nor is a phone's depth map."""
+def count_pages(path: Path, content: bytearray | None = None) -> int:
+    """A thumbnail of another size does not count as a page, and neither does a phone's depth map."""
     with _opened(path, content) as image:
         count, size = 1 if image.format == "MPO" else int(getattr(image, "n_frames", 1)), image.size
         image.seek(min(1, count - 1))
@@ -153,7 +141,7 @@ def count_pages(path: Path, content: bytes | None = None) -> int:
 
 def read_orientation(path: Path) -> Orientation:
     with _opened(path) as image:
-        has_tags = image.format != "PNG" or "exif" in image.info  # or Pillow would decode it all to look
+        has_tags = image.format != "PNG" or "exif" in image.info  # Pillow decodes a PNG to look for more.
         return Orientation.of_exif(image.getexif().get(ExifTags.Base.Orientation) if has_tags else None)
 
 
@@ -178,10 +166,9 @@ def _raw_rgb(path: Path, content: bytearray) -> Frame | None:
 
 
 def read_mask(path: Path) -> Mask:
-    """True where the picture is not black."""
-    return np.asarray(decode_image(path, _AS_SHOWN).any(axis=2))
+    """The mask is true where the image is not black."""
+    return np.asarray(decode_image(path, read_bytes(path), _AS_SHOWN).any(axis=2))
 
 
-def encode_png(image: NDArray[Any]) -> bytes:
-    """`image` is in OpenCV's channel order."""
-    return cv2.imencode(".png", image)[1].tobytes()
+def write_png(path: Path, frame: Frame) -> None:
+    write_bytes(path, cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))[1].tobytes())

@@ -9,7 +9,7 @@ from flowtrain.data.sample import Flow
 
 
 class Orientation(NamedTuple):
-    """Applied in this order."""
+    """The three changes are applied in this order."""
 
     transposes: bool = False
     flips_x: bool = False
@@ -21,7 +21,7 @@ class Orientation(NamedTuple):
 
     @classmethod
     def of_display_matrix(cls, stored: bytes) -> "Orientation":
-        """A video's, which shows (x, y) at (ax + cy, bx + dy)."""
+        """A video's display matrix shows the point (x, y) at (ax + cy, bx + dy)."""
         (a, b), (c, d) = np.frombuffer(stored, np.int32).reshape(3, 3)[:2, :2].tolist()
         return cls(False, a < 0, d < 0) if abs(a) >= abs(b) else cls(True, c < 0, b < 0)
 

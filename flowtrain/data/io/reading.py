@@ -1,52 +1,40 @@
-"""What every reader checks before it parses or allocates."""
+"""Read a file's bytes, and check the sizes that its header claims before anything is allocated."""
 
-import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from flowtrain.errors import FlowtrainError, refuse_lfs_pointer
 
 MAX_PIXELS = 8192 * 8192
-_SMALL = 1024  # bytes; an empty file, a pipe or a Git LFS pointer has fewer
 MAX_BYTES = 17 * MAX_PIXELS  # room for two float64 channels
 
 
-def read_start(path: Path, count: int) -> bytes:
-    """Up to `count` bytes of a file that holds real data."""
+@contextmanager
+def naming_read_errors(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            content = file.read(count)
+        yield
     except OSError as error:
-        raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
+        raise FlowtrainError(f"{error.filename or path}: cannot be read: {error.strerror}") from error
+
+
+def read_bytes(path: Path, count: int | None = None) -> bytearray:
+    """Read the file, or its first `count` bytes. The result is writable, so an array can use it uncopied."""
+    with naming_read_errors(path), path.open("rb") as file:
+        size = count or path.stat().st_size
+        if size > MAX_BYTES:
+            raise FlowtrainError(f"{path}: has {size:,} bytes, too many for one image or flow")
+        content = bytearray(size)
+        del content[file.readinto(content) :]
+        if count is None and path.is_fifo():  # A pipe does not know its size.
+            content += file.read(MAX_BYTES)
     if not content:
         raise FlowtrainError(f"{path}: the file is empty; expected an image or flow")
-    refuse_lfs_pointer(path, content, "data")
+    refuse_lfs_pointer(path, bytes(content[:64]), "data")
     return content
 
 
-def read_bytes(path: Path) -> bytes:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
-    if (size := status.st_size) > MAX_BYTES:
-        raise FlowtrainError(f"{path}: has {size:,} bytes, too many for one image or flow")
-    return read_start(path, MAX_BYTES if stat.S_ISFIFO(status.st_mode) else size)
-
-
-def read_writable(path: Path) -> bytearray:
-    """The same, for an array to use in place of a copy."""
-    with suppress(OSError):
-        if _SMALL < (size := path.stat().st_size) <= MAX_BYTES:
-            content = bytearray(size)
-            with path.open("rb") as file:
-                del content[file.readinto(content) :]
-            return content
-    return bytearray(read_bytes(path))  # which has the messages
-
-
 def check_pixels(path: Path, width: int, height: int) -> None:
-    """For the size that a header claims."""
     if width < 1 or height < 1:
         raise FlowtrainError(f"{path}: damaged header: expected a positive size, found {width}x{height}")
     if width * height > MAX_PIXELS:

@@ -1,16 +1,21 @@
-"""Decode a video's frames as a player shows them."""
+"""Decode and encode video with PyAV. Frames are turned and stretched as a player shows them."""
 
 import logging
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
 
+from flowtrain.atomic import naming_write_errors
 from flowtrain.data.io.bit_depth import StoredFrame
 from flowtrain.data.io.orientation import Orientation
-from flowtrain.data.io.reading import check_pixels, read_start
+from flowtrain.data.io.reading import check_pixels, read_bytes
+from flowtrain.data.sample import Frame
 from flowtrain.errors import FlowtrainError
 
 _SLACK_SECONDS = 0.2  # containers round their length, and count an audio codec's padding
@@ -18,8 +23,8 @@ log = logging.getLogger(__name__)
 
 
 def describe(path: Path) -> tuple[int, float]:
-    """The number of frames and their mean rate, by the header. Either may be an estimate, or 0."""
-    read_start(path, 64)
+    """Return the header's number of frames, and frames per second. Either may be an estimate, or 0."""
+    read_bytes(path, 64)  # An empty file or a Git LFS pointer gets an error of its own.
     with _opened(path) as (container, stream):
         rate = float(stream.average_rate or stream.guessed_rate or 0)
         return stream.frames or round(rate * (container.duration or 0) / av.time_base), rate
@@ -50,7 +55,7 @@ def decode(path: Path) -> Generator[StoredFrame, None, None]:
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     fault = FlowtrainError(f"{path}: truncated, or not a video that FFmpeg decodes")
-    # As a file object, or FFmpeg would read a colon or a % in the name. A playlist may name only local files.
+    # Given a name, FFmpeg would interpret a colon or a % in it. A playlist may name only local files.
     with path.open("rb") as file:
         try:
             options = {"protocol_whitelist": "file"}
@@ -66,17 +71,17 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def _packets(container: Any) -> Iterator[Any]:
-    """Of every stream, since the container's length is its longest stream's."""
+    """Yield the packets of all streams, since the container is as long as its longest stream."""
     try:
         yield from container.demux()
     except av.FFmpegError:
-        return  # the length shows what is lost
+        return  # The caller sees from the length that the end is lost.
 
 
 def _promised_end_seconds(container: Any, stream: Any) -> float:
     # Some containers count their length from zero, and others from their first frame.
     seconds = (container.duration or 0) / av.time_base + min(0, container.start_time or 0) / av.time_base
-    if container.format.name == "avi":  # whose length FFmpeg shortens along with the file
+    if container.format.name == "avi":  # FFmpeg reports the shortened length of a truncated AVI.
         seconds = max(seconds, float(stream.frames * stream.time_base))
     return float(seconds - max(_SLACK_SECONDS, 2 / (stream.average_rate or 25)))
 
@@ -89,3 +94,62 @@ def _as_shown(path: Path, frame: Any, pixel_aspect: Any) -> StoredFrame:
     pixels = frame.reformat(width, format=kind, interpolation="BICUBIC").to_ndarray()
     matrix = frame.side_data.get("DISPLAYMATRIX")
     return (Orientation() if matrix is None else Orientation.of_display_matrix(bytes(matrix))).turn(pixels)
+
+
+class VideoWriter:
+    """Writes MPEG-4 on a thread of its own. Closing it leaves the file playable, even after Ctrl-C."""
+
+    def __init__(self, path: Path, frames_per_second: float) -> None:
+        self._path, self._count = path, 0
+        self._rate = Fraction(frames_per_second).limit_denominator(int(60000 / max(frames_per_second, 1)))
+        # Only this thread touches the encoder. That keeps the pictures in order, and Ctrl-C away from it.
+        self._thread = ThreadPoolExecutor(1, "flowtrain-video")
+        self._to_close = ExitStack()
+        self._stream: Any = None
+
+    def add(self, picture: Frame) -> Future[None]:
+        written = self._thread.submit(self._write, picture)
+        self._count += 1
+        if self._count == 1:
+            written.result()  # a video that cannot be made is refused before any other file is written
+        return written
+
+    def close(self) -> None:
+        with self._thread:
+            self._thread.submit(self._finish).result()
+
+    def _write(self, picture: Frame) -> None:
+        even = np.pad(picture, [(0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)], "edge")
+        with self._naming_errors():
+            if self._stream is None:
+                self._open(even.shape[1], even.shape[0])
+            if even.shape[:2] != (self._stream.height, self._stream.width):
+                raise FlowtrainError(f"{self._path}: the series differ in size; set pictures=png")
+            self._stream.container.mux(self._stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
+
+    def _open(self, width: int, height: int) -> None:
+        self._path.unlink(missing_ok=True)  # If it is a link, its target must not be overwritten.
+        file = self._to_close.enter_context(self._path.open("wb"))
+        container = self._to_close.enter_context(av.open(file, "w", "mp4"))
+        self._stream = container.add_stream("mpeg4", self._rate, {"qmin": "2", "qmax": "3"})
+        self._stream.width, self._stream.height = width, height
+        try:
+            self._stream.codec_context.open()
+        except av.FFmpegError:
+            self._path.unlink()
+            raise
+
+    def _finish(self) -> None:
+        with self._naming_errors(), self._to_close:
+            if self._stream is not None and self._stream.codec_context.is_open:
+                self._stream.container.mux(self._stream.encode(None))
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            with naming_write_errors(self._path):
+                yield
+        except av.FFmpegError as error:
+            raise FlowtrainError(
+                f"{self._path}: cannot be encoded ({error.strerror}); try pictures=png"
+            ) from error

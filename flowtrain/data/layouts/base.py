@@ -1,6 +1,5 @@
-"""What a layout must tell, and how the frames of a numbered sequence pair up."""
+"""The base class of the layouts, and helpers for frames that are numbered in sequence."""
 
-import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from flowtrain.data.layouts.pair_files import PairFiles
 
 @dataclass(frozen=True)
 class Selection:
-    """A part of a data set. A layout ignores the choices that it does not offer."""
+    """Which part of a data set to list. A layout ignores the choices that it does not offer."""
 
     split: str = "all"
     render_pass: str = "clean"
@@ -36,42 +35,39 @@ class Layout(ABC):
     """A subclass's docstring draws its folder tree, which errors show to the user."""
 
     official_pairs: int | None = None  # with ground truth
-    official_test_pairs: int | None = None  # None: there is no server to submit to
+    official_test_pairs: int | None = None  # None if there is no server to submit to
     splits: tuple[str, ...] = ("all",)
     top_folders: str  # a pattern for the folders in a root
-    test_tree = ""
-    holds_nan = False  # the official files mark unknown flow so
+    test_tree = ""  # the folder tree of the test set
+    holds_nan = False  # The official flow files contain NaN, so it is no fault.
 
     @abstractmethod
     def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
-        """Every pair that should exist, given the files that do."""
+        """List every pair that should exist, judging by the files that do."""
 
     def test_pairs(self, root: Path) -> Iterator[PairFiles]:
-        """Those whose ground truth is withheld. `flow` is the estimate's path within a submission."""
+        """List the pairs whose ground truth is withheld. `flow` is a path within a submission."""
         return iter(())
 
     def whole_count(self, root: Path, selection: Selection) -> int | None:
-        """The pairs of this selection in a whole download."""
+        """Return how many pairs of this selection a whole download has."""
         return self.official_pairs
 
     def flow_name(self, pair: PairFiles) -> str:
-        """The path of a pair's flow within the ground truth's folder, less its ending."""
+        """Return the path of a pair's flow within the ground truth's folder, without its suffix."""
         return pair.name
 
     def is_in_a_root(self, folder: Path) -> bool:
-        """Might this folder's parent be the root?"""
+        """Say whether this folder's parent might be the data set's root."""
         return bool(re.fullmatch(self.top_folders, folder.name))
 
     def why_no_pair(self, root: Path) -> str | None:
-        """For a layout with no fixed names, which would have to make up those of missing files."""
+        """A layout with no fixed names describes the files that it found, since it can name no others."""
         return None
-
-    def tree(self) -> str:
-        return inspect.getdoc(self) or ""
 
 
 def inside(root: Path, name: str, *marks: str) -> Folder:
-    """root/name, or the root itself if people kept only that folder's contents, which are the `marks`."""
+    """Return root/name, or the root itself if that folder's contents, the `marks`, lie directly in it."""
     is_unwrapped = not (root / name).is_dir() and all((root / mark).is_dir() for mark in marks)
     return Folder(root if is_unwrapped else root / name)
 
@@ -79,7 +75,7 @@ def inside(root: Path, name: str, *marks: str) -> Folder:
 def first_numbers(
     frames: Folder, frame_pattern: str, flows: Folder, flow_pattern: str, step: int
 ) -> list[str]:
-    """The digits of each frame that has flow, or that should have because the next frame is there."""
+    """Return the digits of each frame that has flow, or should have it because the next frame is there."""
     stored = frames.numbers(frame_pattern, FRAME_SUFFIXES)
     followed = {digits for digits in stored if shifted(digits, step) in stored}
     return sorted(followed | flows.numbers(flow_pattern, FLOW_SUFFIXES))

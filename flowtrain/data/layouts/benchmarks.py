@@ -10,7 +10,7 @@ from flowtrain.data.io.images import FRAME_SUFFIXES
 from flowtrain.data.layouts.base import Layout, Selection, first_numbers, inside, shifted
 from flowtrain.data.layouts.pair_files import PairFiles
 
-_NOWHERE = Path("/dev/null/submission")  # holds no files, so it yields the names that they should have
+_NOWHERE = Path("/dev/null/submission")  # It is empty, so a lookup in it gives a file's usual name.
 
 
 def _within_submission(pairs: Iterator[PairFiles]) -> Iterator[PairFiles]:
@@ -51,7 +51,7 @@ class Sintel(Layout):
 
 class _Kitti(Layout):
     top_folders = "training|testing"
-    frame_folders: tuple[str, ...]  # the first that holds a pair serves it
+    frame_folders: tuple[str, ...]  # A pair is read from the first of these that holds it.
     results_folder: str  # within a submission
     has_objects = False
 
@@ -59,7 +59,7 @@ class _Kitti(Layout):
         training = inside(root, "training", "flow_occ")
         cameras = training.folders("colored_0|image_0|image_2")
         if cameras and set(cameras).isdisjoint(self.frame_folders):
-            return  # the other year's, whose ground truth has the same names
+            return  # This is the other year's data set, whose ground truth has the same names.
         flows, non_occluded, objects = training / "flow_occ", training / "flow_noc", training / "obj_map"
         for pair in self._pairs(training, flows, non_occluded):
             mask = objects.frame(pair.name) if self.has_objects else None
@@ -129,8 +129,8 @@ class Middlebury(Layout):
     @staticmethod
     def _pairs(names: list[str], frames: Folder, flows: Folder) -> Iterator[PairFiles]:
         for name in names:
-            pair = map((frames / name).frame, ("frame10", "frame11"))
-            yield PairFiles(name, next(pair), next(pair), (flows / name).flow("flow10"))
+            scene, flow = frames / name, (flows / name).flow("flow10")
+            yield PairFiles(name, scene.frame("frame10"), scene.frame("frame11"), flow)
 
 
 class Spring(Layout):
@@ -148,11 +148,8 @@ class Spring(Layout):
     def pairs(self, root: Path, selection: Selection) -> Iterator[PairFiles]:
         train = Folder(root / "train")
         # Each camera and direction is a download of its own, so one that is wholly absent is no gap.
-        views = [
-            (camera, step)
-            for camera, step in selection.cameras_and_steps("all")
-            if any((train.path / scene / self._kind(camera, step)).is_dir() for scene in train.folders())
-        ]
+        present = {name for scene in train.folders() for name in (train / scene).folders()}
+        views = [view for view in selection.cameras_and_steps("all") if self._flow_folder(*view) in present]
         return self._pairs(train, train, views or [("left", 1)])
 
     def test_pairs(self, root: Path) -> Iterator[PairFiles]:
@@ -165,7 +162,7 @@ class Spring(Layout):
     def _pairs(self, split: Folder, results: Folder, views: list[tuple[str, int]]) -> Iterator[PairFiles]:
         for scene in split.folders():
             for camera, step in views:
-                kind, start = self._kind(camera, step), f"frame_{camera}"
+                kind, start = self._flow_folder(camera, step), f"frame_{camera}"
                 frames, flows = split / scene / start, results / scene / kind
                 for number in first_numbers(frames, rf"{start}_(\d+)", flows, rf"{kind}_(\d+)", step):
                     yield PairFiles(
@@ -177,5 +174,5 @@ class Spring(Layout):
                     )
 
     @staticmethod
-    def _kind(camera: str, step: int) -> str:
+    def _flow_folder(camera: str, step: int) -> str:
         return f"flow_{'FW' if step > 0 else 'BW'}_{camera}"

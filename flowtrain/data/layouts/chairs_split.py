@@ -17,7 +17,7 @@ class SplitFileError(FlowtrainError):
 
 
 def in_split(pairs: StoredPairs, split: str, root: Path, path: Path | None) -> StoredPairs:
-    """The pairs that belong to `split`. With no `path`, the file is looked for by `root`."""
+    """Keep the pairs that belong to `split`. With no `path`, the file is looked for in and around `root`."""
     path = path or _find(root)
     splits = _read(path)
 
@@ -26,7 +26,7 @@ def in_split(pairs: StoredPairs, split: str, root: Path, path: Path | None) -> S
             raise SplitFileError(path, f"has {len(splits)} entries; expected one for pair {pair.name}")
         return splits[int(pair.name) - 1] == split
 
-    return StoredPairs(list(filter(belongs, pairs.files)), list(filter(belongs, pairs.incomplete)))
+    return pairs.where(belongs)
 
 
 def _find(root: Path) -> Path:
@@ -44,12 +44,11 @@ def _find(root: Path) -> Path:
 
 def _read(path: Path) -> list[str]:
     try:
-        content = path.read_bytes()
+        text = path.read_text("utf-8-sig", errors="replace")
     except OSError as error:
         raise SplitFileError(path, f"cannot be read: {error.strerror}") from error
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     splits = []
-    for number, line in enumerate(content.decode(encoding, errors="replace").splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if mark := line.strip():
             if mark not in _SPLITS:
                 raise SplitFileError(path, f"line {number} is {mark[:20]!r}; expected 1 or 2")

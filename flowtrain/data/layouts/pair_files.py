@@ -1,5 +1,6 @@
-"""A data set on disk: a list of files for each pair."""
+"""A data set on disk is a list of PairFiles, and each of those reads itself into a Sample."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,21 +19,11 @@ class PairFiles:
     name: str
     first: Path
     second: Path
-    flow: Path  # in a test set, where the estimate goes in a submission
+    flow: Path  # In a test set, this is where the estimate goes within a submission.
     flow_noc: Path | None = None  # KITTI's ground truth without the occluded pixels
     mask: Path | None = None  # Sintel's occluded pixels, or KITTI's moving objects
-    has_subpixels: bool = False  # Spring's flow has 2x2 vectors for each pixel
-    convention: Convention | None = None  # of the user's own flow
-
-    def missing(self) -> list[Path]:
-        return self.missing_frames() + ([] if self.flow.is_file() else [self.flow])
-
-    def missing_frames(self) -> list[Path]:
-        return [path for path in (self.first, self.second) if not path.is_file()]
-
-    def missing_truth(self) -> list[Path]:
-        """Either of KITTI's ground truths gives some of the metrics."""
-        return [] if self.flow.is_file() or _is_there(self.flow_noc) else [self.flow]
+    has_subpixels: bool = False  # Spring's flow has 2x2 vectors for each pixel.
+    convention: Convention | None = None  # how to read the flow, for data=folder only
 
     def read(self) -> Sample:
         first, second = self.read_frames()
@@ -42,7 +33,13 @@ class PairFiles:
         check_same_size(self.flow, flow.shape, self.first, first.shape)
         return Sample(self.name, first, second, flow, valid)
 
+    def read_frames(self) -> tuple[Frame, Frame]:
+        first, second = in_eight_bits([read_stored(self.first), read_stored(self.second)])
+        check_same_size(self.second, second.shape, self.first, first.shape)
+        return first, second
+
     def read_flow(self, frames: tuple[Frame, Frame] | None = None) -> tuple[Flow, Mask]:
+        """The frames matter only if they have an orientation tag. Then they are read, unless given."""
         if self.convention is None:
             return read_flow(self.flow)
         flow, valid = self.convention.read(self.flow)
@@ -50,13 +47,8 @@ class PairFiles:
             return flow, valid
         return as_frames_are_shown(flow, valid, orientation, frames or self.read_frames())
 
-    def read_frames(self) -> tuple[Frame, Frame]:
-        first, second = in_eight_bits([read_stored(self.first), read_stored(self.second)])
-        check_same_size(self.second, second.shape, self.first, first.shape)
-        return first, second
-
     def read_truth(self, shape: tuple[int, ...], stored_estimate: Path | None = None) -> Truth:
-        """All the ground truth that there is. `shape` is the frames', or else the stored estimate's."""
+        """Read all the ground truth there is, for scoring. `shape` is the frames' or the estimate's."""
         path = self.flow_noc if self.flow_noc and not self.flow.is_file() else self.flow
         flow, valid = self.read_flow() if path == self.flow else read_flow(path)
         if self.is_doubled(flow.shape, shape):
@@ -67,37 +59,52 @@ class PairFiles:
             expected = (flow.shape[0] // 2, flow.shape[1] // 2) if self.has_subpixels else flow.shape
             check_same_size(stored_estimate, shape, f"the frames of {path}", expected)
         check_same_size(path, flow.shape, self.first, shape)
-        mask = None
+        mask = non_occluded = None
         if self.mask and self.mask.is_file():
             mask = read_mask(self.mask)
             check_same_size(self.mask, mask.shape, path, shape)
-        if path != self.flow:
+        if path == self.flow_noc:
             return Truth(None, (flow, valid), mask)
-        return Truth((flow, valid), self._read_beside(self.flow_noc, path, shape), mask)
+        if self.flow_noc and self.flow_noc.is_file():
+            non_occluded = read_flow(self.flow_noc)
+            check_same_size(self.flow_noc, non_occluded[0].shape, path, shape)
+        return Truth((flow, valid), non_occluded, mask)
 
     def is_doubled(self, flow_shape: tuple[int, ...], frame_shape: tuple[int, ...]) -> bool:
         return self.has_subpixels and flow_shape[:2] == (2 * frame_shape[0], 2 * frame_shape[1])
 
-    @staticmethod
-    def _read_beside(path: Path | None, other: Path, shape: tuple[int, ...]) -> tuple[Flow, Mask] | None:
-        if path is None or not path.is_file():
-            return None
-        flow, valid = read_flow(path)
-        check_same_size(path, flow.shape, other, shape)
-        return flow, valid
+    def missing(self) -> list[Path]:
+        return [path for path in (self.first, self.second, self.flow) if not path.is_file()]
+
+    def missing_frames(self) -> list[Path]:
+        return [path for path in (self.first, self.second) if not path.is_file()]
+
+    def missing_truth(self) -> list[Path]:
+        """Either of KITTI's two ground truths is enough for some of the metrics."""
+        return [] if self.flow.is_file() or (self.flow_noc and self.flow_noc.is_file()) else [self.flow]
 
 
-def _is_there(path: Path | None) -> bool:
-    return path is not None and path.is_file()
+# Returns those of a pair's files that a command needs and that do not exist, as PairFiles.missing does.
+FindMissing = Callable[[PairFiles], list[Path]]
 
 
 @dataclass(frozen=True)
 class StoredPairs:
     files: list[PairFiles]
-    incomplete: list[PairFiles]  # left out, because a file of theirs is missing
+    incomplete: list[PairFiles]  # These are left out, because a file of theirs is missing.
+
+    @classmethod
+    def of(cls, pairs: Iterable[PairFiles], find_missing: FindMissing) -> "StoredPairs":
+        found = cls([], [])
+        for pair in pairs:
+            (found.incomplete if find_missing(pair) else found.files).append(pair)
+        return found
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, index: int) -> Sample:
         return self.files[index].read()
+
+    def where(self, keep: Callable[[PairFiles], bool]) -> "StoredPairs":
+        return StoredPairs(list(filter(keep, self.files)), list(filter(keep, self.incomplete)))

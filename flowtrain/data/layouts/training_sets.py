@@ -1,7 +1,8 @@
-"""The data sets that serve training."""
+"""The data sets that are meant for training, and have no server to submit to."""
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES
@@ -55,9 +56,8 @@ class Things(Layout):
         release = self._subset if self._is_subset(root) else self._full
         passes, views = self._passes(selection), selection.cameras_and_steps("left_forward")
         for split, render_pass, view in itertools.product(self._splits(selection), passes, views):
-            prefix = f"{render_pass}/" if len(passes) > 1 else ""
-            for name, first, second, flow in release(Folder(root), split, render_pass, *view):
-                yield PairFiles(prefix + name, first, second, flow)
+            for pair in release(Folder(root), split, render_pass, *view):
+                yield replace(pair, name=f"{render_pass}/{pair.name}") if len(passes) > 1 else pair
 
     def whole_count(self, root: Path, selection: Selection) -> int:
         counts = {"train": 19640, "val": 3824} if self._is_subset(root) else {"train": 20151, "val": 3933}
@@ -66,7 +66,7 @@ class Things(Layout):
 
     def _full(
         self, root: Folder, split: str, render_pass: str, camera: str, step: int
-    ) -> Iterator[tuple[str, Path, Path, Path]]:
+    ) -> Iterator[PairFiles]:
         split = "TRAIN" if split == "train" else "TEST"
         all_frames = root.first_of(f"frames_{render_pass}pass", f"frames_{render_pass}pass_webp") / split
         all_flows, way = root / "optical_flow" / split, "Future" if step > 0 else "Past"
@@ -84,18 +84,17 @@ class Things(Layout):
                 name, second = stem.format(number), frames.frame(shifted(number, step))
                 # A scene's last frame has flow too, to a frame that was never rendered.
                 if int(number) + step in self._FRAMES or second.is_file():
-                    yield f"{split}/{place}/{name}", frames.frame(number), second, flows.flow(name, ".pfm")
+                    flow = flows.flow(name, ".pfm")
+                    yield PairFiles(f"{split}/{place}/{name}", frames.frame(number), second, flow)
 
     @staticmethod
-    def _subset(
-        root: Folder, split: str, render_pass: str, camera: str, step: int
-    ) -> Iterator[tuple[str, Path, Path, Path]]:
+    def _subset(root: Folder, split: str, render_pass: str, camera: str, step: int) -> Iterator[PairFiles]:
         place = f"{split}/flow/{camera}/into_{'future' if step > 0 else 'past'}"
         frames, flows = root / split / f"image_{render_pass}" / camera, root / place
         # Scenes follow each other in one numbering, and only the absence of flow tells where one ends.
         for number in sorted(flows.numbers(r"(\d+)", FLOW_SUFFIXES)):
             pair = frames.frame(number), frames.frame(shifted(number, step))
-            yield f"{place}/{number}", *pair, flows.flow(number)
+            yield PairFiles(f"{place}/{number}", *pair, flows.flow(number))
 
     @staticmethod
     def _is_subset(root: Path) -> bool:

@@ -11,7 +11,7 @@ from flowtrain.ops.warp import pixel_grid, sample
 
 
 class Augmentation:
-    """Applies the numbers that came with a batch. It draws none itself and never waits for the device."""
+    """Applies the random numbers that came with a batch. It draws none, and never waits for the device."""
 
     def __init__(self, config: AugmentConfig, device: torch.device) -> None:
         self._config = config
@@ -24,23 +24,24 @@ class Augmentation:
 
     @torch.no_grad()
     def __call__(self, raw: RawBatch) -> Batch:
-        first, second, flow = (_channels_first(tensor) for tensor in (raw.first, raw.second, raw.flow))
+        first, second, flow = map(_channels_first, (raw.first, raw.second, raw.flow))
         batch = Batch(first, second, flow, raw.valid[:, None].float())
-        if not self._is_cropped_already(raw):
-            batch = self._resample(batch, raw)
-        return batch._replace(
-            first=self._recolour(batch.first, raw, 0), second=self._recolour(batch.second, raw, 1)
-        )
+        is_cropped_already = self._config.only_crops and list(first.shape[2:]) == self._config.crop
+        if not is_cropped_already:
+            batch = self._crop(batch, raw)
+        first, second = self._recolour(batch.first, raw, frame=0), self._recolour(batch.second, raw, frame=1)
+        return Batch(first, second, batch.flow, batch.valid)
 
-    def _is_cropped_already(self, raw: RawBatch) -> bool:
-        return self._config.only_crops and list(raw.valid.shape[1:]) == self._config.crop
-
-    def _resample(self, batch: Batch, raw: RawBatch) -> Batch:
-        in_first, in_second = (_transform(raw.to_source[:, frame], self._pixels[None]) for frame in (0, 1))
-        # Dividing by the valid share of the weights keeps the zeros of sparse flow out of the mean.
+    def _crop(self, batch: Batch, raw: RawBatch) -> Batch:
+        """Crop, zoom, turn and flip in one resampling, and change the flow to match."""
+        # These are (B, 2, h, w): where each pixel of the crop lies in the source frame.
+        in_first = _transform(raw.to_source[:, 0], self._pixels[None])
+        in_second = _transform(raw.to_source[:, 1], self._pixels[None])
+        # Dividing by the valid fraction of the weights keeps the zeros of sparse flow out of the mean.
         coverage = sample(batch.valid, in_first)
         source_flow = sample(batch.flow * batch.valid, in_first) / coverage.clamp(min=0.5)
         valid = (coverage >= 0.5).float()
+        # Follow the flow into the second source frame, and map that point into the second crop.
         flow = _transform(raw.from_source, in_first + source_flow) - self._pixels
         return Batch(sample(batch.first, in_first), sample(batch.second, in_second), flow * valid, valid)
 
@@ -59,7 +60,7 @@ def _channels_first(tensor: Tensor) -> Tensor:
 
 
 def _transform(matrix: Tensor, values: Tensor) -> Tensor:
-    """Apply (B, N, N + 1) affine maps to (B, N, H, W). Not a matmul, which TF32 would round."""
+    """Apply (B, N, N + 1) affine maps to (B, N, H, W). A matmul would be rounded by TF32."""
     columns = matrix[..., None, None].unbind(2)
     result = columns[-1]
     for column, channel in zip(columns[:-1], values.split(1, dim=1), strict=True):

@@ -1,5 +1,6 @@
-"""A batch as it travels to the device, and as the network gets it."""
+"""Collate samples into a RawBatch, which travels to the device. Augmentation makes a Batch of it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,13 +14,13 @@ from flowtrain.data.sample import Sample
 
 
 class RawBatch(NamedTuple):
-    """Whole frames as read, padded to one size, then the fields of AugmentParams."""
+    """Whole frames as they were read, padded to one size, and the numbers of their augmentation."""
 
     first: Tensor  # (B, H, W, 3) uint8
     second: Tensor
     flow: Tensor  # (B, H, W, 2) float32
     valid: Tensor  # (B, H, W) bool
-    to_source: Tensor
+    to_source: Tensor  # From here on, these are the fields of AugmentParams, stacked.
     from_source: Tensor
     colour: Tensor
     gamma: Tensor
@@ -30,14 +31,16 @@ class RawBatch(NamedTuple):
         return RawBatch(*(tensor.to(device, non_blocking=device.type == "cuda") for tensor in self))
 
     def split(self, most: int | None) -> list["RawBatch"]:
-        """Into as few parts of at most so many pairs as can be, of near-equal size."""
-        count = -(-len(self.first) // (most or len(self.first)))
+        """Split into the fewest micro-batches of at most `most` pairs, as equal in size as they can be."""
+        count = math.ceil(len(self.first) / most) if most else 1
         if count == 1:
             return [self]
         return [RawBatch(*part) for part in zip(*(t.tensor_split(count) for t in self), strict=True)]
 
 
 class Batch(NamedTuple):
+    """Augmented crops, as the network and the loss get them."""
+
     first: Tensor  # (B, 3, h, w), RGB in [0, 1]
     second: Tensor
     flow: Tensor  # (B, 2, h, w) pixels; zero where not valid
@@ -45,37 +48,36 @@ class Batch(NamedTuple):
 
 
 class Collator:
-    """Takes each pair as it is read, while it is in the cache and before the next needs memory."""
+    """Copies each sample into the batch as it is read. That is faster than stacking them all at the end."""
 
     def __init__(self, count: int) -> None:
-        self.sizes: list[tuple[int, int]] = []  # of the pairs so far
-        self._count, self._stacks = count, list[NDArray[Any]]()
+        self.sizes: list[tuple[int, int]] = []  # each sample's height and width
+        self._count = count
+        self._stacks: list[NDArray[Any]] = []  # first, second, flow and valid, each (count, H, W, ...)
 
     def add(self, sample: Sample) -> None:
         arrays = sample.first, sample.second, sample.flow, sample.valid
         height, width = sample.valid.shape
-        self._stacks = self._stacks or [np.empty((self._count, *one.shape), one.dtype) for one in arrays]
-        self._make_room(height, width)
+        if not self._stacks:
+            self._stacks = [np.empty((self._count, *array.shape), array.dtype) for array in arrays]
+        self._pad_to(height, width)
         for stack, array in zip(self._stacks, arrays, strict=True):
             target = stack[len(self.sizes)]
             target[:height, :width] = array
             target[height:], target[:, width:] = 0, 0
         self.sizes.append((height, width))
 
-    def batch(self, params: Sequence[AugmentParams], crop: Sequence[int] = ()) -> RawBatch:
+    def batch(self, params: Sequence[AugmentParams], crop: Sequence[int]) -> RawBatch:
         if len(set(self.sizes)) > 1 and list(self._stacks[0].shape[1:3]) == list(crop):
-            self._make_room(crop[0] + 1, 0)  # or augmentation would take the smaller frames for cropped
-        numbers = [torch.from_numpy(np.stack(column)) for column in zip(*params, strict=True)]
-        return RawBatch(
-            *(torch.from_numpy(stack) for stack in self._stacks),
-            *(tensor.float() if tensor.is_floating_point() else tensor for tensor in numbers),
-        )
+            # Augmentation does not resample a batch of the crop's size, but the smaller frames need it.
+            self._pad_to(crop[0] + 1, crop[1])
+        numbers = [torch.from_numpy(np.stack(field)) for field in zip(*params, strict=True)]
+        numbers = [tensor.float() if tensor.is_floating_point() else tensor for tensor in numbers]
+        return RawBatch(*map(torch.from_numpy, self._stacks), *numbers)
 
-    def _make_room(self, height: int, width: int) -> None:
-        """KITTI's frames differ in size. Augmentation never reads the padding."""
-        below, right = (
-            max(0, new - old) for new, old in zip((height, width), self._stacks[0].shape[1:], strict=False)
-        )
-        if below or right:
-            margins = [(0, 0), (0, below), (0, right), (0, 0)]
+    def _pad_to(self, height: int, width: int) -> None:
+        """Frames can differ in size, as KITTI's do. Augmentation never reads the padding."""
+        _, old_height, old_width, _ = self._stacks[0].shape
+        if height > old_height or width > old_width:
+            margins = [(0, 0), (0, max(0, height - old_height)), (0, max(0, width - old_width)), (0, 0)]
             self._stacks = [np.pad(stack, margins[: stack.ndim]) for stack in self._stacks]

@@ -1,7 +1,7 @@
 """Pass batches from loader workers through a ring of files in shared memory.
 
-torch would share each tensor through a new mapping and a socket connection of its own, which for large
-frames takes the receiving thread longer than a GPU takes for the step.
+torch's DataLoader would make a new mapping and a socket connection for each tensor. For large frames, that
+keeps the receiving thread busy for longer than a GPU takes for the step. These files, or slots, are reused.
 """
 
 import os
@@ -21,7 +21,7 @@ SHARED_MEMORY = Path("/dev/shm")
 
 @contextmanager
 def open_slots(count: int) -> Iterator[list[int]]:
-    """File descriptors, for forked workers to inherit. The files have no names, so no kill leaves one."""
+    """Yield file descriptors for forked workers to inherit. The files have no names, so none can leak."""
     folder = SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
     with ExitStack() as stack:
         yield [stack.enter_context(tempfile.TemporaryFile(dir=folder)).fileno() for _ in range(count)]
@@ -32,7 +32,7 @@ class Parcel:
     """A batch that lies in a slot. It must be collected before the slot is used again."""
 
     slot: int
-    kinds: list[tuple[torch.Size, torch.dtype]]
+    specs: list[tuple[torch.Size, torch.dtype]]  # of its tensors
 
     @classmethod
     def of(cls, batch: RawBatch, slot: int) -> "Parcel":
@@ -42,7 +42,7 @@ class Parcel:
         return cls(slot, [(tensor.shape, tensor.dtype) for tensor in batch])
 
     def collect(self, pinned: bool = False) -> RawBatch:
-        batch = RawBatch(*(torch.empty(shape, dtype=dtype, pin_memory=pinned) for shape, dtype in self.kinds))
+        batch = RawBatch(*(torch.empty(shape, dtype=dtype, pin_memory=pinned) for shape, dtype in self.specs))
         with open(self.slot, "rb", closefd=False) as file:
             file.seek(0)
             for tensor in batch:
@@ -50,7 +50,7 @@ class Parcel:
         return batch
 
     def pin_memory(self) -> RawBatch:
-        """torch's loader calls this on its own thread, for a GPU."""
+        """When the batch is for a GPU, torch's DataLoader calls this on its pinning thread."""
         return self.collect(pinned=True)
 
 

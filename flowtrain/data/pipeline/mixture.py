@@ -1,24 +1,36 @@
-"""The pairs that a run trains on: one data set, or several in fixed shares."""
+"""The pairs that a run trains on: one data set, or several in fixed proportions."""
 
 import bisect
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import Dataset
 from flowtrain.data.sample import FlowDataset, Sample
 
-_TURNS = 5040  # in a round. So many small numbers divide it that the usual weights are met exactly
+_TURNS = 5040  # The turns repeat after this many, a number that the usual weights divide exactly.
+
+
+def training_pairs(config: DataConfig, datasets: Sequence[Dataset]) -> FlowDataset:
+    """Return the pairs as training sees them. `datasets` has one for each of the config's members."""
+    members = config.members()
+    sets: list[FlowDataset] = [
+        _Preprocessed(dataset.pairs, member.config.is_halved, config.max_flow)
+        for member, dataset in zip(members, datasets, strict=True)
+    ]
+    return sets[0] if len(sets) == 1 else Mixture(sets, [member.weight for member in members])
 
 
 class Mixture:
-    """The sets one after another, and whose turn each place in the stream of training pairs is.
+    """Several data sets joined end to end, which take turns to fill the batches.
 
-    Turns are spread evenly rather than drawn, so with the weights 2, 1, 1 every batch of four has just that.
+    The turns are regular, not random: with the weights 2, 1 and 1, every batch of four has exactly that mix.
     """
 
     def __init__(self, sets: Sequence[FlowDataset], weights: Sequence[float]) -> None:
@@ -31,7 +43,7 @@ class Mixture:
         self._round = [(which, n) for _, which, n in sorted(times)]
 
     def turn(self, place: int) -> tuple[int, int]:
-        """The set whose turn it is, and how many turns that set has had before."""
+        """Return which set gives the run's pair number `place`, and how many that set has given before."""
         rounds, within = divmod(place, len(self._round))
         which, earlier = self._round[within]
         return which, rounds * self._counts[which] + earlier
@@ -45,7 +57,9 @@ class Mixture:
 
 
 @dataclass(frozen=True)
-class _Adjusted:
+class _Preprocessed:
+    """Applies `data.max_flow` and `data.half_size` to each sample."""
+
     pairs: FlowDataset
     halve: bool
     max_flow: float | None
@@ -55,7 +69,7 @@ class _Adjusted:
 
     def __getitem__(self, index: int) -> Sample:
         sample = self.pairs[index]
-        # The first test spares most pairs the second.
+        # This cheap upper bound spares most pairs the computation of every length.
         if self.max_flow and np.abs(sample.flow).max() * 2**0.5 > self.max_flow:
             valid = sample.valid & (np.hypot(*sample.flow.transpose(2, 0, 1)) <= self.max_flow)
             sample = replace(sample, flow=sample.flow * valid[..., None], valid=valid)
@@ -63,27 +77,12 @@ class _Adjusted:
 
 
 def _halved(sample: Sample) -> Sample:
-    """Each new vector is half the mean of the valid ones among its four."""
+    """Each new vector is half the mean of the valid ones among the four that it replaces."""
     height, width = (side // 2 for side in sample.valid.shape)
-    first, second, flow, coverage = (
-        cv2.resize(array[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
-        for array in (sample.first, sample.second, sample.flow, sample.valid.astype(np.float32))
-    )
-    flow = flow / (2 * np.maximum(coverage, 0.25)[..., None])
-    return Sample(
-        sample.name,
-        first.astype(np.uint8, copy=False),
-        second.astype(np.uint8, copy=False),
-        flow.astype(np.float32, copy=False),
-        coverage > 0,
-    )
 
+    def shrink(array: NDArray[Any]) -> NDArray[Any]:
+        return cv2.resize(array[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
 
-def training_pairs(config: DataConfig, datasets: Sequence[Dataset]) -> FlowDataset:
-    """The pairs as training sees them, from a data set for each of the config's members."""
-    members = config.members()
-    sets: list[FlowDataset] = [
-        _Adjusted(dataset.pairs, member.config.is_halved, config.max_flow)
-        for member, dataset in zip(members, datasets, strict=True)
-    ]
-    return sets[0] if len(sets) == 1 else Mixture(sets, [member.weight for member in members])
+    coverage = shrink(sample.valid.astype(np.float32))
+    flow = shrink(sample.flow) / (2 * np.maximum(coverage, 0.25)[..., None])
+    return Sample(sample.name, shrink(sample.first), shrink(sample.second), flow, coverage > 0)

@@ -1,4 +1,4 @@
-"""Read ahead in worker processes. Whatever goes wrong in one arrives as a message, never as a hang."""
+"""Read batches ahead with torch's DataLoader, and turn a dead or stuck worker into a short error."""
 
 import multiprocessing
 import signal
@@ -18,7 +18,7 @@ from flowtrain.data.pipeline.handover import Parcel, open_slots
 from flowtrain.errors import FlowtrainError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
-Delivery = tuple[RawBatch, list[str]]  # and what was wrong with each pair that had to be replaced
+Delivery = tuple[RawBatch, list[str]]  # a batch, and the error of each pair that had to be replaced
 _POLL_SECONDS = 1
 _BATCHES_AHEAD = 2  # of each worker
 _SHARED_MEMORY_IS_FULL = (
@@ -31,7 +31,9 @@ _PINNING_DIED = (
 
 
 @dataclass(frozen=True)
-class _Deliveries(Dataset[tuple[Parcel, list[str]] | BaseException]):
+class _BatchByStep(Dataset[tuple[Parcel, list[str]] | BaseException]):
+    """The data set that torch sees. Its item is a whole batch, which the worker leaves in a slot."""
+
     read: Callable[[int], Delivery]
     slots: list[int]
 
@@ -39,7 +41,7 @@ class _Deliveries(Dataset[tuple[Parcel, list[str]] | BaseException]):
         try:
             batch, unreadable = self.read(step)
         except (FlowtrainError, MemoryError) as error:
-            return error  # raised in a worker, it would arrive wrapped in a traceback
+            return error  # If it were raised here, torch would wrap it in a traceback.
         try:
             return Parcel.of(batch, self.slots[step % len(self.slots)]), unreadable
         except OSError:
@@ -54,18 +56,18 @@ def read_in_workers(
     timeout_minutes: float,
     while_waiting: Callable[[], None],
 ) -> Generator[Delivery, None, None]:
-    """Closing the generator stops the workers."""
-    # torch asks for a further batch as it hands one over, so that one needs a slot of its own.
+    """Yield `read(step)` for each step, in order. Closing the generator stops the workers."""
+    # torch orders the next batch before we have collected this one, so one more slot is needed.
     with open_slots(_BATCHES_AHEAD * workers + 1) as slots:
         loader = DataLoader(
-            _Deliveries(read, slots),
+            _BatchByStep(read, slots),
             batch_size=None,
             sampler=steps,
             num_workers=workers,
             prefetch_factor=_BATCHES_AHEAD,
             multiprocessing_context="fork",
             pin_memory=pinned,
-            timeout=_POLL_SECONDS,  # only then does torch look for a dead worker
+            timeout=_POLL_SECONDS,  # torch looks for a dead worker only when this runs out.
             worker_init_fn=_prepare_worker,
             generator=torch.Generator(),  # leaves torch's global random state alone
         )
@@ -79,7 +81,7 @@ def _receive(
     deliveries: Any = iter(loader)
     processes = list(set(multiprocessing.active_children()) - others)
     if threading.current_thread() is threading.main_thread() and on_child_exit is not None:
-        # torch's handler would raise at any line, even halfway through an update of the weights.
+        # Remove torch's SIGCHLD handler, which would raise at any line, even during an update of the weights.
         signal.signal(signal.SIGCHLD, on_child_exit)
     try:
         for _ in steps:
@@ -96,7 +98,7 @@ def _receive(
             yield batch.collect() if isinstance(batch, Parcel) else batch, unreadable
     finally:
         del deliveries
-        _kill(processes)  # they ignore the SIGTERM that torch ends a stuck one with
+        _kill(processes)  # torch would end a stuck worker with SIGTERM, which ours ignore.
 
 
 def _wait_for(deliveries: Any, timeout_minutes: float, while_waiting: Callable[[], None]) -> Any:
@@ -118,6 +120,7 @@ def _wait_for(deliveries: Any, timeout_minutes: float, while_waiting: Callable[[
 
 
 def _explain(error: Exception, processes: list[BaseProcess]) -> str | None:
+    """Say why the workers failed, or return None if the error is not about them."""
     pinning_died = error.args == (_PINNING_DIED,)
     if pinning_died or not isinstance(error, RuntimeError):  # a connection can break before its process ends
         for process in processes:

@@ -1,6 +1,6 @@
 import numpy as np
 
-from flowtrain.evaluation.holes import fill_like_kitti
+from flowtrain.evaluation.estimates import fill_like_kitti
 
 
 def test_gaps_take_the_smaller_end_and_borders_the_nearest():

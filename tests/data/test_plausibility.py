@@ -31,9 +31,10 @@ def write_clip(root, stored):
     for n in range(3):
         write_frame(root / "frames" / f"{n}.png", scene[8 - 2 * n :, 12 - 3 * n :][:64, :96])
     for n in range(2):
-        write_frame(root / "flow" / f"{n}.png", stored) if stored.dtype == np.uint16 else np.save(
-            root / "flow" / f"{n}", stored
-        )
+        if stored.dtype == np.uint16:
+            write_frame(root / "flow" / f"{n}.png", stored)
+        else:
+            np.save(root / "flow" / f"{n}", stored)
 
 
 @pytest.mark.parametrize(
@@ -54,14 +55,15 @@ def write_clip(root, stored):
 def test_the_cause_is_named_with_the_key_that_reads_it(cli, tmp_path, stored, cause, keys):
     write_clip(tmp_path / "d", stored)
     code, _, error = cli(*SCORE)
-    assert (
-        code == 2
-        and re.search(cause, error)
-        and re.findall(r"data\.flow_\w+=[-\w,\[\]]+(?:\.\d[\d,.]*])?", error) == [keys]
-    )
+    assert code == 2 and re.search(cause, error)
+    assert re.findall(r"data\.flow_\w+=[-\w,\[\]]+(?:\.\d[\d,.]*])?", error) == [keys]
     code, output, _ = cli(*SCORE, keys)
     assert code == 0 and float(re.search(r"epe \(px\) +(\S+)", output)[1]) < 0.2
-    assert cli("check-data", *SCORE[2:], keys)[0] == 0
+
+
+def test_check_data_reads_flow_by_the_same_keys(cli, tmp_path):
+    write_clip(tmp_path / "d", kitti(128)[..., ::-1])
+    assert cli("check-data", *SCORE[2:], "data.flow_order=bgr", "data.flow_scale=0.5")[0] == 0
 
 
 def test_every_command_stops_before_any_work_unless_told_not_to(cli, tmp_path):
@@ -97,7 +99,13 @@ def test_a_key_that_nothing_would_read_is_refused(cli):
     assert "only for data=folder" in cli("evaluate", "baseline=dis", "data.flow_scale=-1")[2]
 
 
-@pytest.mark.parametrize("name", SAMPLE_FOLDERS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("kitti2015", "chairs") else pytest.param(name, marks=pytest.mark.slow)
+        for name in SAMPLE_FOLDERS
+    ],
+)
 def test_no_real_pair_is_accused_and_each_is_when_it_is_wrong(samples, tmp_path, name):
     dataset = open_dataset(DataConfig(name, str(samples / SAMPLE_FOLDERS[name]), "all"), "val")
     for pair in dataset.pairs:

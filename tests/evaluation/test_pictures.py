@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from flowtrain.evaluation.colour_wheel import colour_scale, colours_of
+from flowtrain.evaluation.pictures import colour_scale, colours_of
 
 
 @pytest.mark.parametrize(("wheel", "steps"), [("middlebury", [15, 6, 4, 11, 13, 6]), ("even", [1] * 6)])
@@ -29,3 +29,10 @@ def test_the_scale_is_a_pixel_at_least():
 
 def test_the_scale_takes_more_pixels_than_torchs_quantile():
     assert colour_scale(torch.tensor([3.0, 4.0]).expand(2**24 + 1, 2)) == 5
+
+
+def test_no_motion_is_white_and_rightward_is_red():
+    colours = colours_of(torch.tensor([[[0.0, 0], [2, 0], [-9, 0]]]), 2, "even")
+    assert colours.tolist() == [[[255, 255, 255], [255, 0, 0], [0, 255, 255]]]
+    downward = colours_of(torch.tensor([[[0.0, 1]]]), 1, "middlebury")
+    assert downward.tolist() == [[[255, 234, 0]]]  # 13.75 of the 15 steps from red to yellow

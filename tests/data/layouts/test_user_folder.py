@@ -1,12 +1,10 @@
-"""One rule says which frames make a pair, for `predict` and for `data=folder`."""
+"""Which of the user's files make a pair, and which pairs are held out. The files are empty."""
 
 import pytest
 
 from flowtrain import FlowtrainError
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
-from flowtrain.data.io.footage import open_footage
-from flowtrain.data.io.series import FrameChoice
 
 
 def touch(root, names):
@@ -15,80 +13,10 @@ def touch(root, names):
         (root / name).touch()
 
 
-def predicted_runs(root, stems, **choice):
-    touch(root, " ".join(f"{stem}.png" for stem in stems.replace("|", " ").split()))
-    return " | ".join(
-        " ".join(path.stem for path in run) for run in open_footage([root], FrameChoice(**choice))._runs
-    )
-
-
 def folder_pairs(root, files, purpose="train", **keys):
     touch(root, files)
     pairs = open_dataset(DataConfig("folder", str(root), **keys), purpose).pairs.files
     return [" ".join(str(path.relative_to(root)) for path in (p.first, p.second, p.flow)) for p in pairs]
-
-
-@pytest.mark.parametrize(
-    "runs",
-    [
-        "f8 f9 f10",
-        "cam1.7 cam1.8 cam1.9 cam1.10 cam1.11 cam1.12",
-        "0.05 0.1 0.15",
-        "t0.5 t1.0 t1.5 t2.0",
-        "1305031102.943 1305031102.975 1305031103.011 1305031103.043",
-        "cam0_0001 cam0_0002 | cam1_0001 cam1_0002",
-        "0000_cam0 0001_cam0 | 0000_cam1 0001_cam1",
-        "clip1_0001 clip1_0002 | clip2_0003 clip2_0004",
-        "frame0001_0 frame0002_0 | frame0001_1 frame0002_1",
-        "00001_img1 00001_img2 | 00002_img1 00002_img2",
-        "0 1 2 | 4 5",
-        "0 5 10 | 20 25",
-        "0 33 67 100 | 167 200",
-        "0001_1699 0002_1733 0003_1766 | 0005_1833 0006_1866",
-        "IMG_20241231_235958 IMG_20241231_235959 IMG_20250101_000000",
-        "12-00-59 12-01-00 12-01-01",
-        "gopro5_vid_0001 gopro5_vid_0002 gopro5_vid_0003",
-        "0000_colour 0001_colour 0002_colour",
-        "after before later",
-        "t0 t0.5 t1 t1.5 t2",
-        "f_-2 f_-1 f_0 f_1",
-        "202401011150 202401011155 202401011200",
-        "2024-01-30 2024-01-31 2024-02-01",
-        "00m58s 00m59s 01m00s",
-        "2024_clip_01 2024_clip_02 2024_clip_03",
-        "0001_ab3f 0002_9c1d 0003_77ee | 0005_abcd 0006_e",
-        "cam1_0 cam1_1 cam1_2 cam1_3 | cam2_0 cam2_2 cam2_4",
-    ],
-)
-def test_predict_pairs_each_series_along_time_and_never_across_a_gap(tmp_path, runs):
-    assert predicted_runs(tmp_path, runs) == runs
-
-
-@pytest.mark.parametrize(
-    ("stems", "message", "choice", "runs"),
-    [
-        (
-            "0_colour 0_depth 1_colour 1_depth",
-            "0_colour and 0_depth",
-            {"pattern": "*_colour"},
-            "0_colour 1_colour",
-        ),
-        ("00_10 00_11 01_10 01_11", r"frames='\*_#'", {"pattern": "*_#.png"}, "00_10 00_11 | 01_10 01_11"),
-        ("00_10 00_11 01_10 01_11", r"frames='#_\*'", {"pattern": "#_*"}, "00_10 01_10 | 00_11 01_11"),
-        ("cam0_1 cam1_1 cam2_1", "no frame follows another", {"pattern": "cam#_1"}, "cam0_1 cam1_1 cam2_1"),
-    ],
-)
-def test_ambiguous_names_are_refused_with_the_key_that_settles_them(tmp_path, stems, message, choice, runs):
-    with pytest.raises(FlowtrainError, match=message):
-        predicted_runs(tmp_path, stems)
-    assert predicted_runs(tmp_path, stems, **choice) == runs
-
-
-def test_a_gap_and_a_stray_picture_are_reported(tmp_path, caplog):
-    caplog.set_level("INFO")
-    assert predicted_runs(tmp_path, "0 1 2 4 logo 1_colour") == "0 1 2"
-    assert "gap from 2 to 4" in caplog.text and "logo.png" in caplog.text
-    assert predicted_runs(tmp_path, "0 1 2 4", max_step=2) == "0 1 2 4"
 
 
 @pytest.mark.parametrize(
@@ -150,13 +78,6 @@ def test_two_cameras_are_not_taken_for_two_moments(tmp_path, name, key):
     assert folder_pairs(tmp_path, files, frames=key) == [" ".join([*files.split()[:2], "flow/7.flo"])]
 
 
-def test_predict_pairs_nothing_across_folders_or_of_one_moment(tmp_path):
-    touch(tmp_path, "a/0.png a/1.png b/2.png b/3.png")
-    assert open_footage(sorted(tmp_path.glob("*/*")), FrameChoice()).pair_count == 2
-    with pytest.raises(FlowtrainError, match="no frame follows another"):
-        predicted_runs(tmp_path / "c", "left_0 right_0 depth_0")
-
-
 def test_when_nothing_pairs_real_files_are_named(tmp_path):
     with pytest.raises(
         FlowtrainError, match=r"frames/x7\.png and frames/x8\.png, and flow such as flow/y1\.flo"
@@ -201,3 +122,71 @@ def test_splits_below_the_frames_and_the_flow(tmp_path):
 def test_a_folder_of_test_pairs_alone_is_not_trained_on(tmp_path):
     with pytest.raises(FlowtrainError, match="no whole pair is in the train split"):
         folder_pairs(tmp_path, "test/0.png test/1.png test/0.flo")
+
+
+def listed(root, purpose="train", **options):
+    pairs = open_dataset(DataConfig("folder", str(root), **options), purpose).pairs
+    names = [tuple(str(path.relative_to(root)) for path in (p.first, p.second, p.flow)) for p in pairs.files]
+    return names, [path.name for pair in pairs.incomplete for path in pair.missing()]
+
+
+@pytest.mark.parametrize(
+    ("files", "pairs", "gaps"),
+    [
+        (
+            "f9.png f10.png f11.png f9.flo f10.npy f9_colour.png",
+            ["f9.png f10.png f9.flo", "f10.png f11.png f10.npy"],
+            [],
+        ),
+        ("1.png 2.png 4.png 5.png 1.flo 2.flo 4.flo", ["1.png 2.png 1.flo", "4.png 5.png 4.flo"], ["3.png"]),
+        ("t0.jpg t40.jpg t80.jpg t0.flo t40.flo", ["t0.jpg t40.jpg t0.flo", "t40.jpg t80.jpg t40.flo"], []),
+        (
+            "a_img1.png a_img2.png a_flow.png b_img1.png b_flow.flo",
+            ["a_img1.png a_img2.png a_flow.png"],
+            ["b_img2.png"],
+        ),
+        ("images/1.png images/2.png flows/1.png", ["images/1.png images/2.png flows/1.png"], []),
+        ("1.png 2.png flow/1.flo flow/1_colour.png", ["1.png 2.png flow/1.flo"], []),
+        (
+            "a/frames/1.png a/frames/2.png a/flow/1.flo b/1.png b/2.png",
+            ["a/frames/1.png a/frames/2.png a/flow/1.flo"],
+            ["1.flo"],
+        ),
+        ("1.png 1_mask.png 2.png 2_mask.png 1.flo", ["1.png 2.png 1.flo"], []),
+        ("0.05.png 0.1.png 0.05.flo", ["0.05.png 0.1.png 0.05.flo"], []),
+        ("before.png later.png before.flo", ["before.png later.png before.flo"], []),
+    ],
+    ids=[
+        "side by side",
+        "a jump",
+        "times",
+        "named pairs",
+        "two folders",
+        "from predict",
+        "scenes",
+        "masks",
+        "seconds",
+        "words",
+    ],
+)
+def test_the_users_own_folder(tmp_path, files, pairs, gaps):
+    touch(tmp_path, files)
+    assert listed(tmp_path) == ([tuple(pair.split()) for pair in pairs], gaps)
+
+
+def test_the_users_own_split_and_a_link_that_loops(tmp_path):
+    touch(tmp_path, "train/1.png train/2.png train/1.flo val/1.png val/2.png val/1.flo")
+    (tmp_path / "val" / "again").symlink_to(tmp_path / "val")
+    assert listed(tmp_path, "val")[0] == [("val/1.png", "val/2.png", "val/1.flo")]
+    assert len(listed(tmp_path, split="all")[0]) == 2
+
+
+def test_the_users_folder_takes_in_nothing_from_beside_it(tmp_path):
+    names = "1.png", "2.png", "1.flo"
+    for place in ("images", "mine/a/train", "mine/a/val"):
+        touch(tmp_path / place, " ".join(names))
+    touch(tmp_path, "mine/runs/notes.txt")
+    assert listed(tmp_path / "images")[0] == [names]
+    assert listed(tmp_path / "mine")[0] == [tuple(f"a/train/{name}" for name in names)]
+    mixed = DataConfig("mixture", str(tmp_path), sets=["folder", "sintel"]).members()
+    assert [member.config.root for member in mixed] == [None, str(tmp_path), str(tmp_path)]

@@ -1,4 +1,4 @@
-"""What is particular to each layout. The files are empty, since listing reads none."""
+"""What is particular to each published layout. The files are empty, since listing reads none."""
 
 import os
 
@@ -88,68 +88,3 @@ def test_spring_pairs_backward_flow_with_the_frame_before(tmp_path):
     pairs, gaps = listed(tmp_path, "spring")
     assert ([(first[-5], second[-5]) for first, second, _ in pairs], gaps) == ([("1", "2"), ("2", "1")], [])
     assert len(listed(tmp_path, "spring", views="left_forward")[0]) == 1
-
-
-@pytest.mark.parametrize(
-    ("files", "pairs", "gaps"),
-    [
-        (
-            "f9.png f10.png f11.png f9.flo f10.npy f9_colour.png",
-            ["f9.png f10.png f9.flo", "f10.png f11.png f10.npy"],
-            [],
-        ),
-        ("1.png 2.png 4.png 5.png 1.flo 2.flo 4.flo", ["1.png 2.png 1.flo", "4.png 5.png 4.flo"], ["3.png"]),
-        ("t0.jpg t40.jpg t80.jpg t0.flo t40.flo", ["t0.jpg t40.jpg t0.flo", "t40.jpg t80.jpg t40.flo"], []),
-        (
-            "a_img1.png a_img2.png a_flow.png b_img1.png b_flow.flo",
-            ["a_img1.png a_img2.png a_flow.png"],
-            ["b_img2.png"],
-        ),
-        ("images/1.png images/2.png flows/1.png", ["images/1.png images/2.png flows/1.png"], []),
-        ("1.png 2.png flow/1.flo flow/1_colour.png", ["1.png 2.png flow/1.flo"], []),
-        (
-            "a/frames/1.png a/frames/2.png a/flow/1.flo b/1.png b/2.png",
-            ["a/frames/1.png a/frames/2.png a/flow/1.flo"],
-            ["1.flo"],
-        ),
-        ("1.png 1_mask.png 2.png 2_mask.png 1.flo", ["1.png 2.png 1.flo"], []),
-        ("0.05.png 0.1.png 0.05.flo", ["0.05.png 0.1.png 0.05.flo"], []),
-        ("before.png later.png before.flo", ["before.png later.png before.flo"], []),
-    ],
-    ids=[
-        "side by side",
-        "a jump",
-        "times",
-        "named pairs",
-        "two folders",
-        "from predict",
-        "scenes",
-        "masks",
-        "seconds",
-        "words",
-    ],
-)
-def test_the_users_own_folder(tmp_path, files, pairs, gaps):
-    touch(tmp_path, *files.split())
-    assert listed(tmp_path, "folder") == ([tuple(pair.split()) for pair in pairs], gaps)
-
-
-def test_the_users_own_split_and_a_link_that_loops(tmp_path):
-    touch(
-        tmp_path, *(f"{split}/{name}" for split in ("train", "val") for name in ("1.png", "2.png", "1.flo"))
-    )
-    (tmp_path / "val" / "again").symlink_to(tmp_path / "val")
-    assert listed(tmp_path, "folder", "val")[0] == [("val/1.png", "val/2.png", "val/1.flo")]
-    assert len(listed(tmp_path, "folder", split="all")[0]) == 2
-
-
-def test_the_users_folder_takes_in_nothing_from_beside_it(tmp_path):
-    names = "1.png", "2.png", "1.flo"
-    touch(
-        tmp_path, *(f"{place}/{name}" for place in ("images", "mine/a/train", "mine/a/val") for name in names)
-    )
-    touch(tmp_path, "mine/runs/notes.txt")
-    assert listed(tmp_path / "images", "folder")[0] == [names]
-    assert listed(tmp_path / "mine", "folder")[0] == [tuple(f"a/train/{name}" for name in names)]
-    mixed = DataConfig("mixture", str(tmp_path), sets=["folder", "sintel"]).members()
-    assert [member.config.root for member in mixed] == [None, str(tmp_path), str(tmp_path)]

@@ -1,13 +1,12 @@
-"""Which of the user's own pairs are held out, by the names of the folders that they are in."""
+"""Tell from the names of their folders which of the user's pairs are held out."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 
-# Where several apply, as in train/val, the earliest counts.
+# If several apply to a pair, as in train/val/, the one listed first counts.
 _NAMES = {
     "test": "test(?:s|ing)?",
     "val": "validation|validate|valid|val|evaluation|eval|dev|hold[-_ ]?out|held[-_ ]?out",
@@ -18,7 +17,7 @@ _WHOLE = {
     for split, names in _NAMES.items()
 }
 _ANYWHERE = {split: re.compile(names) for split, names in _NAMES.items()}
-UNASSIGNED = "unassigned"
+UNASSIGNED = "unassigned"  # for pairs that lie beside a training and a held-out folder, and in neither
 
 
 def split_named(folder: str) -> str | None:
@@ -26,33 +25,31 @@ def split_named(folder: str) -> str | None:
 
 
 def by_split(pairs: StoredPairs) -> dict[str, StoredPairs]:
-    """Only the splits that have a whole pair. With no split's name anywhere, all are for training."""
-    everything = pairs.files + pairs.incomplete
-    labels = dict(zip(everything, _splits([pair.name.split("/") for pair in everything]), strict=True))
-    found = {split: StoredPairs([], []) for split in dict.fromkeys(labels[pair] for pair in pairs.files)}
-    for pair in pairs.files:
-        found[labels[pair]].files.append(pair)
-    for pair in pairs.incomplete:
-        if labels[pair] in found:
-            found[labels[pair]].incomplete.append(pair)
-    return found
+    """Return the splits that have a whole pair. If no name says otherwise, a pair is for training."""
+    split_of = _assign_splits([pair.name for pair in pairs.files + pairs.incomplete])
+
+    def pairs_in(split: str) -> StoredPairs:
+        return pairs.where(lambda pair: split_of[pair.name] == split)
+
+    return {split: pairs_in(split) for split in dict.fromkeys(split_of[pair.name] for pair in pairs.files)}
 
 
 def without_split_folder(pairs: StoredPairs) -> StoredPairs:
-    """So that a split's pairs have the same names as when its folder is the root."""
-    tops = {pair.name.partition("/")[:2] for pair in pairs.files + pairs.incomplete}
-    if len(tops) != 1 or not (top := tops.pop())[1] or not split_named(top[0]):
+    """Drop a common "val/" or the like, so that the pairs are named as if that folder were the root."""
+    top = pairs.files[0].name.partition("/")[0]
+    if not split_named(top) or not all(p.name.startswith(f"{top}/") for p in pairs.files + pairs.incomplete):
         return pairs
 
-    def shortened(files: Sequence[PairFiles]) -> list[PairFiles]:
-        return [replace(pair, name=pair.name.partition("/")[2]) for pair in files]
+    def shortened(files: list[PairFiles]) -> list[PairFiles]:
+        return [replace(pair, name=pair.name.removeprefix(f"{top}/")) for pair in files]
 
     return StoredPairs(shortened(pairs.files), shortened(pairs.incomplete))
 
 
-def _splits(paths: list[list[str]]) -> list[str]:
-    """Each path is a pair's folders, and then its name."""
-    beside: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+def _assign_splits(names: list[str]) -> dict[str, str]:
+    """Map each pair's name, such as "city/val/0001", to its split."""
+    paths = [name.split("/") for name in names]
+    beside: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)  # the names within each folder
     for path in paths:
         for depth, part in enumerate(path):
             beside[tuple(path[:depth])].add(part)
@@ -68,7 +65,7 @@ def _splits(paths: list[list[str]]) -> list[str]:
         otherwise = "train" if divided.isdisjoint(places) else UNASSIGNED
         return next((split for split in _NAMES if split in named), otherwise)
 
-    return list(map(split_of, paths))
+    return {"/".join(path): split_of(path) for path in paths}
 
 
 def _likely_splits(names: set[str]) -> dict[str, str]:

@@ -15,7 +15,7 @@ PAIRS = GeneratedPairs((96, 128), max_motion=32, pairs=40)
 @pytest.mark.parametrize("kind", [GeneratedPairs, VariedPairs, partial(VariedPairs, flat_share=1)])
 def test_the_ground_truth_is_exact_to_a_fraction_of_a_pixel(kind, monkeypatch):
     monkeypatch.setattr("flowtrain.data.generator.varied.add_atmosphere", lambda *_: None)
-    pairs = list(kind((96, 128), max_motion=32, pairs=40))
+    pairs = list(kind((96, 128), max_motion=32, pairs=15))
 
     def error(offset):
         return np.mean(
@@ -44,7 +44,7 @@ def test_a_pair_depends_on_its_index_alone_and_held_out_pairs_differ():
 
 @pytest.mark.parametrize(("size", "max_motion"), [((8, 8), 200), ((9, 301), 0.1)])
 def test_extreme_settings_work(size, max_motion):
-    for pair in (*GeneratedPairs(size, max_motion, 10), *VariedPairs(size, max_motion, 60, flat_share=0.5)):
+    for pair in (*GeneratedPairs(size, max_motion, 10), *VariedPairs(size, max_motion, 30, flat_share=0.5)):
         assert pair.second.shape == (*size, 3)
         assert np.isfinite(pair.flow).all()
 

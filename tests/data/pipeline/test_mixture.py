@@ -5,30 +5,27 @@ import pytest
 import torch
 
 from flowtrain import write_flow
+from flowtrain.data.config import DataConfig, Roots
+from flowtrain.data.datasets import open_dataset
 from flowtrain.data.pipeline.augment_params import AugmentConfig
 from flowtrain.data.pipeline.augmentation import Augmentation
 from flowtrain.data.pipeline.loader import BatchSource
 from flowtrain.data.pipeline.mixture import Mixture, training_pairs
-from flowtrain.training.held_out import open_run_data
-from tests.helpers import pair_paths, run_config, write_dataset
+from tests.helpers import pair_paths, write_dataset
 
 
-def source(*overrides, batch_size=4):
-    config = run_config(*overrides)
-    pairs = training_pairs(config.data, open_run_data(config).training)
-    return BatchSource(pairs, AugmentConfig(crop=[40, 56]), batch_size, seed=0)
+def source(name, root, batch_size=4, **keys):
+    config = DataConfig(name, str(root), **keys)
+    datasets = [open_dataset(member.config, "train") for member in config.members()]
+    return BatchSource(training_pairs(config, datasets), AugmentConfig(crop=[40, 56]), batch_size, seed=0)
 
 
-def test_every_batch_has_each_sets_share_and_every_pass_each_pair(tmp_path):
+def test_every_batch_has_the_weighted_mix_and_each_set_is_used_evenly(tmp_path):
     write_dataset(tmp_path / "a", "sintel_final", numbers=(1, 2, 3, 4))
     write_dataset(tmp_path / "b", "kitti2015", numbers=(11, 12, 13))
     write_dataset(tmp_path / "elsewhere" / "c", "hd1k", numbers=(21,))
-    mixed = source(
-        "data=sintel_final,kitti2015,hd1k",
-        "data.weights=[2,1,1]",
-        f"data.root={tmp_path}",
-        f"data.roots.hd1k={tmp_path}/elsewhere/c",
-    )
+    sets, roots = ["sintel_final", "kitti2015", "hd1k"], Roots(hd1k=f"{tmp_path}/elsewhere/c")
+    mixed = source("mixture", tmp_path, sets=sets, weights=[2, 1, 1], roots=roots)
     batches = [mixed.batch(step).flow[:, 0, 0, 0].tolist() for step in range(6)]
     assert all(sorted(number // 10 for number in batch) == [0, 0, 1, 2] for batch in batches)
     seen = Counter(number for batch in batches for number in batch)
@@ -48,7 +45,7 @@ def test_half_size_halves_sparse_flow_and_max_flow_masks(tmp_path):
     valid[0, 0] = valid[3, 5] = True
     flow[3, 5] = 80, 80
     write_flow(tmp_path / pair_paths("hd1k", 1)[2], flow, valid)
-    pair = source("data=hd1k", f"data.root={tmp_path}", "data.half_size=[hd1k]", "data.max_flow=100").pairs[0]
+    pair = source("hd1k", tmp_path, half_size=["hd1k"], max_flow=100).pairs[0]
     assert pair.first.shape == (2, 3, 3)
     assert pair.valid.tolist() == [[True, False, False], [False] * 3]
     assert pair.flow.sum((0, 1)).tolist() == [4, -1]
@@ -57,7 +54,7 @@ def test_half_size_halves_sparse_flow_and_max_flow_masks(tmp_path):
 def test_a_small_frame_beside_one_of_the_crops_size_is_zoomed_not_padded(tmp_path):
     write_dataset(tmp_path, "middlebury", numbers=[1])
     write_dataset(tmp_path, "middlebury", numbers=[2], size=(20, 28))
-    mixed = source("data=middlebury", f"data.root={tmp_path}", batch_size=2)
+    mixed = source("middlebury", tmp_path, batch_size=2)
     batch = Augmentation(mixed.augment, torch.device("cpu"))(mixed.batch(0))
     assert batch.valid.all()
     assert sorted(batch.flow[:, 0].mean((1, 2)).tolist()) == pytest.approx([1, 2 * 39 / 19], abs=1e-3)

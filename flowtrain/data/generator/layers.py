@@ -1,7 +1,6 @@
-"""What generated scenes are made of: motions, surfaces and outlines, as functions of position."""
+"""The parts of a scene's layer: its motion, its surface and its outline, each a function of position."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -14,7 +13,6 @@ from flowtrain.data.randomness import log_uniform
 
 # A position or a motion is the complex number x + iy: turning and scaling are then one product.
 Points = NDArray[np.complex64]
-Window = tuple[slice, slice]
 
 _SLOWEST_PIXELS = 0.4
 _OUTLINE_SIZE = 96
@@ -22,7 +20,7 @@ _OUTLINE_SIZE = 96
 
 @dataclass(frozen=True)
 class Motion:
-    """Affine about a centre, plus waves that bend the layer."""
+    """An affine motion about a centre, plus waves that bend the layer."""
 
     centre: complex
     shift: complex
@@ -66,7 +64,7 @@ class Surface:
     origin: complex
     scale: complex
     colours: Image  # (3, 4): the texture's channels and 1, to RGB
-    squeeze: complex = 0  # foreshortens it
+    squeeze: complex = 0  # foreshortens the texture
 
     @staticmethod
     def draw(random: np.random.Generator, first_texture: int) -> "Surface":
@@ -105,16 +103,15 @@ class Outline:
         lengths = 1 - random.uniform(0, min(0.8, 8 / corners)) * random.random(corners)
         breadth = log_uniform(random, 0.08, 1) if random.random() < 0.35 else 1
         half = _OUTLINE_SIZE / 2
-        polygon = half + (half - 2) * lengths[:, None] * np.stack(
-            [np.cos(angles), breadth * np.sin(angles)], 1
-        )
+        directions = np.stack([np.cos(angles), breadth * np.sin(angles)], 1)
+        polygon = half + (half - 2) * lengths[:, None] * directions
         stencil = np.zeros((_OUTLINE_SIZE, _OUTLINE_SIZE), np.uint8)
         cv2.fillPoly(stencil, [(polygon * 16).astype(np.int32)], [255], cv2.LINE_AA, shift=4)
         return Outline((stencil / 255).astype(np.float32), centre, radius, direction(random) * half / radius)
 
     @staticmethod
     def draw_branches(random: np.random.Generator, centre: complex, radius: float) -> "Outline":
-        """Thin limbs, like those of a tree, a chair or a figure."""
+        """Draw thin limbs, like those of a tree, a chair or a figure."""
         half, width = _OUTLINE_SIZE / 2, log_uniform(random, 2, 12)
         stencil, tips = np.zeros((_OUTLINE_SIZE, _OUTLINE_SIZE), np.uint8), [0j]
         for _ in range(random.integers(2, 9)):
@@ -131,20 +128,6 @@ class Outline:
         coverage = _read(self.stencil, positions, cv2.BORDER_CONSTANT)
         # An enlarged stencil would give a wide, see-through edge.
         return np.clip((coverage - 0.5) * max(1, 1 / abs(self.scale)) + 0.5, 0, 1)
-
-
-@lru_cache(maxsize=4)
-def pixel_points(height: int, width: int) -> Points:
-    return (np.arange(width) + 1j * np.arange(height)[:, None]).astype(np.complex64)
-
-
-def window_round(centre: complex, radius: float) -> Window:
-    top, bottom, left, right = (
-        max(0, round(middle + side * (radius + 1)))
-        for middle in (centre.imag, centre.real)
-        for side in (-1, 1)
-    )
-    return slice(top, bottom), slice(left, right)
 
 
 def _read(image: Image, points: NDArray[Any], border: int) -> Image:

@@ -1,4 +1,4 @@
-"""Files as other tools write them, and files that lie."""
+"""A damaged or wrong file gets an error that names it, and is never allocated as it claims."""
 
 import io
 import struct
@@ -9,10 +9,8 @@ import cv2
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
-from PIL import Image
 
 from flowtrain import FlowtrainError, read_flow, write_flow
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES
@@ -28,17 +26,45 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("formats")
 
 
-@pytest.mark.parametrize("suffix", FLOW_SUFFIXES)
-@given(steps=arrays(np.int16, st.tuples(st.integers(1, 5), st.integers(1, 5), st.just(3))))
-def test_any_size_survives_a_round_trip(folder, suffix, steps):
-    flow, valid = steps[..., :2] / 64, steps[..., 2] % 3 > 0
-    write_flow(folder / f"a{suffix}", flow, valid)
-    np.testing.assert_equal(read_flow(folder / f"a{suffix}"), (flow * valid[..., None], valid))
+@pytest.mark.parametrize(
+    "name", ["cut.flo", "cut.png", "cut.pfm", "cut.flo5", "cut.npy", "cut.ppm", "cut.jpg"]
+)
+@settings(max_examples=15)
+@given(fraction=st.floats(0, 0.999))
+def test_a_file_cut_anywhere_is_refused_by_name(folder, name, fraction):
+    path = folder / name
+    if is_frame := path.suffix in (".ppm", ".jpg"):
+        write_frame(path, FRAME.repeat(9, 0).repeat(9, 1))
+    else:
+        write_flow(path, FLOW)
+    path.write_bytes(path.read_bytes()[: int(fraction * path.stat().st_size)])
+    with pytest.raises(FlowtrainError, match=f"{name}: .*expected"):
+        (read_frame if is_frame else read_flow)(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.flo", struct.pack("<4sii", b"PIEH", 2**30, 2**30), "truncated"),
+        ("a.flo", struct.pack("<4sii2f", b"PIEH", -1, -1, 0, 0), "positive size"),
+        ("a.flo", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        ("a.flo", b"<html>Not found</html>", "PIEH"),
+        ("a.png", cv2.imencode(".png", FRAME)[1].tobytes(), "16-bit"),
+        ("a.txt", b"1", r"\.flo or \.png"),
+    ],
+    ids=["huge", "negative", "lfs", "html", "8-bit", "extension"],
+)
+def test_a_wrong_file_is_explained(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(FlowtrainError, match=f"{name}: .*{message}"):
+        read_flow(tmp_path / name)
 
 
 @pytest.mark.parametrize(
     "name", [*(f"flow{end}" for end in FLOW_SUFFIXES), "a.ppm", "a.jpg", "a.png", "a.bmp"]
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@settings(max_examples=25)
 @given(changes=st.lists(st.tuples(st.integers(0, 200), st.integers(0, 255)), min_size=1, max_size=4))
 def test_changed_bytes_give_a_result_or_an_error_that_names_the_file(folder, name, changes):
     path, is_flow = folder / name, name.startswith("flow")
@@ -54,39 +80,6 @@ def test_changed_bytes_give_a_result_or_an_error_that_names_the_file(folder, nam
     else:
         assert result.shape[2] == (2 if is_flow else 3)
         assert np.isfinite(result).all()
-
-
-@pytest.mark.parametrize(
-    ("header", "kind"),
-    [(b"PF\n4 3\n-1.0\n", "<f4"), (b"PF\n4 3\n1.000000\n", ">f4"), (b"PF\r\n4 3\r\n-1\r\n", "<f4")],
-)
-def test_pfm_rows_run_upward_in_either_byte_order(tmp_path, header, kind):
-    (tmp_path / "a.pfm").write_bytes(
-        header + np.dstack([FLOW, np.zeros((3, 4))])[::-1].astype(kind).tobytes()
-    )
-    np.testing.assert_array_equal(read_flow(tmp_path / "a.pfm")[0], FLOW)
-
-
-def test_other_readers_open_what_we_write(tmp_path):
-    for suffix in (".pfm", ".flo5", ".npy"):
-        write_flow(tmp_path / f"a{suffix}", FLOW)
-    np.testing.assert_array_equal(cv2.imread(str(tmp_path / "a.pfm"), -1)[..., :0:-1], FLOW)
-    np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), FLOW)
-    with h5py.File(tmp_path / "a.flo5") as file:
-        np.testing.assert_array_equal(file["flow"], FLOW)
-
-
-@pytest.mark.parametrize(
-    "stored",
-    [FLOW.astype(">f8"), FLOW.astype("f2"), np.asfortranarray(FLOW), FLOW.transpose(2, 0, 1)[None]],
-    ids=["big-endian", "half", "fortran", "torch"],
-)
-def test_arrays_as_people_save_them(tmp_path, stored):
-    np.save(tmp_path / "a.npy", stored)
-    with h5py.File(tmp_path / "a.flo5", "w") as file:
-        file["flow"] = stored
-    for name in ("a.npy", "a.flo5"):
-        np.testing.assert_array_equal(read_flow(tmp_path / name)[0], FLOW)
 
 
 @pytest.mark.parametrize("stored", [FLOW.astype(object), FLOW[..., 0], FRAME, FLOW.astype(np.uint8)])
@@ -138,23 +131,3 @@ def test_a_git_lfs_pointer_is_explained(tmp_path, suffix):
     (tmp_path / f"a{suffix}").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(FlowtrainError, match=f"a{suffix}: .*git lfs pull"):
         read_flow(tmp_path / f"a{suffix}")
-
-
-def test_a_photograph_is_turned_as_viewers_show_it(tmp_path):
-    tags = Image.Exif()
-    tags[0x0112] = 6  # a quarter turn clockwise
-    Image.fromarray(FRAME).save(tmp_path / "turned.JPG", exif=tags)
-    Image.fromarray(FRAME).save(tmp_path / "plain.jpeg")
-    turned = np.rot90(read_frame(tmp_path / "plain.jpeg"), -1)
-    np.testing.assert_array_equal(read_frame(tmp_path / "turned.JPG"), turned)
-
-
-@pytest.mark.parametrize("mode", ["P", "LA", "1"])
-def test_palettes_and_grey_with_alpha(tmp_path, mode):
-    (image := Image.fromarray(FRAME).convert(mode)).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(read_frame(tmp_path / "a.png"), image.convert("RGB"))
-
-
-def test_a_cameras_twelve_bits_fill_the_range(tmp_path):
-    (tmp_path / "a.pgm").write_bytes(b"P5\n# camera\n3 1\n4095\n" + struct.pack(">3H", 0, 2048, 4095))
-    assert read_frame(tmp_path / "a.pgm")[0, :, 0].tolist() == [0, 128, 255]

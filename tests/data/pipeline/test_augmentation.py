@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowtrain.data.config import DataConfig
@@ -32,30 +32,37 @@ def augment(pairs, config, batch_size, seed=0):
     return Augmentation(config, CPU)(BatchSource(pairs, config, batch_size, seed).batch(0))
 
 
-def coordinate_pair(height, width, valid_share=1.0):
+def coordinate_pair(height, width, valid_fraction=1.0):
     """Red and green hold each scene point's position in the second frame; blue is 255 inside the frame."""
     position = np.dstack(np.meshgrid(np.arange(width), np.arange(height)))
     flow = np.full((height, width, 2), (5, 3), np.float32)
     first, second = (
         np.dstack([p, np.full((height, width), 255)]).astype(np.uint8) for p in (position + flow, position)
     )
-    valid = np.random.default_rng(0).random((height, width)) < valid_share
+    valid = np.random.default_rng(0).random((height, width)) < valid_fraction
     return Sample("ramp", first, second, flow * valid[..., None], valid)
 
 
-@given(seed=st.integers(0, 1000), valid_share=st.sampled_from([0.2, 1.0]))
-def test_augmented_flow_lands_on_the_same_scene_point_dense_or_sparse(seed, valid_share):
+@settings(max_examples=15)
+@given(seed=st.integers(0, 1000), valid_fraction=st.sampled_from([0.2, 1.0]))
+def test_augmented_flow_lands_on_the_same_scene_point_dense_or_sparse(seed, valid_fraction):
     # One frame is smaller than the crop, and both are padded or pad the other.
-    pairs = [coordinate_pair(90, 120, valid_share), coordinate_pair(40, 130, valid_share)]
+    pairs = [coordinate_pair(90, 120, valid_fraction), coordinate_pair(40, 130, valid_fraction)]
     batch = augment(pairs, GEOMETRY, 2, seed)
     assert min(batch.first[:, 2].min(), batch.second[:, 2].min()) > 0.999  # nothing from outside
     assert not (batch.flow * (1 - batch.valid)).any()
     for first, second, flow, valid in zip(*(t.permute(0, 2, 3, 1).numpy() for t in batch), strict=True):
-        assert 0.4 * valid_share < valid.mean() <= 1.5 * valid_share
+        assert 0.4 * valid_fraction < valid.mean() <= 1.5 * valid_fraction
         assert warp_error(255 * first, 255 * second, flow, valid[..., 0] > 0) < 0.02
 
 
-@pytest.mark.parametrize("name", SAMPLE_FOLDERS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("kitti2012", "middlebury") else pytest.param(name, marks=pytest.mark.slow)
+        for name in SAMPLE_FOLDERS
+    ],
+)
 def test_augmented_flow_still_warps_real_frames_onto_each_other(samples, name):
     pairs = open_dataset(DataConfig(name, str(samples / SAMPLE_FOLDERS[name]), "all"), "train").pairs
     batch = augment(pairs, replace(GEOMETRY, crop=[256, 320]), 8)

@@ -1,4 +1,4 @@
-"""Which frames each of the user's flow files belongs to, by their names."""
+"""Tell from their names which two frames each of the user's flow files belongs to."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,8 +14,9 @@ Key = tuple[str | int, ...]
 FLOW_WORDS = {"flow", "flows", "flo", "opticalflow", "optical", "gt", "forward", "fwd", "fw"}
 FRAME_WORDS = {"frame", "frames", "image", "images", "img", "imgs", "im", "rgb", "rgba", "color", "colour"}
 BACKWARD_WORDS = {"backward", "backwards", "back", "bwd", "bw", "reverse", "rev", "inverse", "inv"}
+_FILLER_WORDS = {*FLOW_WORDS, *FRAME_WORDS, "to"}
 _NOT_FRAMES = {"mask", "occ", "occlusion", "occlusions", "valid", "invalid", "depth", "disp", "seg", "label"}
-# What a pair's first and second frame are called, as the end of a file's name or as two folders.
+# The usual names of a pair's first and second frame, at the end of a file's name or as two folders.
 ROLES = (
     *(("1", "2"), ("0", "1"), ("a", "b"), ("first", "second"), ("prev", "next"), ("before", "after")),
     *(("source", "target"), ("src", "tgt"), ("src", "dst")),
@@ -27,7 +28,7 @@ _FLOW_OF_A_NAME = re.compile(r"(?:(.*?)[-_. ])??(?:(?:flow|gt|forward|fwd|fw)[-_
 
 
 class NamedPair(NamedTuple):
-    """The frames' stems, which are those that they should have if they are missing."""
+    """`first` and `second` are stems. A missing frame has the stem that it ought to have."""
 
     name: str
     first: str
@@ -36,36 +37,33 @@ class NamedPair(NamedTuple):
 
 
 def words(stem: str) -> Key:
-    return tuple(
-        int(one) if one.isdecimal() else one for one in re.findall(r"\d+|[^\W\d_]+", stem.casefold())
-    )
+    parts = re.findall(r"\d+|[^\W\d_]+", stem.casefold())
+    return tuple(int(part) if part.isdecimal() else part for part in parts)
 
 
 def key_of(stem: str) -> Key:
-    """What frame_0007 and flow_7 have in common."""
-    return tuple(
-        one for one in words(stem) if one not in FLOW_WORDS and one not in FRAME_WORDS and one != "to"
-    )
+    """Drop words such as frame and flow, so that frame_0007 and flow_7 get the same key."""
+    return tuple(word for word in words(stem) if word not in _FILLER_WORDS)
 
 
 def match_flows(
     folder: Path, frames: Collection[str], flows: Mapping[str, Path], choice: FrameChoice, is_apart: bool
 ) -> list[NamedPair]:
-    """With `is_apart`, the flow has a folder of its own, so a file there is flow whatever it is called."""
-    # A camera may be called back, too.
+    """Try each naming scheme in turn. If the flow `is_apart`, in its own folder, any file there is flow."""
+    # A word such as "back" means backward flow only if no frame has it, since a camera may be called so.
     backward = BACKWARD_WORDS.difference(word for stem in frames for word in words(stem))
     flows = {stem: path for stem, path in flows.items() if backward.isdisjoint(words(stem))}
     if not is_apart:
         flows = {stem: path for stem, path in flows.items() if _may_be_flow(path)} or flows
     if not flows:
-        with suppress(AmbiguousNamesError):  # these may be any pictures
-            pairs = (pair for one in find_series(folder, frames, choice) for pair in one.pairs())
-            return [NamedPair(first, first, second, None) for first, second in pairs]
+        with suppress(AmbiguousNamesError):  # With no flow, these may be any pictures, so it is no error.
+            stems = (pair for one in find_series(folder, frames, choice) for pair in one.pairs())
+            return [NamedPair(first, first, second, None) for first, second in stems]
         return []
-    found = _named_pairs(frames, flows, choice) or _naming_both_frames(frames, flows)
-    return found or list(
-        _along_series(folder, frames, _by_first_frame(folder, frames, flows, choice, is_apart), choice)
-    )
+    if pairs := _named_pairs(frames, flows, choice) or _naming_both_frames(frames, flows):
+        return pairs
+    flow_of = _by_first_frame(frames, flows, choice, is_apart)
+    return list(_along_series(folder, frames, flow_of, choice))
 
 
 def _says_flow(path: Path) -> bool:
@@ -77,7 +75,7 @@ def _may_be_flow(path: Path) -> bool:
 
 
 def _named_pairs(frames: Collection[str], flows: Mapping[str, Path], choice: FrameChoice) -> list[NamedPair]:
-    """NAME_img1, NAME_img2 and NAME_flow, and their like."""
+    """Pair names such as NAME_img1, NAME_img2 and NAME_flow."""
     groups: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for stem in frames:
         if found := _ROLE.fullmatch(stem):
@@ -86,7 +84,7 @@ def _named_pairs(frames: Collection[str], flows: Mapping[str, Path], choice: Fra
     for stem, path in flows.items():
         found = _FLOW_OF_A_NAME.fullmatch(stem)
         by_name[(found[1] or "") if found else stem].append(path)
-    # A third number makes it a sequence, unless the flow has the name of them all.
+    # A third numbered frame means a sequence, unless the flow is called NAME_flow.
     fitting = (
         roles
         for name, group in groups.items()
@@ -96,6 +94,7 @@ def _named_pairs(frames: Collection[str], flows: Mapping[str, Path], choice: Fra
     )
     if not (counts := Counter(fitting)):
         return _lone_named_pairs(groups, by_name)
+    # Take the commonest naming for the whole folder, so that pairs with a missing file are listed too.
     roles = counts.most_common(1)[0][0]
     example = next(name for name, group in groups.items() if name in by_name and group.keys() >= set(roles))
     endings = [groups[example][role][len(example) :] for role in roles]
@@ -105,14 +104,14 @@ def _named_pairs(frames: Collection[str], flows: Mapping[str, Path], choice: Fra
     pairs = []
     for name in sorted(names, key=natural_order):
         first, second = (groups[name].get(role, name + end) for role, end in zip(roles, endings, strict=True))
-        pairs.append(NamedPair(name or first, first, second, _one_of(by_name[name], name)))
+        pairs.append(NamedPair(name or first, first, second, _likeliest(by_name[name], name)))
     if not choice.pattern and not any(map(str.isalpha, endings[0])):
         refuse_two_cameras(pairs, f"{choice.prefix}frames='#{endings[0]}'", f"{choice.prefix}frames='*'")
     return pairs
 
 
 def refuse_two_cameras(pairs: list[NamedPair], key_for_cameras: str, key_for_pairs: str) -> None:
-    """Numbered 0 and 1, these may be a stereo rig's. Then all but the last would have flow."""
+    """Frames 0 and 1 may be a stereo rig's two views. The sign is that only the last pair lacks flow."""
     if len(pairs) > 1 and pairs[-1].flow is None and all(pair.flow for pair in pairs[:-1]):
         raise AmbiguousNamesError(
             f"{pairs[0].flow}: could lead to the other frame named {pairs[0].name}, or to {pairs[1].first} "
@@ -123,37 +122,33 @@ def refuse_two_cameras(pairs: list[NamedPair], key_for_cameras: str, key_for_pai
 def _lone_named_pairs(
     groups: Mapping[str, dict[str, str]], flows: Mapping[str, list[Path]]
 ) -> list[NamedPair]:
-    """None is whole, but their missing frames can still be named."""
+    """List the pairs that have only one frame, so that the missing one can be named."""
     return [
-        NamedPair(name, f"{name}_img1", f"{name}_img2", _one_of(flows[name], name))
+        NamedPair(name, f"{name}_img1", f"{name}_img2", _likeliest(flows[name], name))
         for name in sorted(flows.keys() & groups.keys(), key=natural_order)
         if {*groups[name].values()} < {f"{name}_img1", f"{name}_img2"}
     ]
 
 
 def _naming_both_frames(frames: Collection[str], flows: Mapping[str, Path]) -> list[NamedPair]:
-    """As 0003_0005.flo does. From a later to an earlier frame is backward flow."""
+    """Pair by flow names such as 0003_0005.flo. Backward flow, such as 0005_0003.flo, is skipped."""
     by_key, pairs = {key_of(stem): stem for stem in frames}, []
     for stem in sorted(flows, key=natural_order):
         key = key_of(stem)
         if key in by_key:
             return []
         for first, second in ((key[:-1], key[:-2] + key[-1:]), (key[: len(key) // 2], key[len(key) // 2 :])):
-            if (
-                first in by_key
-                and second in by_key
-                and first
-                and natural_order(by_key[first]) < natural_order(by_key[second])
-            ):
-                pairs.append(NamedPair(stem, by_key[first], by_key[second], flows[stem]))
+            names = [by_key[one] for one in (first, second) if one in by_key]
+            if first and len(names) == 2 and natural_order(names[0]) < natural_order(names[1]):
+                pairs.append(NamedPair(stem, names[0], names[1], flows[stem]))
                 break
     return pairs
 
 
 def _by_first_frame(
-    folder: Path, frames: Collection[str], flows: Mapping[str, Path], choice: FrameChoice, is_apart: bool
+    frames: Collection[str], flows: Mapping[str, Path], choice: FrameChoice, is_apart: bool
 ) -> dict[str, Path]:
-    """By the same name, else by the same name less words such as frame and flow, else by the numbers."""
+    """Map frames to their flow files: by the same stem, else by the same key, else by the same numbers."""
     by_key, by_numbers, present = defaultdict(list), _by_numbers(frames, choice), set(frames)
     for stem in frames:
         by_key[key_of(stem)].append(stem)
@@ -178,11 +173,11 @@ def _by_first_frame(
         example = examples.get(_template(stem), "") if examples else min(frames, default=stem)
         if (missing := _renumbered(example, stem)) and missing not in present:
             found[missing].append(flows[stem])
-    return {stem: path for stem, paths in found.items() if (path := _one_of(paths, stem))}
+    return {stem: path for stem, paths in found.items() if (path := _likeliest(paths, stem))}
 
 
 def _by_numbers(frames: Iterable[str], choice: FrameChoice) -> dict[Key, list[str]]:
-    """By all of a name's numbers, and by those that change from frame to frame."""
+    """Index each frame by all of its numbers, and also by only those that change from frame to frame."""
     groups, found = defaultdict(list), defaultdict(list)
     for stem in frames:
         if _NOT_FRAMES.isdisjoint(words(stem)):
@@ -200,9 +195,10 @@ def _by_numbers(frames: Iterable[str], choice: FrameChoice) -> dict[Key, list[st
 def _along_series(
     folder: Path, frames: Collection[str], flows: Mapping[str, Path], choice: FrameChoice
 ) -> Iterator[NamedPair]:
+    """Pair each frame with the next of its series. `flows` maps a frame's stem to its flow file."""
     for series in find_series(folder, {*frames, *flows}, choice, flows) if flows else ():
         if flows.keys().isdisjoint(series.names):
-            continue  # such as masks, or a camera that has no flow
+            continue  # This series is masks, or a camera that has no flow.
         for place, first in enumerate(series.names):
             if place + 1 < len(series.names) and not series.is_gap_after(place):
                 yield NamedPair(first, first, series.names[place + 1], flows.get(first))
@@ -219,8 +215,8 @@ def _next_name(series: Series, place: int) -> str:
     return f"the frame after {name}"
 
 
-def _one_of(paths: list[Path], name: str) -> Path | None:
-    """A bare .npy may be a depth map or a pose, and a PNG beside another format a mere picture of it."""
+def _likeliest(paths: list[Path], name: str) -> Path | None:
+    """Choose the likeliest flow file. A bare .npy may be a depth map, and a PNG only a picture of flow."""
 
     def rank(path: Path) -> tuple[bool, ...]:
         is_png = path.suffix.lower() == ".png"
@@ -233,13 +229,12 @@ def _one_of(paths: list[Path], name: str) -> Path | None:
 
 
 def _renumbered(frame: str, flow: str) -> str | None:
-    """The name of a frame like this one, with the flow's numbers."""
+    """Return this frame's name with the flow's numbers in place of its own."""
     parts, numbers = re.split(r"(\d+)", frame), re.findall(r"\d+", flow)
     if not numbers or len(numbers) != len(parts) // 2:
         return None
-    parts[1::2] = [
-        new.zfill(len(old)) if old[0] == "0" else new for old, new in zip(parts[1::2], numbers, strict=True)
-    ]
+    widths = [len(old) if old[0] == "0" else 0 for old in parts[1::2]]
+    parts[1::2] = map(str.zfill, numbers, widths)
     return "".join(parts)
 
 
