@@ -1,5 +1,6 @@
 import json
 import os
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -7,13 +8,13 @@ import pytest
 
 from flowtrain import write_flow
 from flowtrain.data.config import LAYOUTS
-from tests.helpers import pair_paths, write_dataset, write_frame
+from tests.helpers import moving_frames, pair_paths, write_dataset, write_frame
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_each_fault_is_listed_once_under_its_kind(cli, tmp_path, name):
-    root = write_dataset(tmp_path / "set", name, numbers=range(1, 5))
-    arguments = "check-data", f"data={name}", f"data.root={root}", "output=faults.json"
+    root = write_dataset(Path("set"), name, numbers=range(1, 5))
+    arguments = "check-data", f"data={name}", "data.root=set", "output=faults.json"
     code, output, _ = cli(*arguments)
     assert (code, "checked 12 files: 0 missing, 0 damaged" in output) == (0, True)
 
@@ -59,3 +60,25 @@ def test_a_set_with_no_whole_pair_is_still_listed(cli, tmp_path):
     for number in (1, 2, 3):
         (write_dataset(tmp_path, "sintel_clean", [number]) / pair_paths("sintel_clean", number)[2]).unlink()
     assert "3 missing" in cli("check-data", "data=sintel_clean", f"data.root={tmp_path}")[1]
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments"),
+    [
+        ("0.heic 1.heic", "predict d"),
+        ("0.png 1.png 0.mat", "evaluate baseline=dis data=folder data.root=d"),
+        ("0.png 1.png flow/0.exr", "check-data data=folder data.root=d"),
+        ("0.png 1.png w.onnx", "predict d checkpoint=d/w.onnx"),
+    ],
+)
+def test_a_kind_of_file_that_is_not_read_is_not_called_damaged_or_missing(cli, tmp_path, files, arguments):
+    for path in (tmp_path / "d" / name for name in files.split()):
+        path.parent.mkdir(exist_ok=True)
+        if path.suffix == ".png":
+            write_frame(path, moving_frames(1)[0])
+        else:
+            path.write_bytes(b"\x08\x09 another format")
+    code, output, error = cli(*arguments.split())
+    said = (output + error).replace("0 missing, 0 damaged", "")
+    assert code == 2 and files.split()[-1][-4:] in said
+    assert not any(word in said for word in ("damaged", "missing", "no such"))

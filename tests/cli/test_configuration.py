@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import yaml
 
@@ -6,16 +8,22 @@ from flowtrain.paths import resource_dir
 from flowtrain.training.config import RunConfig
 from tests.helpers import TINY, run_config
 
-OPTIONS = sorted(
-    f"{path.parent.name}={path.stem}"
-    for path in resource_dir("configs").glob("*/*.yaml")
-    if path.parent.name != "tuning" and path.stem != "mixture"  # which needs its sets
+
+def options_of(group):
+    paths = resource_dir("configs").glob(f"{group}/*.yaml")
+    return sorted(f"{group}={path.stem}" for path in paths if path.stem != "mixture")  # which needs its sets
+
+
+# A composition takes a while, so each one tries an option of every group.
+GROUPS = sorted(
+    {path.name for path in resource_dir("configs").glob("*/") if path.is_dir()} - {"tuning", "experiment"}
 )
+CHOICES = [" ".join(filter(None, row)) for row in itertools.zip_longest(*map(options_of, GROUPS))]
 
 
-@pytest.mark.parametrize("option", OPTIONS)
-def test_every_shipped_option_fits_the_schema(option):
-    assert isinstance(compose_config("train", RunConfig, [option]), RunConfig)
+@pytest.mark.parametrize("options", [*CHOICES, *options_of("experiment")])
+def test_every_shipped_option_fits_the_schema(options):
+    assert isinstance(compose_config("train", RunConfig, options.split()), RunConfig)
 
 
 def test_the_chairs_experiment_is_the_papers_recipe():
@@ -31,11 +39,13 @@ def test_the_quickstart_lowers_its_rate_for_the_full_network():
 
 
 @pytest.mark.parametrize(
-    "path",
-    ["a=b", "a,b", "données 1", "1e5", "007", "true", "[x]", "it's", "a\\b\\", "~/x", "a(1)"],
+    "paths",
+    [("a=b", "a,b", "données 1"), ("1e5", "007", "true"), ("[x]", "it's", "a\\b\\"), ("~/x", "a(1)", "a")],
 )
-def test_a_path_needs_no_inner_quotes(path):
-    assert run_config(f"run_dir={path}").run_dir == path
+def test_a_path_needs_no_inner_quotes(paths):
+    keys = "run_dir", "data.root", "data.split_file"
+    config = run_config("data=chairs", *(f"{key}={path}" for key, path in zip(keys, paths, strict=True)))
+    assert (config.run_dir, config.data.root, config.data.split_file) == paths
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,18 @@ from tests.helpers import CHECKPOINT, ROOT, moving_frames
 
 
 @pytest.mark.parametrize(
-    "network", ["shipped", *(pytest.param(one, marks=pytest.mark.slow) for one in ("small", "full"))]
+    ("network", "size"),
+    [
+        ("small", (14, 21)),  # This size has one pyramid level, and each level takes seconds to export.
+        pytest.param("small", (70, 100), marks=pytest.mark.slow),
+        pytest.param("shipped", (30, 45), marks=pytest.mark.slow),
+        pytest.param("full", (70, 100), marks=pytest.mark.slow),
+    ],
 )
-def test_onnxruntime_gives_torchs_flow(cli, tmp_path, network):
+def test_onnxruntime_gives_torchs_flow(cli, tmp_path, network, size):
     checkpoint = "pwcnet-small" if network == "shipped" else CHECKPOINT
     if network == "full":
         torch.save(model_entries(PWCNet(normalize_features=True)), checkpoint := tmp_path / "full.pt")
-    size = (30, 45) if network == "shipped" else (70, 100)  # each of its levels takes seconds to export
     assert cli("export", f"checkpoint={checkpoint}", f"size={list(size)}", "output=é a.onnx")[0] == 0
     frames = moving_frames(2, size)
     first, second = (frame.transpose(2, 0, 1)[None].astype(np.float32) / 255 for frame in frames)

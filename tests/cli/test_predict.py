@@ -2,6 +2,7 @@ import os
 import tracemalloc
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -73,8 +74,8 @@ def test_frames_of_odd_size_make_a_video(predict, tmp_path):
 
 
 def test_memory_does_not_grow_with_a_videos_length(tmp_path, monkeypatch):
-    footage = Video(write_video(tmp_path / "a.avi", moving_frames(81, (96, 128))))
-    prediction = Prediction(footage, OutputConfig(str(tmp_path / "flow")))
+    sequence = Video(write_video(tmp_path / "a.avi", moving_frames(81, (96, 128))))
+    prediction = Prediction(sequence, OutputConfig(str(tmp_path / "flow")))
     flows, held = [], []
 
     def write(path, flow):
@@ -134,8 +135,8 @@ def test_two_series_in_one_folder_are_not_paired_with_each_other(predict, tmp_pa
 
 def test_a_cut_does_not_pale_the_pictures_after_it(tmp_path):
     speeds = iter([4, 4, 80, 2])
-    footage = Video(write_video(tmp_path / "clip.avi", moving_frames(5)))
-    Prediction(footage, OutputConfig(str(tmp_path), "none", "png")).run(
+    sequence = Video(write_video(tmp_path / "clip.avi", moving_frames(5)))
+    Prediction(sequence, OutputConfig(str(tmp_path), "none", "png")).run(
         lambda first, _: torch.tensor([next(speeds), 0.0]).expand(*first.shape[:2], 2), lambda: None
     )
     blues = [cv2.imread(f"{tmp_path}/00000{pair}_colour.png")[0, 0, 0] for pair in range(4)]
@@ -143,6 +144,14 @@ def test_a_cut_does_not_pale_the_pictures_after_it(tmp_path):
 
 
 def test_frames_too_large_for_the_memory_get_a_message(predict, tmp_path, monkeypatch):
-    monkeypatch.setattr("flowtrain.models.sequence.as_batch", lambda *_: bytearray(2**60))
+    monkeypatch.setattr("flowtrain.cli.predict.SequencePredictor", lambda _: lambda *_: bytearray(2**60))
     code, _, error = predict(write_video(tmp_path / "clip.avi", moving_frames(2)))
     assert (code, error.startswith("error: the machine ran out of memory; the network takes")) == (2, True)
+
+
+def test_frames_that_cannot_fit_in_memory_are_refused_at_once(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=0))
+    monkeypatch.setattr("psutil.Process.memory_info", lambda _: SimpleNamespace(rss=2e9))
+    path = write_frame(tmp_path / "a.png", np.zeros((4096, 4096), np.uint8))
+    code, _, error = cli("predict", path, path, "device=cpu")
+    assert code == 2 and "4096x4096 need about" in error and "2.0 GB is free" in error

@@ -6,7 +6,7 @@ from flowtrain.cli.configuration import compose_config
 from flowtrain.models.loading import model_entries
 from flowtrain.paths import resource_dir
 from flowtrain.training.config import RunConfig
-from flowtrain.training.optim.schedules import rate_factor
+from flowtrain.training.optim.schedules import Schedule
 from tests.helpers import CHECKPOINT, TINY, read_records, run_config, write_dataset
 
 RECIPES = {path.stem for path in resource_dir("configs").glob("experiment/*.yaml")} - {
@@ -40,23 +40,20 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.parametrize("network", ["pwcnet_small", pytest.param("pwcnet", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", sorted(RECIPES))
-def test_every_recipe_takes_steps_from_the_stage_before(cli, tmp_path, folder, name):
-    follows = recipe(name).follows
-    start = [f"checkpoint={folder}/before.pt"] if follows else []
-    short = (
-        "train.steps=3",
-        "train.batch_size=4",
-        "augment.crop=[32,48]",
-        "validation.max_pairs=1",
-        "device=cpu",
+def test_every_recipe_takes_steps_from_the_stage_before(cli, folder, name, network):
+    follows, weights = recipe(name).follows, folder / "before.pt" if network == "pwcnet" else CHECKPOINT
+    start = f"checkpoint={weights}" if follows else f"model={network}"
+    short = "train.steps=2", "train.batch_size=4", "augment.crop=[48,48]", "validation.max_pairs=1"
+    code, _, error = cli(
+        "train", f"experiment={name}", f"data.root={folder}", *short, start, "device=cpu", "run_dir=a"
     )
-    code, _, error = cli("train", f"experiment={name}", f"data.root={folder}", *short, *start, "run_dir=a")
     assert code == 0, error
     assert follows is None or follows in RECIPES
     assert read_records("a")[0]["train"]["loss"] > 0
     if follows:
-        before, after = (load_model(path).pyramid[0][0][0].weight for path in (folder / "before.pt", "a"))
+        before, after = (next(load_model(path).parameters()) for path in (weights, "a"))
         assert 0 < (after - before).abs().max() < 1e-3
 
 
@@ -80,10 +77,8 @@ def test_every_published_recipe_sums_its_loss_and_has_its_kind_of_decay(name):
 )
 def test_the_published_learning_rates(name, rates):
     config = recipe(name)
-    found = {
-        step: config.optimizer.lr * rate_factor(config.schedule, step, config.train.steps) for step in rates
-    }
-    assert found == pytest.approx(rates)
+    schedule = Schedule(config.schedule, config.optimizer.lr, config.train.steps)
+    assert {step: schedule.rate(step) for step in rates} == pytest.approx(rates)
 
 
 def test_a_new_stage_starts_a_new_optimizer(cli):
