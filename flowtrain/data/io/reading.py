@@ -1,5 +1,7 @@
 """Read a file's bytes, and check the sizes that its header claims before anything is allocated."""
 
+import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,12 +23,13 @@ def naming_read_errors(path: Path) -> Iterator[None]:
 def read_bytes(path: Path, count: int | None = None) -> bytearray:
     """Read the file, or its first `count` bytes. The result is writable, so an array can use it uncopied."""
     with naming_read_errors(path), path.open("rb") as file:
-        size = count or path.stat().st_size
+        status = os.fstat(file.fileno())
+        size = count or status.st_size
         if size > MAX_BYTES:
             raise FlowtrainError(f"{path}: has {size:,} bytes, too many for one image or flow")
         content = bytearray(size)
         del content[file.readinto(content) :]
-        if count is None and path.is_fifo():  # A pipe does not know its size.
+        if count is None and stat.S_ISFIFO(status.st_mode):  # A pipe does not know its size.
             content += file.read(MAX_BYTES)
     if not content:
         raise FlowtrainError(f"{path}: the file is empty; expected an image or flow")
