@@ -8,7 +8,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from flowtrain.cli.main import main
-from flowtrain.data.datasets import LAYOUTS
+from flowtrain.data.config import LAYOUTS
 from flowtrain.profiling.phases import PHASES
 from flowtrain.training.losses import MultiscaleLoss
 from tests.helpers import FIXTURES, SAMPLE_FOLDERS, TINY, pair_paths, read_records, write_dataset

@@ -88,7 +88,7 @@ def test_frames_of_two_sizes_are_named(tmp_path):
         open_all("chairs", tmp_path).pairs[0]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_chairs_split_goes_by_number_not_position(tmp_path, encoding):
     write_dataset(tmp_path, "chairs", numbers=(2, 3, 4))
     (tmp_path / "FlyingChairs_train_val.txt").write_bytes("1\r\n1 \r\n\r\n2\r\n1".encode(encoding))

@@ -1,5 +1,6 @@
 """FlyingChairs' split file: line N is 1 if pair N is for training, and 2 if for validation."""
 
+import json
 from pathlib import Path
 
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
@@ -44,9 +45,10 @@ def _find(root: Path) -> Path:
 
 def _read(path: Path) -> list[str]:
     try:
-        text = path.read_text("utf-8-sig", errors="replace")
+        content = path.read_bytes()
     except OSError as error:
         raise SplitFileError(path, f"cannot be read: {error.strerror}") from error
+    text = content.decode(json.detect_encoding(content), errors="replace")  # PowerShell writes UTF-16
     splits = []
     for number, line in enumerate(text.splitlines(), 1):
         if mark := line.strip():
