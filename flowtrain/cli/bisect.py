@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from flowtrain.cli import experiments
+from flowtrain.cli import compare_options
 from flowtrain.compare.bisection import bisect
-from flowtrain.compare.repository import Repository
+from flowtrain.compare.project.repository import Repository
 from flowtrain.errors import FlowtrainError
 
 _ABOUT = """Find the commit between GOOD and BAD that brought a slowdown or changed the results.
@@ -18,7 +18,7 @@ exit codes: 0 one commit found and confirmed, 2 error, 4 none or no single one""
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = experiments.make_paired_parser("bisect", "GOOD BAD", _ABOUT)
+    parser = compare_options.make_paired_parser("bisect", "GOOD BAD", _ABOUT)
     parser.add_argument(
         "--for",
         dest="goal",
@@ -26,17 +26,17 @@ def main(arguments: Sequence[str]) -> int:
         default="auto",
         help="what to look for (auto: different results if BAD has them, or else a slowdown)",
     )
-    arguments, command = experiments.split_command(arguments)
+    arguments, command = compare_options.split_command(arguments)
     options = parser.parse_intermixed_args(arguments)
-    names, overrides = experiments.split_words(options.words)
+    names, overrides = compare_options.split_words(options.words)
     if len(names) != 2:
         raise FlowtrainError(
             "expected a good revision and a later, bad one, as in: flowtrain bisect HEAD~8 HEAD"
         )
     repository = Repository(options.repo, is_flowtrain=not command)
-    settings = experiments.read_paired_settings(options, repository, command, overrides)
+    settings = compare_options.read_paired_settings(options, repository, command, overrides)
     good, bad = map(repository.resolve, names)
-    experiments.check_outputs(options)
+    compare_options.check_outputs(options)
     result = bisect(repository, good, bad, settings, options.goal)
-    experiments.deliver(options, "bisection", result)
+    compare_options.deliver(options, "bisection", result)
     return result.exit_code

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from flowtrain.cli import experiments
+from flowtrain.cli import compare_options
+from flowtrain.compare.analysis.recorded_runs import is_run_directory, read_run
 from flowtrain.compare.comparison import compare_revisions
-from flowtrain.compare.recorded import is_run_directory, read_run
-from flowtrain.compare.repository import WORKING_TREE, Repository
+from flowtrain.compare.project.repository import WORKING_TREE, Repository
 from flowtrain.compare.runs import compare_runs
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
@@ -29,7 +29,7 @@ exit codes: 0 same or faster, 1 slower, 2 error, 3 numerics differ, 4 inconclusi
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = experiments.make_paired_parser("compare", "A [B]", _ABOUT)
+    parser = compare_options.make_paired_parser("compare", "A [B]", _ABOUT)
     parser.add_argument("--run", type=user_path, metavar="DIR", help="say what it means for this run's epoch")
     for name in "ab":
         only = f"for {name.upper()} only"
@@ -43,9 +43,9 @@ def main(arguments: Sequence[str]) -> int:
         parser.add_argument(
             f"--python-{name}", metavar="PYTHON", help=f"another environment's Python, {only}"
         )
-    arguments, command = experiments.split_command(arguments)
+    arguments, command = compare_options.split_command(arguments)
     options = parser.parse_intermixed_args(list(_joined(arguments)))
-    names, overrides = experiments.split_words(options.words)
+    names, overrides = compare_options.split_words(options.words)
     if len(names) not in (1, 2):
         given = f", not {' '.join(names)}" if names else ", as in: flowtrain compare HEAD~1 HEAD"
         raise FlowtrainError(f"expected one or two revisions, or two run directories{given}")
@@ -61,20 +61,20 @@ def main(arguments: Sequence[str]) -> int:
                 "and options for one side do not apply"
             )
         runs = compare_runs(*(read_run(user_path(name)) for name in names))
-        experiments.check_outputs(options)
-        experiments.deliver(options, "runs", runs)
+        compare_options.check_outputs(options)
+        compare_options.deliver(options, "runs", runs)
         return 0
 
     if command and options.run:
         raise FlowtrainError("--run is for a run of flowtrain's own train, and does not go with a command")
     repository = Repository(options.repo, is_flowtrain=not command)
-    settings = experiments.read_paired_settings(options, repository, command, overrides)
+    settings = compare_options.read_paired_settings(options, repository, command, overrides)
     settings = replace(settings, arguments=own_arguments, pythons=pythons)
     revisions = [*map(repository.resolve, names), WORKING_TREE][:2]
     run = read_run(options.run) if options.run else None
-    experiments.check_outputs(options)
+    compare_options.check_outputs(options)
     comparison = compare_revisions(repository, revisions, settings, run)
-    experiments.deliver(options, "revisions", comparison)
+    compare_options.deliver(options, "revisions", comparison)
     return comparison.exit_code
 
 

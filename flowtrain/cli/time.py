@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from flowtrain.cli import experiments
-from flowtrain.compare.repository import GitError, Project, Repository
+from flowtrain.cli import compare_options
+from flowtrain.compare.project.repository import GitError, Project, Repository
 from flowtrain.compare.timing import time_command
 from flowtrain.errors import FlowtrainError
 
@@ -18,10 +18,10 @@ exit codes: 0 timed, 2 error"""
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = experiments.make_parser("time", "[options] -- COMMAND", _ABOUT)
+    parser = compare_options.make_parser("time", "[options] -- COMMAND", _ABOUT)
     parser.add_argument("--budget", metavar="TIME", default="20s", help="stop timing after this long (20s)")
     parser.add_argument("--steps", type=int, metavar="N", help="or after this many steps (500)")
-    arguments, command = experiments.split_command(arguments)
+    arguments, command = compare_options.split_command(arguments)
     options, rest = parser.parse_known_args(arguments)
     if rest or not command:
         raise FlowtrainError("expected the command after --, as in: flowtrain time -- python train.py")
@@ -29,8 +29,8 @@ def main(arguments: Sequence[str]) -> int:
         project: Project = Repository(options.repo, is_flowtrain=False)
     except GitError:
         project = Project(options.repo)
-    settings = experiments.read_settings(options, project, command)
-    experiments.check_outputs(options)
+    settings = compare_options.read_settings(options, project, command)
+    compare_options.check_outputs(options)
     timing = time_command(project, settings)
-    experiments.deliver(options, "timing", timing)
+    compare_options.deliver(options, "timing", timing)
     return 0

@@ -7,25 +7,24 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
+from flowtrain.compare.analysis.numerics import Numerics
+from flowtrain.compare.analysis.samples import change_of
+from flowtrain.compare.analysis.statistics import Interval, decide
 from flowtrain.compare.comparison import Comparison, Untimed, time_and_conclude
-from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher
-from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.rounds import change_of
-from flowtrain.compare.sides import Settings, SideError
-from flowtrain.compare.statistics import Interval, decide
-from flowtrain.compare.trials import Launcher
+from flowtrain.compare.measuring.harness import Harness, open_harness
+from flowtrain.compare.processes.launcher import Launcher
+from flowtrain.compare.project.repository import Repository, Revision
+from flowtrain.compare.project.sides import Settings, SideError
 from flowtrain.errors import FlowtrainError
-from flowtrain.paths import SOURCE_FOLDERS
 
 Goal = Literal["auto", "time", "numerics"]
-_SURE_SHARE = 0.6  # of the slowdown between the ends, which keeps halfway well under its true size
+_SURE_FRACTION = 0.6  # of the ends' slowdown must be sure, so that halfway lies well under its true size
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """One commit against GOOD."""
+    """What comparing one commit with GOOD showed."""
 
     revision: Revision
     outcome: Literal["good", "bad", "skipped"]
@@ -52,7 +51,7 @@ class Bisection:
 
 
 def result_changes(numerics: Numerics) -> list[str]:
-    """The gravest first."""
+    """The ways in which the results changed, the gravest first."""
     found = {
         "different": numerics.from_same_inputs == "different",
         "not comparable": numerics.verdict == "not comparable",
@@ -64,15 +63,15 @@ def result_changes(numerics: Numerics) -> list[str]:
 
 
 def side_of_halfway(change: Interval, whole: float) -> tuple[bool, bool]:
-    """Is a change nearer to `whole` than to none, and is all of its interval?"""
+    """Whether a change is nearer to `whole` than to none, and whether its whole interval agrees."""
     halfway = math.sqrt(1 + whole) - 1
     return change.mean > halfway, not change.low <= halfway <= change.high
 
 
 def is_a_yardstick(change: Interval, margin: float) -> bool:
-    """Have the ends been timed enough? A slowdown that has only just shown is mostly overestimated."""
+    """Whether the ends have been timed enough. A slowdown that has only just shown is often overestimated."""
     verdict = decide(change, margin)
-    return change.low >= _SURE_SHARE * change.mean if verdict == "slower" else verdict != "inconclusive"
+    return change.low >= _SURE_FRACTION * change.mean if verdict == "slower" else verdict != "inconclusive"
 
 
 def bisect(
@@ -80,11 +79,10 @@ def bisect(
 ) -> Bisection:
     if good.commit == bad.commit:
         raise FlowtrainError(f"{good.name} and {bad.name} are the same commit")
-    if not repository.is_ancestor(str(good.commit), of=str(bad.commit)):
-        raise FlowtrainError(
-            f"{good.label} is not an ancestor of {bad.label}; give the older, good one first"
-        )
-    with open_launcher(settings) as launcher:
+    if not repository.is_ancestor(good, of=bad):
+        advice = "give the older, good one first"
+        raise FlowtrainError(f"{good.label} is not an ancestor of {bad.label}; {advice}")
+    with Launcher(settings.timeout_seconds) as launcher:
         return _Search(repository, launcher, settings, Bisection(good, bad)).run(goal)
 
 
@@ -95,8 +93,8 @@ class _Search:
     settings: Settings
     result: Bisection
     _since_good: set[str] = field(default_factory=set)
-    _by_source: dict[str, Probe] = field(default_factory=dict)
-    _guessed: set[str] = field(default_factory=set)  # sources whose budget ended undecided
+    _by_source: dict[tuple[str, ...], Probe] = field(default_factory=dict)
+    _guessed: set[tuple[str, ...]] = field(default_factory=set)  # sources whose budget ended undecided
 
     def run(self, goal: Goal) -> Bisection:
         result = self.result
@@ -104,10 +102,10 @@ class _Search:
         if result.sought is None:
             return result
         log.info("%s against %s: %s", result.bad.label, result.good.label, result.sought)
-        self._by_source[self._source(result.good)] = Probe(result.good, "good", "")
-        self._by_source[self._source(result.bad)] = Probe(result.bad, "bad", "")
+        self._by_source[self.repository.sources(result.good)] = Probe(result.good, "good", "")
+        self._by_source[self.repository.sources(result.bad)] = Probe(result.bad, "bad", "")
         # A branch that forked earlier lacks some of GOOD's own changes, so GOOD is no measure of it.
-        self._since_good = self.repository.descendants(str(result.good.commit), up_to=str(result.bad.commit))
+        self._since_good = set(self.repository.commits(result.good, result.bad, "--ancestry-path"))
         self._narrow_down()
         if not result.confirmed and self._guessed:
             log.info("not confirmed; timing the guessed commits again")
@@ -119,9 +117,9 @@ class _Search:
     def _narrow_down(self) -> None:
         result = self.result
         result.probes, result.merged_branch = [], None
-        bad, goods, skipped = result.bad, [str(result.good.commit)], set[str]()
+        bad, goods, skipped = result.bad, [result.good], set[str]()
         while True:
-            ranked = self.repository.suspects(str(bad.commit), goods)
+            ranked = self.repository.suspects(bad, goods)
             suspects = [commit for commit in ranked if commit in self._since_good and commit != bad.commit]
             commit = next((commit for commit in suspects if commit not in skipped), None)
             if commit is None:
@@ -131,19 +129,19 @@ class _Search:
             if probe.outcome == "bad":
                 bad = probe.revision
             elif probe.outcome == "good":
-                goods.append(commit)
+                goods.append(probe.revision)
             else:
                 skipped.add(commit)
         result.culprit, result.skipped_suspects = bad, [self.repository.resolve(c) for c in suspects]
         self._confirm(bad, suspects)
 
     def _compare_ends(self, goal: Goal) -> str | None:
-        with self._open(self.result.good, self.result.bad) as experiment:
-            findings = experiment.inspect(profile=goal != "numerics")
-            changes = result_changes(findings.numerics)
+        with self._open(self.result.good, self.result.bad) as harness:
+            found = harness.inspect(profile=goal != "numerics")
+            changes = result_changes(found.numerics)
             is_by_time = goal == "time" or "different" not in changes
             enough = partial(is_a_yardstick, margin=self.settings.margin) if is_by_time else None
-            ends = None if goal == "numerics" else time_and_conclude(experiment, findings, is_settled=enough)
+            ends = None if goal == "numerics" else time_and_conclude(harness, found, is_settled=enough)
         if isinstance(ends, Untimed) and goal == "time":
             raise FlowtrainError(ends.fault)
         if not isinstance(ends, Comparison):
@@ -157,11 +155,11 @@ class _Search:
 
     def _repeats_its_bits(self) -> bool:
         """If GOOD differs from itself, as on a GPU, every commit would look bad."""
-        with self._open(self.result.good, self.result.good) as experiment:
-            return experiment.inspect(profile=False).numerics.verdict == "bit-identical"
+        with self._open(self.result.good, self.result.good) as harness:
+            return harness.inspect(profile=False).numerics.verdict == "bit-identical"
 
     def _probe(self, revision: Revision) -> Probe:
-        if known := self._by_source.get(self._source(revision)):
+        if known := self._by_source.get(self.repository.sources(revision)):
             if known.revision.commit == revision.commit:
                 return known
             return Probe(revision, known.outcome, f"the same code as {known.revision.label}", known.change)
@@ -171,53 +169,46 @@ class _Search:
             if error.side.name == "A":
                 raise
             probe = Probe(revision, "skipped", error.in_one_line)
-        return self._by_source.setdefault(self._source(revision), probe)
+        return self._by_source.setdefault(self.repository.sources(revision), probe)
 
     def _measure(self, revision: Revision) -> Probe:
-        with self._open(self.result.good, revision) as experiment:
-            findings = experiment.inspect(profile=False)
+        with self._open(self.result.good, revision) as harness:
+            found = harness.inspect(profile=False)
             if self.result.sought != "slower":
-                changes = result_changes(findings.numerics)
+                changes = result_changes(found.numerics)
                 is_hidden = self.result.sought == "different" and "not comparable" in changes
-                evidence = ", ".join(dict.fromkeys([findings.numerics.verdict, *changes[:-1]]))
+                evidence = ", ".join(dict.fromkeys([found.numerics.verdict, *changes[:-1]]))
                 if is_hidden:
                     return Probe(revision, "skipped", evidence)
                 return Probe(revision, "bad" if self.result.sought in changes else "good", evidence)
             assert self.result.ends is not None
             whole = self.result.ends.change.mean
-            rounds = experiment.time(findings, lambda change: side_of_halfway(change, whole)[1])
+            rounds = harness.time(found, lambda change: side_of_halfway(change, whole)[1])
         change = change_of(rounds)
         is_bad, is_sure = side_of_halfway(change, whole)
         if not is_sure:
-            self._guessed.add(self._source(revision))
+            self._guessed.add(self.repository.sources(revision))
         evidence = change.as_percent() + ("" if is_sure else ", a guess at the budget's end")
         return Probe(revision, "bad" if is_bad else "good", evidence, change)
 
     def _confirm(self, culprit: Revision, skipped: list[str]) -> None:
-        """On new measurements, against the nearest ancestor that runs."""
-        parent, *others = self._parents(str(culprit.commit))
+        """Compares the culprit afresh with its nearest ancestor that runs."""
+        parent, *others = self._parents(culprit)
         if others and (fork := self.repository.merge_base(parent, others[0])):
-            self.result.merged_branch = fork, others[0]
-        while parent in skipped:
+            self.result.merged_branch = fork, str(others[0].commit)
+        while parent.commit in skipped:
             parent = self._parents(parent)[0]
-        log.info("confirming %s against %s", culprit.label, parent[:9])
-        with self._open(self.repository.resolve(parent), culprit) as experiment:
-            # For a change in the results, the fewest rounds do: the time is only reported.
-            found = time_and_conclude(
-                experiment, experiment.inspect(), briefly=self.result.sought != "slower"
-            )
+        log.info("confirming %s against %s", culprit.label, parent.label)
+        with self._open(parent, culprit) as harness:
+            # For a change in the results, the fewest rounds do, since the time is only reported.
+            found = time_and_conclude(harness, harness.inspect(), briefly=self.result.sought != "slower")
         self.result.confirmation = found
         self.result.confirmed = self.result.sought in (found.verdict, *result_changes(found.numerics))
 
-    def _parents(self, commit: str) -> list[str]:
-        """Those that hold GOOD come first."""
+    def _parents(self, revision: Revision) -> list[Revision]:
+        """The parents that descend from GOOD come first."""
         known = {*self._since_good, self.result.good.commit}
-        return sorted(self.repository.parents(commit), key=lambda parent: parent not in known)
+        return sorted(self.repository.parents(revision), key=lambda parent: parent.commit not in known)
 
-    def _open(self, a: Revision, b: Revision) -> AbstractContextManager[Experiment]:
-        return open_experiment(self.launcher, self.repository, (a, b), self.settings)
-
-    def _source(self, revision: Revision) -> str:
-        return self.repository.source_identity(
-            str(revision.commit), () if self.settings.command else SOURCE_FOLDERS
-        )
+    def _open(self, a: Revision, b: Revision) -> AbstractContextManager[Harness]:
+        return open_harness(self.launcher, self.repository, (a, b), self.settings)

@@ -1,4 +1,4 @@
-"""The result of comparing two revisions. Its fields are the JSON report's."""
+"""Compare two revisions. The fields of `Comparison` are the JSON report's."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,24 +6,18 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-from flowtrain.compare import attribution
-from flowtrain.compare.differences import Difference, differences, files_not_run, misses_the_change
-from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher
-from flowtrain.compare.inspection import Findings
-from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.projection import Projection, project, project_epochs, project_steps
-from flowtrain.compare.recorded import RecordedRun
-from flowtrain.compare.repository import Repository, Revision
-from flowtrain.compare.rounds import Round, Samples, change_of, without_spikes
-from flowtrain.compare.sides import Settings, SideError
-from flowtrain.compare.statistics import (
-    Interval,
-    Verdict,
-    decide,
-    disturbed,
-    relative_change,
-    rounds_to_decide,
-)
+from flowtrain.compare.analysis import attribution, statistics
+from flowtrain.compare.analysis.differences import Difference, differences, files_not_run, misses_the_change
+from flowtrain.compare.analysis.numerics import Numerics
+from flowtrain.compare.analysis.projection import Projection, project_epochs, project_steps
+from flowtrain.compare.analysis.recorded_runs import RecordedRun
+from flowtrain.compare.analysis.samples import Round, Samples, change_of, without_spikes
+from flowtrain.compare.analysis.statistics import Interval, Verdict
+from flowtrain.compare.measuring.harness import Harness, open_harness
+from flowtrain.compare.measuring.inspection import Inspection
+from flowtrain.compare.processes.launcher import Launcher
+from flowtrain.compare.project.repository import Repository, Revision
+from flowtrain.compare.project.sides import Settings, SideError
 
 _SIDE_FACTS = ("device", "backend", "kernel_hash", "steps_per_epoch", "config", "versions", "hardware")
 _WORKLOAD = ("model", "data.name", "augment.crop", "train.batch_size")
@@ -46,7 +40,7 @@ class Comparison:
     rounds_needed: int | None  # if inconclusive, and more would help
     epoch: Projection
     cpu_change: Interval
-    phase: str | None  # that holds most of a change
+    phase: str | None  # the one that holds most of a change
     stalled_steps: list[int]
     numerics: Numerics
     a: SideSummary
@@ -56,7 +50,7 @@ class Comparison:
     differences: list[Difference]
     changed_files: list[str]
     files_not_run: list[str]
-    has_workers: bool  # does flowtrain's own recipe leave its reading to loader processes?
+    has_workers: bool  # whether flowtrain's own recipe leaves its reading to loader processes
     run_differences: list[Difference]  # between the named run's workload and A's
     settings: Settings
     elapsed_seconds: float
@@ -65,7 +59,7 @@ class Comparison:
     functions: list[attribution.OperatorChange]  # the script's own autograd.Functions
     modules: list[attribution.OperatorChange]  # each without the modules inside it
     packages: list[Difference]
-    ignores_arguments: bool  # did --a and --b fail to reach the training script?
+    ignores_arguments: bool  # whether --a and --b failed to reach the training script
     protected_files: list[str]  # outside the copies: those that the command would have replaced
     new_files: list[str]  # and those that it made
 
@@ -92,63 +86,62 @@ class Untimed:
 
 
 def compare_revisions(
-    repository: Repository, revisions: Sequence[Revision], settings: Settings, run: RecordedRun | None = None
+    repository: Repository, revisions: Sequence[Revision], settings: Settings, run: RecordedRun | None
 ) -> Comparison | Untimed:
     with (
-        open_launcher(settings) as launcher,
-        open_experiment(launcher, repository, revisions, settings) as experiment,
+        Launcher(settings.timeout_seconds) as launcher,
+        open_harness(launcher, repository, revisions, settings) as harness,
     ):
-        return time_and_conclude(experiment, experiment.inspect(), run)
+        return time_and_conclude(harness, harness.inspect(), run)
 
 
 def time_and_conclude(
-    experiment: Experiment,
-    findings: Findings,
+    harness: Harness,
+    found: Inspection,
     run: RecordedRun | None = None,
     briefly: bool = False,
     is_settled: Callable[[Interval], bool] | None = None,
 ) -> Comparison | Untimed:
     try:
-        rounds = experiment.time(findings, is_settled, briefly)
+        rounds = harness.time(found, is_settled, briefly)
     except SideError as error:
-        if findings.numerics.from_same_inputs != "different":
+        if found.numerics.from_same_inputs != "different":
             raise
-        return Untimed(findings.numerics, str(error))
-    return conclude(experiment, findings, rounds, run)
+        return Untimed(found.numerics, str(error))
+    return _conclude(harness, found, rounds, run)
 
 
-def conclude(
-    experiment: Experiment, findings: Findings, rounds: list[Round], run: RecordedRun | None = None
+def _conclude(
+    harness: Harness, found: Inspection, rounds: list[Round], run: RecordedRun | None
 ) -> Comparison:
-    settings, evened = experiment.settings, without_spikes(rounds)
+    settings, evened, (facts_a, facts_b) = harness.settings, without_spikes(rounds), found.facts
     log_ratios = [one.log_ratio for one in evened]
-    change, left_out = change_of(rounds, settings.confidence), disturbed(log_ratios)
-    verdict = decide(change, settings.margin)
+    change, left_out = change_of(rounds, settings.confidence), statistics.disturbed(log_ratios)
     counted = [one for place, one in enumerate(evened) if place not in left_out]
-    a, b = (
-        _summarize(side.revision, facts, [getattr(one, side.name.lower()) for one in counted])
-        for side, facts in zip(experiment.sides, findings.facts, strict=True)
-    )
-    phases, files, is_own = attribution.phase_changes(counted), experiment.changed_files, not settings.command
-    not_run = files_not_run(files, findings.facts, is_own)
-    needed = (
-        rounds_to_decide(log_ratios, [one.parts for one in evened], settings.margin)
-        if verdict == "inconclusive"
-        else None
-    )
+    a = _summarize(harness.sides[0].revision, facts_a, [one.a for one in counted])
+    b = _summarize(harness.sides[1].revision, facts_b, [one.b for one in counted])
+    phases, files, is_own = attribution.phase_changes(counted), harness.changed_files, not settings.command
+    not_run = files_not_run(files, found.facts, is_own)
+    verdict, needed = statistics.decide(change, settings.margin), None
     if verdict != "slower" and misses_the_change(files, not_run, is_own):
-        verdict, needed = "inconclusive", None
-    operators, functions, modules = attribution.explain(findings.profiles, phases, files)
-    facts_a, facts_b = findings.facts
+        verdict = "inconclusive"
+    elif verdict == "inconclusive":
+        needed = statistics.rounds_to_decide(log_ratios, [one.parts for one in evened], settings.margin)
+    if settings.whole_epochs:
+        epoch = project_epochs(change, a.seconds, counted, run)
+    else:
+        epoch = project_steps(change, a.seconds, [facts["steps_per_epoch"] for facts in found.facts], run)
+    operators, functions, modules = attribution.explain(found.profiles, phases, files)
+    has_own_arguments = settings.arguments[0] != settings.arguments[1]
     return Comparison(
         verdict=verdict,
         change=change,
         rounds_needed=needed,
-        epoch=_project(change, a, b, counted if settings.whole_epochs else None, run),
-        cpu_change=relative_change([_cpu_log_ratio(one) for one in counted]),
+        epoch=epoch,
+        cpu_change=statistics.relative_change([_cpu_log_ratio(one) for one in counted]),
         phase=attribution.leading_phase(phases, verdict),
         stalled_steps=attribution.stalled_steps(counted) if verdict == "slower" else [],
-        numerics=findings.numerics,
+        numerics=found.numerics,
         a=a,
         b=b,
         phases=phases,
@@ -157,19 +150,18 @@ def conclude(
         + differences(a.facts, b.facts, ["config"]),
         changed_files=files,
         files_not_run=not_run,
-        has_workers=is_own and any(map(_has_workers, findings.facts)),
+        has_workers=is_own and any(map(_has_workers, found.facts)),
         run_differences=_workload_differences(run, a) if run else [],
         settings=settings,
-        elapsed_seconds=experiment.elapsed_seconds,
+        elapsed_seconds=harness.elapsed_seconds,
         rounds=rounds,
         disturbed_rounds=[place + 1 for place in left_out],
         functions=functions,
         modules=modules,
         packages=differences(facts_a["packages"], facts_b["packages"]),
-        ignores_arguments=settings.arguments[0] != settings.arguments[1]
-        and facts_a["arguments"] == facts_b["arguments"],
-        protected_files=experiment.program.launcher.protected_files(),
-        new_files=experiment.program.launcher.new_files(),
+        ignores_arguments=has_own_arguments and facts_a["arguments"] == facts_b["arguments"],
+        protected_files=harness.program.launcher.protected_files(),
+        new_files=harness.program.launcher.new_files(),
     )
 
 
@@ -192,19 +184,6 @@ def _summarize(revision: Revision, facts: dict[str, Any], samples: list[Samples]
 
 def _cpu_log_ratio(one: Round) -> float:
     return math.log(max(sum(one.b.cpu_seconds), 1e-3) / max(sum(one.a.cpu_seconds), 1e-3))
-
-
-def _project(
-    change: Interval, a: SideSummary, b: SideSummary, epochs: list[Round] | None, run: RecordedRun | None
-) -> Projection:
-    if epochs:
-        return project_epochs(epochs, run) if run else project(change, a.seconds)
-    if not (a.facts["steps_per_epoch"] and b.facts["steps_per_epoch"]):
-        return project(change, 3600)  # an hour stands in for an epoch that has no known length
-    # A commit may change the epoch's length too, as by another batch size.
-    longer = b.facts["steps_per_epoch"] / a.facts["steps_per_epoch"]
-    change = Interval(*((1 + value) * longer - 1 for value in (change.mean, change.low, change.high)))
-    return project_steps(change, run) if run else project(change, a.seconds * a.facts["steps_per_epoch"])
 
 
 def _workload_differences(run: RecordedRun, side: SideSummary) -> list[Difference]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from flowtrain.compare.differences import Difference, differences
-from flowtrain.compare.recorded import RecordedRun
+from flowtrain.compare.analysis.differences import Difference, differences
+from flowtrain.compare.analysis.recorded_runs import RecordedRun
 from flowtrain.profiling.pace import Slowdown, slowdown, usual_pace
 from flowtrain.profiling.phases import AT_EPOCH_END
 
@@ -23,7 +23,7 @@ class RunSummary:
     dirty: bool | None
     usual_seconds: float  # of an epoch
     phase_seconds: dict[str, float]
-    epoch_seconds: list[float]  # each, with warm-up counted as ordinary steps
+    epoch_seconds: list[float]  # of each epoch, with warm-up counted as ordinary steps
     drift: float | None  # of the step time, from the first third of the epochs to the last
     slow_epochs: dict[int, Slowdown]
     stalled_epochs: list[int]
@@ -40,7 +40,7 @@ class RunsComparison:
     a: RunSummary
     b: RunSummary
     change: float
-    shared_steps: list[int]  # at which both ended an epoch
+    shared_steps: list[int]  # the steps at which both ended an epoch
     first_unequal_loss_step: int | None
     differences: list[Difference]
     same_code: bool
@@ -93,7 +93,7 @@ def _summarize(run: RecordedRun) -> RunSummary:
 
 
 def _drift(step_seconds: list[float]) -> float | None:
-    """None unless the run's two ends are clear of each other."""
+    """It is None unless the step times of the run's first and last thirds do not overlap."""
     third = len(step_seconds) // 3
     if third < 2:
         return None

@@ -6,31 +6,34 @@ from typing import Any
 
 import numpy as np
 
-from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher, warmup_steps
-from flowtrain.compare.faults import FEWEST_STEPS
-from flowtrain.compare.profiles import Profile, affordable_steps, profile_modules, profile_operators
-from flowtrain.compare.repository import WORKING_TREE, Project
-from flowtrain.compare.rounds import Samples, samples_of
-from flowtrain.compare.sides import Settings
-from flowtrain.compare.trials import ScriptEndedError, Step, Trial
+from flowtrain.compare.analysis.attribution import Profile
+from flowtrain.compare.analysis.samples import Samples, Step, samples_of
+from flowtrain.compare.measuring.harness import Harness, open_harness
+from flowtrain.compare.measuring.profiles import affordable_steps, take_profiles
+from flowtrain.compare.measuring.rounds import warmup_steps
+from flowtrain.compare.processes.faults import FEWEST_STEPS
+from flowtrain.compare.processes.launcher import Launcher
+from flowtrain.compare.processes.watched import ScriptEndedError
+from flowtrain.compare.project.repository import WORKING_TREE, Project
+from flowtrain.compare.project.sides import Settings
 from flowtrain.profiling.operators import OUTSIDE, Operators
 
 _USUAL_STEPS = 500
 _FIRST_TIMED_STEP = 4
 _TURN_SECONDS = 1.0  # a GPU is waited for at each turn's end
-_LEAST_STALL_SHARE, _LEAST_STALL_SECONDS = 0.5, 0.01  # the share is of a usual step
+_LEAST_STALL_FRACTION, _LEAST_STALL_SECONDS = 0.5, 0.01  # the fraction is of a usual step
 
 
 @dataclass(frozen=True)
 class Stall:
     step: int
     seconds: float
-    phase: str  # that holds most of the excess
+    phase: str  # the one that holds most of the excess
 
 
 @dataclass(frozen=True)
-class Spent:
-    """By an operator, function or module, in a mean step."""
+class MeanCost:
+    """What an operator, function or module costs in a mean step."""
 
     name: str
     phase: str
@@ -44,9 +47,9 @@ class Timing:
     step_seconds: dict[str, float]  # mean, p50, p90, p99 and max
     phase_seconds: dict[str, float]  # of a mean step
     stalls: list[Stall]
-    operators: list[Spent]  # the slowest first, as in the next two
-    functions: list[Spent]
-    modules: list[Spent]
+    operators: list[MeanCost]  # the slowest first, as in the next two
+    functions: list[MeanCost]
+    modules: list[MeanCost]
     first_step: int  # the number of the first that was timed
     samples: Samples
     facts: dict[str, Any]
@@ -55,7 +58,7 @@ class Timing:
     settings: Settings
 
     @staticmethod
-    def by_pass(costs: list[Spent]) -> list[tuple[str, list[float]]]:
+    def by_pass(costs: list[MeanCost]) -> list[tuple[str, list[float]]]:
         """Each name with its forward and backward seconds, the slowest first."""
         seconds: dict[str, list[float]] = {}
         for one in costs:
@@ -65,14 +68,12 @@ class Timing:
 
 def time_command(project: Project, settings: Settings) -> Timing:
     with (
-        open_launcher(settings) as launcher,
-        open_experiment(launcher, project, [WORKING_TREE], settings) as experiment,
+        Launcher(settings.timeout_seconds) as launcher,
+        open_harness(launcher, project, [WORKING_TREE], settings) as harness,
     ):
-        samples, facts, announced = _time(experiment)
-        experiment.show("profiling")
-        profile = experiment.within_the_script(
-            lambda: _profile(experiment, median(samples.seconds), announced)
-        )
+        samples, facts, announced = _time(harness)
+        harness.show("profiling")
+        profile = harness.within_the_script(lambda: _profile(harness, median(samples.seconds), announced))
         percentiles = {f"p{rank}": float(np.percentile(samples.seconds, rank)) for rank in (50, 90, 99)}
         return Timing(
             step_seconds={"mean": fmean(samples.seconds), **percentiles, "max": max(samples.seconds)},
@@ -91,9 +92,9 @@ def time_command(project: Project, settings: Settings) -> Timing:
 
 
 def find_stalls(samples: Samples) -> list[Stall]:
-    """By phase: a busy machine slows them all a little, but a validation or a late batch slows only one."""
+    """A busy machine slows all phases a little, so a stall is a step in which one phase stands out."""
     usual = {name: median(seconds) for name, seconds in samples.phase_seconds.items()}
-    least = max(_LEAST_STALL_SHARE * median(samples.seconds), _LEAST_STALL_SECONDS)
+    least = max(_LEAST_STALL_FRACTION * median(samples.seconds), _LEAST_STALL_SECONDS)
     stalls = []
     for place, seconds in enumerate(samples.seconds):
         excess = {name: samples.phase_seconds[name][place] - time for name, time in usual.items()}
@@ -103,53 +104,47 @@ def find_stalls(samples: Samples) -> list[Stall]:
     return stalls
 
 
-def _time(experiment: Experiment) -> tuple[Samples, dict[str, Any], bool]:
-    """The steps, the facts, and whether the script names its own phases."""
-    experiment.show("waiting for the first step")
-    with experiment.program.start(experiment.sides[0], None, keeps_heap=False) as trial:
-        trial.wait_for_the_first_step()
-        if announced := trial.ask("describe")["announces_phases"]:
-            trial.ask("take_announcements")
-        trial.ask("settle", steadies_heap=False)
-        step_seconds = min(step["seconds"] for step in trial.take_steps(_FIRST_TIMED_STEP - 2))
-        facts, usage = experiment.program.facts(trial, trial.ask("describe")), trial.usage()
-        experiment.show("timing")
+def _time(harness: Harness) -> tuple[Samples, dict[str, Any], bool]:
+    """Returns the timed steps, the facts, and whether the script names its own phases."""
+    [side], wanted = harness.sides, harness.settings.steps or _USUAL_STEPS
+    harness.show("waiting for the first step")
+    with harness.program.start(side, None, keeps_heap=False) as process:
+        process.wait_for_the_first_step()
+        announced = process.ask("describe")["announces_phases"]
+        process.ask("settle", steadies_heap=False, announced_phases=announced)
+        step_seconds = min(step["seconds"] for step in process.take_steps(_FIRST_TIMED_STEP - 2))
+        seen, memory = process.ask("describe"), process.peak_memory()  # in case the script ends
+        harness.show("timing")
         steps: list[Step] = []
         try:
-            _take_steps(trial, experiment, step_seconds, steps)
-            facts, usage = experiment.program.facts(trial, trial.ask("describe")), trial.usage()
+            while len(steps) < wanted:
+                steps += process.take_steps(
+                    max(1, min(wanted - len(steps), int(_TURN_SECONDS / step_seconds)))
+                )
+                is_late = sum(step["seconds"] for step in steps) > harness.settings.budget_seconds
+                if is_late and len(steps) >= FEWEST_STEPS:
+                    break
+            seen, memory = process.ask("describe"), process.peak_memory()
         except ScriptEndedError as ended:
             if ended.steps < FEWEST_STEPS:
                 raise
-            experiment.script_steps = ended.steps
+            harness.script_steps = ended.steps
             steps += ended.last_turn
-    return samples_of(steps, usage), facts, announced
+    return samples_of(steps, memory), harness.program.facts(side, seen), announced
 
 
-def _take_steps(trial: Trial, experiment: Experiment, step_seconds: float, steps: list[Step]) -> None:
-    """Adds them to `steps`, which then holds them even if the script ends."""
-    settings = experiment.settings
-    wanted = settings.steps or _USUAL_STEPS
-    while len(steps) < wanted:
-        steps += trial.take_steps(max(1, min(wanted - len(steps), int(_TURN_SECONDS / step_seconds))))
-        is_late = sum(step["seconds"] for step in steps) > settings.budget_seconds
-        if is_late and len(steps) >= FEWEST_STEPS:
-            break
+def _profile(harness: Harness, step_seconds: float, announced: bool) -> Profile:
+    with harness.program.start(harness.sides[0], None) as process:
+        process.wait_for_the_first_step()
+        process.take_steps(warmup_steps(step_seconds, harness.script_steps))
+        steps = affordable_steps(step_seconds, harness.script_steps - process.steps_done)
+        return take_profiles([process], steps, [{}], announced)[0]
 
 
-def _profile(experiment: Experiment, step_seconds: float, announced: bool) -> Profile:
-    with experiment.program.start(experiment.sides[0], None, announced_phases=announced) as trial:
-        trial.wait_for_the_first_step()
-        trial.take_steps(warmup_steps(step_seconds, experiment.script_steps))
-        steps = affordable_steps(step_seconds, experiment.script_steps - trial.steps_done)
-        [(operators, functions)] = profile_operators([trial], steps, [{}])
-        return Profile(operators, functions, *profile_modules([trial], steps))
-
-
-def _ranked(profile: Operators) -> list[Spent]:
+def _ranked(profile: Operators) -> list[MeanCost]:
     found, on_device = [], profile.on_device
     for place, cost in profile.costs.items():
         seconds = cost.device_seconds if on_device and place.operator != OUTSIDE else cost.host_seconds
         each = cost.calls / profile.steps, cost.allocated_bytes / profile.steps
-        found.append(Spent(place.operator, place.phase, *each, fmean(seconds)))
+        found.append(MeanCost(place.operator, place.phase, *each, fmean(seconds)))
     return sorted(found, key=lambda one: -one.seconds)

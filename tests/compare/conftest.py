@@ -7,9 +7,10 @@ import psutil
 import pytest
 from lib.planted_commits import PlantedRepository
 
-from flowtrain.compare.experiment import open_experiment, open_launcher
-from flowtrain.compare.repository import WORKING_TREE, Repository
-from flowtrain.compare.sides import Settings
+from flowtrain.compare.measuring.harness import open_harness
+from flowtrain.compare.processes.launcher import Launcher
+from flowtrain.compare.project.repository import WORKING_TREE, Repository
+from flowtrain.compare.project.sides import Settings
 from tests.compare.scripts import FILES
 from tests.helpers import TINY, write_dataset
 
@@ -25,7 +26,7 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def experiment(project, leftovers):
+def harness(project, leftovers):
     """Opens one between the project's last commit and its working tree."""
 
     @contextmanager
@@ -34,8 +35,8 @@ def experiment(project, leftovers):
         repository = Repository(project.folder, is_flowtrain=False)
         revisions = repository.resolve("HEAD"), WORKING_TREE
         with (
-            open_launcher(settings) as launcher,
-            open_experiment(launcher, repository, revisions, settings) as one,
+            Launcher(settings.timeout_seconds) as launcher,
+            open_harness(launcher, repository, revisions, settings) as one,
         ):
             yield one
 

@@ -4,7 +4,8 @@ import json
 
 import yaml
 
-from flowtrain.compare.rounds import Round, Samples
+from flowtrain.compare.analysis.samples import Round, Samples, take_rounds
+from flowtrain.compare.analysis.statistics import CONFIDENCE, MARGIN, decide
 
 
 def a_round(a, b, phase="forward"):
@@ -15,6 +16,16 @@ def a_round(a, b, phase="forward"):
         return Samples(list(seconds), list(seconds), phases, 2**30, None)
 
     return Round("AB", samples(a), samples(b))
+
+
+def verdict_of(change):
+    return decide(change, MARGIN)
+
+
+def until_settled(rounds, is_settled=None, confidence=CONFIDENCE):
+    """Those of the rounds that a comparison with no budget would take."""
+    is_settled = is_settled or (lambda change: verdict_of(change) != "inconclusive")
+    return take_rounds(rounds, is_settled, lambda *_: True, confidence)
 
 
 def an_epoch(number, steps=100, loss=1.0, longest=None, **seconds):

@@ -27,20 +27,34 @@ class Net(nn.Module):
     def forward(self, x):
         return self.head(self.scale(self.body(x)))
 """
+# torch's own optimizers import its compiler, which doubles the time that a process takes to start.
+DESCENT = """import torch
+
+class Descent(torch.optim.Optimizer):
+    def add_param_group(self, group):
+        self.param_groups.append(self.defaults | group)
+
+    def step(self):
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    weight.data -= group["lr"] * weight.grad
+"""
 # It sets no seed, and resumes from any checkpoint that it finds.
 TRAIN = """import os, sys, torch
 from torch.utils.data import DataLoader, TensorDataset
+from descent import Descent
 from model import Net
 
 net = Net()
 if os.path.exists("last.pt"):
     net.load_state_dict(torch.load("last.pt"))
-optimizer = torch.optim.Adam(net.parameters(), 1e-2)
+optimizer = Descent(net.parameters(), {"lr": 1e-2})
 loader = DataLoader(TensorDataset(torch.randn(40, 8), torch.randn(40, 1)), 4, shuffle=True)
 # before
 for epoch in range(1000):
     for x, y in loader:
-        optimizer.zero_grad()
+        net.zero_grad()
         (net(x) - y).square().mean().backward()
         optimizer.step()
         torch.save(net.state_dict(), "last.pt")
@@ -52,7 +66,7 @@ import time
 spent = []
 spend, time.perf_counter = spent.append, lambda: sum(spent, 0.0)
 """
-FILES = {"model.py": MODEL, "train.py": TRAIN, ".gitignore": "data\nlast.pt\n"}
+FILES = {"descent.py": DESCENT, "model.py": MODEL, "train.py": TRAIN, ".gitignore": "data\nlast.pt\n"}
 
 
 def at(mark, statement):

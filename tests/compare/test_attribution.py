@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from flowtrain.compare.attribution import (
+from flowtrain.compare.analysis.attribution import (
     PhaseChange,
     corroborated,
     leading_phase,
@@ -11,8 +11,8 @@ from flowtrain.compare.attribution import (
     phase_changes,
     stalled_steps,
 )
-from flowtrain.compare.differences import files_not_run, misses_the_change
-from flowtrain.compare.statistics import Interval
+from flowtrain.compare.analysis.differences import files_not_run, misses_the_change
+from flowtrain.compare.analysis.statistics import Interval
 from flowtrain.profiling.operators import Cost, Operators, Place
 from tests.compare.made_up import a_round
 

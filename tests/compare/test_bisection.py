@@ -5,18 +5,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from lib import planted_commits as plant
+from lib.planted_commits import comment
 
 from flowtrain.compare import bisection
-from flowtrain.compare.experiment import take_rounds
-from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.repository import Repository
-from flowtrain.compare.sides import Settings, Side, SideError
-from flowtrain.compare.statistics import decide, relative_change
-from tests.compare.made_up import a_round
+from flowtrain.compare.analysis.numerics import Numerics
+from flowtrain.compare.analysis.statistics import relative_change
+from flowtrain.compare.project.repository import Repository
+from flowtrain.compare.project.sides import Settings, Side, SideError
+from tests.compare.made_up import a_round, until_settled, verdict_of
 from tests.compare.scripts import at
 
-MARKS = "flowtrain/version.py"
+MARKS = "train.py"
 
 
 @pytest.mark.slow
@@ -35,42 +34,41 @@ def test_a_change_of_numerics_is_found_past_a_commit_that_does_not_run(cli, proj
 
 
 @pytest.fixture
-def search(planted, monkeypatch):
+def search(project, monkeypatch):
     """Bisects with seeded times: each "# slow" in a commit's MARKS adds 3.4%, and "# broken" fails."""
     random, disturbed = np.random.default_rng(0), []
 
     @contextmanager
-    def open_experiment(launcher, repository, revisions, settings):
-        a, b = (planted.git("show", f"{revision.commit}:{MARKS}") for revision in revisions)
+    def open_harness(launcher, repository, revisions, settings):
+        a, b = (project.git("show", f"{revision.commit}:{MARKS}") for revision in revisions)
         if b.count("# broken") > b.count("# mended"):
-            raise SideError(Side("B", revisions[1], None), "failed: it is broken")
+            raise SideError(Side("B", revisions[1], None, [], None), "failed: it is broken")
         ratio = 1.034 ** (b.count("# slow") - a.count("# slow") - b.count("# fast") + a.count("# fast"))
 
-        def time(findings, is_settled=None, briefly=False):
+        def time(found, is_settled=None, briefly=False):
             if "# unlucky" in b.splitlines()[-1] and not disturbed:
                 disturbed.append(b)
                 return [a_round([1.0], [noise]) for noise in (0.8, 1.0, 1.2)]
-            is_settled = is_settled or (lambda change: decide(change) != "inconclusive")
             source = (a_round([1.0], [ratio * noise]) for noise in random.normal(1, 0.015, 50))
-            return take_rounds(source, is_settled, lambda *_: True)
+            return until_settled(source, is_settled)
 
-        findings = SimpleNamespace(
-            numerics=Numerics("within rounding" if "# on a GPU" in a else "bit-identical", False, False)
+        found = SimpleNamespace(
+            numerics=Numerics("within rounding" if "# on a GPU" in a else "bit-identical")
         )
-        yield SimpleNamespace(inspect=lambda profile=True: findings, time=time)
+        yield SimpleNamespace(inspect=lambda profile=True: found, time=time)
 
-    def conclude(experiment, findings, briefly=False, is_settled=None):
-        change = relative_change([one.log_ratio for one in experiment.time(findings, is_settled)])
-        return SimpleNamespace(change=change, verdict=decide(change), numerics=findings.numerics)
+    def conclude(harness, found, briefly=False, is_settled=None):
+        change = relative_change([one.log_ratio for one in harness.time(found, is_settled)])
+        return SimpleNamespace(change=change, verdict=verdict_of(change), numerics=found.numerics)
 
-    monkeypatch.setattr(bisection, "open_experiment", open_experiment)
+    monkeypatch.setattr(bisection, "open_harness", open_harness)
     monkeypatch.setattr(bisection, "time_and_conclude", conclude)
     monkeypatch.setattr(bisection, "Comparison", SimpleNamespace)
 
-    def run(*marks, good=planted.base, goal="auto"):
+    def run(*marks, good=project.base, goal="auto"):
         for mark in marks:
-            planted.commit(mark, (MARKS, "", f"# {mark}\n"))
-        repository = Repository(planted.folder)
+            project.commit(mark, (MARKS, "", f"# {mark}\n"))
+        repository = Repository(project.folder, is_flowtrain=False)
         return bisection.bisect(repository, *map(repository.resolve, (good, "HEAD")), Settings(), goal)
 
     return run
@@ -100,25 +98,25 @@ def test_a_culprit_among_skipped_commits_is_not_pinned_on_the_next(search):
     assert (result.culprit.subject, result.confirmed, result.exit_code) == ("mended", True, 4)
 
 
-def test_the_culprit_is_found_inside_a_merged_branch(search, planted):
-    main = planted.commit("main", plant.comment())
-    planted.commit("slow", (MARKS, "", "# slow\n"), parent=planted.base)
-    branch = planted.commit("branch", (MARKS, "", "# fine\n"))
-    planted.git("checkout", "--quiet", main)
-    planted.git("merge", "--quiet", "--no-edit", branch)
+def test_the_culprit_is_found_inside_a_merged_branch(search, project):
+    main = project.commit("main", comment(file="model.py"))
+    project.commit("slow", (MARKS, "", "# slow\n"), parent=project.base)
+    branch = project.commit("branch", (MARKS, "", "# fine\n"))
+    project.git("checkout", "--quiet", main)
+    project.git("merge", "--quiet", "--no-edit", branch)
     assert search("fine").culprit.subject == "slow"
 
 
-def test_a_branch_from_before_good_is_not_blamed_for_lacking_its_speed(search, planted):
-    branch = [planted.commit("branch", plant.comment(length)) for length in range(1, 6)][-1]
-    good = planted.commit("fast", (MARKS, "", "# fast\n"), parent=planted.base)
-    planted.git("merge", "--quiet", "--no-edit", branch)
+def test_a_branch_from_before_good_is_not_blamed_for_lacking_its_speed(search, project):
+    branch = [project.commit("branch", comment(length, "model.py")) for length in range(1, 6)][-1]
+    good = project.commit("fast", (MARKS, "", "# fast\n"), parent=project.base)
+    project.git("merge", "--quiet", "--no-edit", branch)
     result = search("slow", "fine", good=good)
     assert (result.culprit.subject, result.exit_code) == ("slow", 0)
 
 
-def test_rounding_is_not_followed_where_it_differs_from_run_to_run(search, planted):
-    good = planted.commit("good", (MARKS, "", "# on a GPU\n"))
+def test_rounding_is_not_followed_where_it_differs_from_run_to_run(search, project):
+    good = project.commit("good", (MARKS, "", "# on a GPU\n"))
     assert search("fine", "fine", good=good, goal="numerics").culprit is None
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from flowtrain.compare.sides import SideError
+from flowtrain.compare.project.sides import SideError
 
 START = """import io, os, pathlib, shutil, subprocess, sys
 path = sys.argv[1]
@@ -59,7 +59,7 @@ print(open("state.json").read(), open("../best.pt").read(), open("../notes").rea
 
 
 @pytest.fixture
-def run(project, experiment):
+def run(project, harness):
     """Returns the files whose replacement was diverted. The script gets a path to the user's checkpoint."""
     (project.folder / "data").mkdir()
     (real := project.folder / "data" / "best.pt").write_text("a week of training")
@@ -67,9 +67,9 @@ def run(project, experiment):
     def run_script(script, by_link):
         (project.folder / "train.py").write_text(START + script)
         path = "data/best.pt" if by_link else str(real)
-        with experiment(sys.executable, "train.py", path, links=[real.parent] * by_link) as one:
-            with one.program.start(one.sides[1], None) as trial:
-                trial.run_to_its_end()
+        with harness(sys.executable, "train.py", path, links=[real.parent] * by_link) as one:
+            with one.program.start(one.sides[1], None) as process:
+                process.run_to_its_end()
             return one.program.launcher.protected_files()
 
     yield run_script
@@ -100,7 +100,7 @@ def test_a_write_is_diverted(run, project, script, by_link):
     assert str(project.folder / "data" / "best.pt") in run(script, by_link)
 
 
-def test_what_training_saves_looks_real_to_the_script_and_is_gone_afterwards(project, experiment, tmp_path):
+def test_what_training_saves_looks_real_to_the_script_and_is_gone_afterwards(project, harness, tmp_path):
     (project.folder / "train.py").write_text(CHECKPOINTING)
     for name in ("alone", "watched"):
         (tmp_path / name).mkdir()
@@ -108,10 +108,10 @@ def test_what_training_saves_looks_real_to_the_script_and_is_gone_afterwards(pro
         (tmp_path / name / "notes").write_text("mine")
     command = [sys.executable, "train.py"]
     alone = subprocess.check_output([*command, tmp_path / "alone"], cwd=project.folder, text=True)
-    with experiment(*command, str(tmp_path / "watched")) as one:
+    with harness(*command, str(tmp_path / "watched")) as one:
         for _ in range(2):  # the second finds the folder `run`
-            with one.program.start(one.sides[1], None) as trial:
-                assert trial.run_to_its_end() == alone
+            with one.program.start(one.sides[1], None) as process:
+                assert process.run_to_its_end() == alone
     left = {str(one.relative_to(tmp_path / "watched")) for one in (tmp_path / "watched").rglob("*")}
     assert left == {"best.pt", "notes", "run", "run/log", "run/best"}
     assert (tmp_path / "watched/best.pt").read_text() == "a week of training"

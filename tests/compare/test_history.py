@@ -8,16 +8,15 @@ import numpy as np
 import pytest
 
 from flowtrain.compare import history
-from flowtrain.compare.environments import packages
-from flowtrain.compare.experiment import take_rounds
-from flowtrain.compare.measurements import Measurement
-from flowtrain.compare.numerics import Numerics
+from flowtrain.compare.analysis.differences import packages
+from flowtrain.compare.analysis.numerics import Numerics
+from flowtrain.compare.analysis.samples import change_of
+from flowtrain.compare.analysis.statistics import Interval
+from flowtrain.compare.history_cache import Measurement
+from flowtrain.compare.project.repository import WORKING_TREE
+from flowtrain.compare.project.sides import Settings, Side, SideError
 from flowtrain.compare.reports.charts import commit_times
-from flowtrain.compare.repository import WORKING_TREE
-from flowtrain.compare.rounds import change_of
-from flowtrain.compare.sides import Settings, Side, SideError
-from flowtrain.compare.statistics import Interval, decide
-from tests.compare.made_up import a_round
+from tests.compare.made_up import a_round, until_settled, verdict_of
 from tests.compare.scripts import at
 
 EFFECTS = {"# rise": 1.06, "# fall": 1 / 1.06, "# creep": 1.007}
@@ -34,12 +33,13 @@ def trace(cli, project, tmp_path, monkeypatch):
     random, measured = np.random.default_rng(0), []
 
     @contextmanager
-    def open_experiment(launcher, repository, revisions, settings):
+    def open_harness(launcher, repository, revisions, settings):
         a, b = (project.git("show", f"{revision.commit}:train.py") for revision in revisions)
         for name, revision, text in zip("AB", revisions, (a, b), strict=True):
             if text.count("# broken") > text.count("# mended"):
                 raise SideError(
-                    Side(name, revision, None), "exited with code 1. Its last lines:\n  a\n  KeyError"
+                    Side(name, revision, None, [], None),
+                    "exited with code 1. Its last lines:\n  a\n  KeyError",
                 )
         subject = revisions[1].subject
         ratio = np.prod([effect ** (b.count(mark) - a.count(mark)) for mark, effect in EFFECTS.items()])
@@ -47,25 +47,21 @@ def trace(cli, project, tmp_path, monkeypatch):
         measured.append(subject)
         verdict = "different" if subject == "wrong" else "bit-identical"
         facts = {"path": [str(tmp_path / "site")], "packages": packages([str(tmp_path / "site")])}
-        findings = SimpleNamespace(numerics=Numerics(verdict, False, False, 9, "the loss"), facts=[facts] * 2)
-        yield SimpleNamespace(inspect=lambda profile: findings, ratio=ratio, confidence=settings.confidence)
+        found = SimpleNamespace(numerics=Numerics(verdict, False, False, 9, "the loss"), facts=[facts] * 2)
+        yield SimpleNamespace(inspect=lambda profile: found, ratio=ratio, confidence=settings.confidence)
 
-    def conclude(experiment, findings):
-        source = (a_round([1.0], [experiment.ratio * noise]) for noise in random.normal(1, 0.003, 50))
-        rounds = take_rounds(
-            source, lambda one: decide(one) != "inconclusive", lambda *_: True, experiment.confidence
-        )
-        change = change_of(rounds, experiment.confidence)
-        found = dict.fromkeys(("phases", "modules", "functions", "operators"), ()) | {"phase": "forward"}
-        return SimpleNamespace(
-            change=change,
-            verdict=decide(change),
-            numerics=findings.numerics,
-            a=SimpleNamespace(seconds=1),
-            **found,
-        )
+    def conclude(harness, found):
+        source = (a_round([1.0], [harness.ratio * noise]) for noise in random.normal(1, 0.003, 50))
+        change = change_of(until_settled(source, confidence=harness.confidence), harness.confidence)
+        known = {
+            "numerics": found.numerics,
+            "a": SimpleNamespace(seconds=1),
+            "phase": "forward",
+            "culprits": {},
+        }
+        return SimpleNamespace(change=change, verdict=verdict_of(change), **known)
 
-    monkeypatch.setattr(history, "open_experiment", open_experiment)
+    monkeypatch.setattr(history, "open_harness", open_harness)
     monkeypatch.setattr(history, "time_and_conclude", conclude)
 
     def run(*marks, command="train.py", options=()):

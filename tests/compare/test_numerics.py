@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from flowtrain.compare.numerics import compare_tensors
+from flowtrain.compare.analysis.numerics import compare_tensors
 
 DIGESTS = {"0/batch/9/flow": "b"}
 GRADIENTS = ("1/gradient/head", "2/gradient/head")
@@ -19,12 +19,12 @@ def tensors():
     return {key: values.astype(np.float32) for key, values in found.items()}
 
 
-def compare(edits, nudged=None, digests=DIGESTS, both=None):
+def compare(edits, perturbed=None, digests=DIGESTS, both=None):
     def record(changes):
         shared = {key: (both or {}).get(key, np.copy)(v) for key, v in tensors().items()}
         return {key: changes.get(key, np.copy)(v) for key, v in shared.items()}
 
-    return compare_tensors(record({}), record(edits), lambda: record(nudged or {}), (DIGESTS, digests))
+    return compare_tensors(record({}), record(edits), lambda: record(perturbed or {}), (DIGESTS, digests))
 
 
 def scaled(error, *keys):
@@ -57,11 +57,11 @@ def test_the_verdict_names_the_first_tensor(edits, verdict, first):
 
 
 def test_what_rounding_does_to_a_itself_is_allowed():
-    assert compare(scaled(0.01, *GRADIENTS), nudged=scaled(0.005, *GRADIENTS)).verdict == "within rounding"
+    assert compare(scaled(0.01, *GRADIENTS), perturbed=scaled(0.005, *GRADIENTS)).verdict == "within rounding"
 
 
 def test_one_kink_in_a_itself_excuses_nothing():
-    assert compare(scaled(0.01, *GRADIENTS), nudged=scaled(0.02, GRADIENTS[0])).verdict == "different"
+    assert compare(scaled(0.01, *GRADIENTS), perturbed=scaled(0.02, GRADIENTS[0])).verdict == "different"
 
 
 def test_with_weights_of_another_shape_only_the_correlation_is_compared():
@@ -77,7 +77,7 @@ def test_with_weights_of_another_shape_only_the_correlation_is_compared():
 
 @pytest.mark.parametrize("keys", [["0/initial/head"], ["0/batch/1/flow"], GRADIENTS])
 def test_a_script_that_does_not_repeat_itself_neither_passes_nor_blames_the_commit(keys):
-    found = compare(scaled(0.5, *keys), nudged=scaled(0.4, *keys))
+    found = compare(scaled(0.5, *keys), perturbed=scaled(0.4, *keys))
     assert (found.verdict, "two runs of A" in found.reason) == ("not comparable", True)
 
 

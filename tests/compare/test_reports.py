@@ -7,19 +7,19 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from flowtrain.compare.attribution import OperatorChange, PhaseChange
+from flowtrain.compare.analysis.attribution import OperatorChange, PhaseChange
+from flowtrain.compare.analysis.differences import Difference, differences
+from flowtrain.compare.analysis.numerics import Numerics
+from flowtrain.compare.analysis.projection import Projection
+from flowtrain.compare.analysis.samples import samples_of
+from flowtrain.compare.analysis.statistics import Interval
+from flowtrain.compare.analysis.tensors import TensorDifference
 from flowtrain.compare.bisection import Bisection, Probe
 from flowtrain.compare.comparison import Comparison, SideSummary, Untimed
-from flowtrain.compare.differences import Difference, differences
-from flowtrain.compare.numerics import Numerics
-from flowtrain.compare.projection import Projection
+from flowtrain.compare.project.repository import Revision
+from flowtrain.compare.project.sides import Settings
 from flowtrain.compare.reports.formats import as_markdown, as_text, is_our_markdown
 from flowtrain.compare.reports.page import is_our_html, render
-from flowtrain.compare.repository import Revision
-from flowtrain.compare.rounds import samples_of
-from flowtrain.compare.sides import Settings
-from flowtrain.compare.statistics import Interval
-from flowtrain.compare.tensor_pairs import Difference as TensorDifference
 from flowtrain.compare.timing import Stall, Timing
 from tests.compare.made_up import a_round
 

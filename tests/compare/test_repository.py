@@ -3,8 +3,8 @@ import subprocess
 import pytest
 from lib.planted_commits import PlantedRepository, comment
 
-from flowtrain.compare.copies import Copy, changed_files
-from flowtrain.compare.repository import WORKING_TREE, Repository
+from flowtrain.compare.project.copies import Copy, changed_files
+from flowtrain.compare.project.repository import WORKING_TREE, Repository
 from flowtrain.errors import FlowtrainError
 
 
@@ -24,7 +24,10 @@ def test_copies_hold_each_side_and_change_nothing(planted, tmp_path_factory):
     planted.commit("second", comment())
     planted.edit(comment(file="kernels/numbers.h"))
     (planted.folder / "configs/evaluate.yaml").unlink()
-    before, repository = snapshot(planted.folder), Repository(planted.folder / "flowtrain" / "ops")
+    before, repository = (
+        snapshot(planted.folder),
+        Repository(planted.folder / "flowtrain" / "ops", is_flowtrain=True),
+    )
     a, b, c = (
         copy_of(repository, name, tmp_path_factory.mktemp("copy")) for name in ("HEAD~1", "HEAD", None)
     )
@@ -40,7 +43,11 @@ def test_the_project_may_be_a_folder_of_a_larger_repository(planted, tmp_path_fa
     (planted.folder / "inner").mkdir()
     planted.git("mv", "flowtrain", "configs", "kernels", "inner")
     planted.commit("move")
-    copy = copy_of(Repository(planted.folder / "inner" / "kernels"), "HEAD", tmp_path_factory.mktemp("copy"))
+    copy = copy_of(
+        Repository(planted.folder / "inner" / "kernels", is_flowtrain=True),
+        "HEAD",
+        tmp_path_factory.mktemp("copy"),
+    )
     assert sorted(path.name for path in copy.root.glob("[!.]*")) == ["configs", "flowtrain", "kernels"]
 
 
@@ -48,9 +55,14 @@ def test_a_copy_has_untracked_files_and_neighbours_but_ignored_data_only_by_a_li
     for name in ("bench.py", "data/pairs.bin", "last.pt", "../beside/pairs.bin"):
         (project.folder / name).parent.mkdir(exist_ok=True)
         (project.folder / name).write_text(name)
-    repository = Repository(project.folder)
+    repository = Repository(project.folder, is_flowtrain=False)
     plain = copy_of(repository, "HEAD", tmp_path_factory.mktemp("copy"))
-    assert sorted(path.name for path in plain.root.glob("[!.]*")) == ["bench.py", "model.py", "train.py"]
+    assert sorted(path.name for path in plain.root.glob("[!.]*")) == [
+        "bench.py",
+        "descent.py",
+        "model.py",
+        "train.py",
+    ]
     assert (plain.root / "../beside/pairs.bin").exists()
     linked = copy_of(repository, "HEAD", tmp_path_factory.mktemp("copy"), [project.folder / "data"])
     assert (linked.root / "data/pairs.bin").read_text() == "data/pairs.bin"
@@ -60,12 +72,17 @@ def test_linking_a_folder_of_code_leaves_each_side_its_own(project, tmp_path_fac
     project.edit(("model.py", "", "# edited"))
     (project.folder / "new.py").touch()
     project.commit("second")
-    copy = copy_of(Repository(project.folder), "HEAD~1", tmp_path_factory.mktemp("copy"), [project.folder])
+    copy = copy_of(
+        Repository(project.folder, is_flowtrain=False),
+        "HEAD~1",
+        tmp_path_factory.mktemp("copy"),
+        [project.folder],
+    )
     assert "edited" not in (copy.root / "model.py").read_text() and not (copy.root / "new.py").exists()
 
 
 def test_what_a_run_wrote_is_gone_before_the_next(project, tmp_path_factory):
-    copy = copy_of(Repository(project.folder), "HEAD", tmp_path_factory.mktemp("copy"))
+    copy = copy_of(Repository(project.folder, is_flowtrain=False), "HEAD", tmp_path_factory.mktemp("copy"))
     before = {name: (copy.root / name).read_bytes() for name in copy.files()}
     for edit in ("out/last.pt", "model.py"):
         (copy.root / "out").mkdir()
@@ -80,7 +97,7 @@ def test_a_submodule_is_at_the_side_s_own_commit(project, tmp_path_factory):
     inner.commit("second", ("layer.py", "old", "new"))
     project.commit("updates it")
     copies = (
-        copy_of(Repository(project.folder), name, tmp_path_factory.mktemp("copy"))
+        copy_of(Repository(project.folder, is_flowtrain=False), name, tmp_path_factory.mktemp("copy"))
         for name in ("HEAD~1", "HEAD")
     )
     assert [(copy.root / "inner/layer.py").read_text() for copy in copies] == ["old", "new"]
@@ -90,7 +107,7 @@ def test_any_name_of_a_commit_serves(planted):
     head = planted.commit("the second")
     planted.git("tag", "--annotate", "--message", "tag", "1234e56")
     planted.git("branch", "kernels")  # also a folder
-    repository = Repository(planted.folder)
+    repository = Repository(planted.folder, is_flowtrain=True)
     for name in ("1234e56", "kernels", ":/second", head[:7], "@"):
         assert (repository.resolve(name).commit, repository.resolve(name).subject) == (head, "the second")
     for name in ("HEAD~9", "HEAD^{tree}", "--all", "HEAD~1..HEAD", "^HEAD", "", "0" * 40):

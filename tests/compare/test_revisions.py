@@ -10,9 +10,10 @@ import pytest
 from lib import planted_commits as plant
 
 from flowtrain import write_flow
-from flowtrain.compare.experiment import Experiment, open_experiment, open_launcher
-from flowtrain.compare.repository import WORKING_TREE, Repository
-from flowtrain.compare.sides import Settings, SideError
+from flowtrain.compare.measuring.harness import Harness, open_harness
+from flowtrain.compare.processes.launcher import Launcher
+from flowtrain.compare.project.repository import WORKING_TREE, Repository
+from flowtrain.compare.project.sides import Settings, SideError
 from flowtrain.errors import FlowtrainError
 from tests.compare.made_up import an_epoch, write_run
 from tests.compare.scripts import FAKE_CLOCK
@@ -27,11 +28,14 @@ IDLE = ["configs/loss/planted.yaml", "flowtrain/models/planted.py", "kernels/cor
 def inspect(planted, tiny):
     def run(*edits, only_b=()):
         planted.edit(*edits)
-        repository, settings = Repository(planted.folder), Settings(tiny, arguments=([], list(only_b)))
+        repository, settings = (
+            Repository(planted.folder, is_flowtrain=True),
+            Settings(tiny, arguments=([], list(only_b))),
+        )
         sides = repository.resolve("HEAD"), WORKING_TREE
         with (
-            open_launcher(settings) as launcher,
-            open_experiment(launcher, repository, sides, settings) as one,
+            Launcher(settings.timeout_seconds) as launcher,
+            open_harness(launcher, repository, sides, settings) as one,
         ):
             return one.inspect(profile=False)
 
@@ -138,16 +142,27 @@ def test_a_changed_batch_is_named_by_its_field(inspect, tmp_path):
     assert (found.verdict, found.first_tensor) == ("different", "`flow` of batch 1")
 
 
-def test_a_side_whose_config_is_refused_is_named_with_the_cause(inspect):
+def test_a_side_whose_train_fails_is_named_with_the_cause(cli, tmp_path):
+    stub = plant.PlantedRepository(
+        tmp_path / "stub", {"flowtrain/__init__.py": "", "flowtrain/__main__.py": ""}
+    )
+    stub.edit(("flowtrain/__main__.py", plant.END, "raise SystemExit('a wrong key')"))
+    code, _, error = cli("compare", "HEAD", "--repo", stub.folder)
+    assert code == 2
+    assert "B, the working tree, exited with code 1. Its last lines:\n  a wrong key" in error
+
+
+@pytest.mark.slow
+def test_each_side_reads_its_own_configs(inspect):
     with pytest.raises(SideError, match=r"(?s)^B, the working tree, exited with code 2.*no_such_key"):
         inspect(("configs/train.yaml", plant.END, "no_such_key: 1\n"))
 
 
 def test_epochs_that_would_take_days_are_refused():
-    findings = SimpleNamespace(facts=[{"steps_per_epoch": 2779}], step_seconds=20, fault=None)
-    program, bar = SimpleNamespace(settings=Settings(whole_epochs=True)), SimpleNamespace(disable=True)
+    found = SimpleNamespace(facts=[{"steps_per_epoch": 2779}], step_seconds=20, fault=None)
+    settings, bar = Settings(whole_epochs=True), SimpleNamespace(disable=True)
     with pytest.raises(FlowtrainError, match=r"about 92.63 h; shorten the epoch"):
-        Experiment(program, [], bar, started=0).time(findings)
+        Harness(None, [], settings, bar, started=0).time(found)
 
 
 @pytest.mark.parametrize(

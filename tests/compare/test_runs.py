@@ -3,9 +3,9 @@ import shlex
 
 import pytest
 
-from flowtrain.compare.projection import project_epochs, project_steps
-from flowtrain.compare.recorded import read_run
-from flowtrain.compare.statistics import Interval
+from flowtrain.compare.analysis.projection import project_epochs, project_steps
+from flowtrain.compare.analysis.recorded_runs import read_run
+from flowtrain.compare.analysis.statistics import Interval
 from tests.compare.made_up import a_round, an_epoch, write_run
 from tests.helpers import FIXTURES
 
@@ -111,7 +111,9 @@ def test_a_damaged_run_is_named(cli, tmp_path, file, content, message):
 def test_29_hours_become_30_and_validation_stays(tmp_path):
     hour = 3600
     epochs = [an_epoch(n, data_wait=0, forward=9 * hour, backward=20 * hour, validation=hour) for n in (1, 2)]
-    found = project_steps(Interval(1 / 29, 0, 2 / 29), read_run(write_run(tmp_path / "a", epochs)))
+    found = project_steps(
+        Interval(1 / 29, 0, 2 / 29), 0.1, [9, 9], read_run(write_run(tmp_path / "a", epochs))
+    )
     after = found.b_seconds
     assert [time / hour for time in (found.a_seconds, after.mean, after.low, after.high)] == pytest.approx(
         [30, 31, 30, 32]
@@ -120,5 +122,5 @@ def test_29_hours_become_30_and_validation_stays(tmp_path):
 
 def test_a_slower_checkpoint_of_a_short_epoch_is_not_scaled_to_a_long_one(tmp_path):
     rounds = [a_round([1.0], [3.0], "checkpoint")] * 3
-    found = project_epochs(rounds, read_run(write_run(tmp_path / "a", STEADY)))
+    found = project_epochs(Interval(2, 2, 2), 1.0, rounds, read_run(write_run(tmp_path / "a", STEADY)))
     assert (found.a_seconds, found.b_seconds.mean) == pytest.approx((100, 102))

@@ -8,13 +8,13 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from lib.planted_commits import products
+from lib.planted_commits import END, products
 
 from flowtrain.compare.comparison import time_and_conclude
+from flowtrain.compare.project.sides import SideError
 from flowtrain.compare.reports.formats import as_text
 from flowtrain.compare.reports.page import render
-from flowtrain.compare.sides import SideError
-from tests.compare.scripts import at
+from tests.compare.scripts import FAKE_CLOCK, at
 
 pytestmark = pytest.mark.usefixtures("leftovers")
 SUBJECT = "<b>Speed</b> up | @someone"
@@ -67,8 +67,11 @@ def test_time_follows_an_untidy_script_and_does_not_change_it(cli, project, tmp_
 
 
 def test_more_work_is_placed_exactly_and_reported_in_every_format(cli, project, tmp_path, monkeypatch):
+    project.commit("a clock", ("model.py", END, FAKE_CLOCK), at("forward", "spend(0.2)"))
     project.commit(
-        SUBJECT, at("backward", products(3)), at("before", "assert sys.argv[1:] == ['--amp', 'on']")
+        SUBJECT,
+        at("backward", f"spend(0.02)\n        {products(3)}"),
+        at("before", "assert sys.argv[1:] == ['--amp', 'on']"),
     )
     project.edit(at("step", "1 / 0"))  # the user's own edit, which is in neither side
     (project.folder / "last.pt").write_text("a week of training")
@@ -81,7 +84,8 @@ def test_more_work_is_placed_exactly_and_reported_in_every_format(cli, project, 
     )
 
     report = json.loads((tmp_path / "json").read_text())
-    assert code == {"same": 0, "faster": 0, "slower": 1, "inconclusive": 4}[report["verdict"]]
+    assert (code, report["verdict"], report["phase"]) == (1, "slower", "backward")
+    assert report["change"]["mean"] == pytest.approx(0.1)
     assert report["numerics"]["verdict"] == "bit-identical"
     for kind, names in {"operators": {"mm", "ones"}, "functions": {"Double"}, "modules": {"scale"}}.items():
         changed = [one for one in report[kind] if any(one["shapes"])]
@@ -106,8 +110,20 @@ def test_more_work_is_placed_exactly_and_reported_in_every_format(cli, project, 
     assert (project.folder / "last.pt").read_text() == "a week of training"
 
 
+def test_each_side_imports_its_own_revision_of_an_editable_install(project, harness, tmp_path):
+    (project.folder / "src").mkdir()
+    project.commit("a package", ("src/mine.py", END, "print('committed')\n"))
+    project.edit(("src/mine.py", "committed", "edited"))
+    python = environment(tmp_path / "venv", project.folder / "src", "1")
+    with harness("python", "-c", "import mine", pythons=(python, python)) as one:
+        for side, output in zip(one.sides, ("committed\n", "edited\n"), strict=True):
+            with one.program.start(side, None) as process:
+                assert process.run_to_its_end() == output
+
+
+@pytest.mark.slow
 def test_a_wrong_gradient_is_traced_to_its_module_though_the_project_is_installed_as_editable(
-    project, experiment, tmp_path
+    project, harness, tmp_path
 ):
     (project.folder / "src").mkdir()
     project.git("mv", "model.py", "src")
@@ -116,7 +132,7 @@ def test_a_wrong_gradient_is_traced_to_its_module_though_the_project_is_installe
     pythons = [
         environment(tmp_path / name, project.folder / "src", version) for name, version in ("a1", "b2")
     ]
-    with experiment("python", "train.py", pythons=pythons) as one:
+    with harness("python", "train.py", pythons=pythons) as one:
         found = one.inspect()
     assert (found.numerics.verdict, found.numerics.module, found.numerics.module_pass) == (
         "different",
@@ -128,16 +144,16 @@ def test_a_wrong_gradient_is_traced_to_its_module_though_the_project_is_installe
 
 
 @pytest.mark.slow
-def test_a_loader_worker_that_has_ended_still_counts_as_the_scripts_own_load(project, experiment):
+def test_a_loader_worker_that_has_ended_still_counts_as_the_scripts_own_load(project, harness):
     works = "[t for t in [time.process_time() + 0.02] for _ in iter(lambda: time.process_time() < t, False)]"
     collate = f"lambda rows: {works} and torch.utils.data.default_collate(rows)"
     project.edit(
         ("train.py", "shuffle=True", f"num_workers=1, collate_fn={collate}"), at("before", "import time")
     )
-    with experiment() as one, one.program.start(one.sides[1], None) as trial:
-        trial.wait_for_the_first_step()
-        trial.take_steps(24)  # into the third epoch, and so the third worker
-        assert trial.helpers_cpu_seconds() > 20 * 0.02
+    with harness() as one, one.program.start(one.sides[1], None) as process:
+        process.wait_for_the_first_step()
+        process.take_steps(24)  # into the third epoch, and so the third worker
+        assert process.own_load_seconds() > 20 * 0.02
 
 
 def environment(folder, editable, version):
@@ -150,7 +166,7 @@ def environment(folder, editable, version):
     return folder / "bin" / "python"
 
 
-def test_a_project_that_is_installed_as_a_copy_is_refused(project, experiment, tmp_path, monkeypatch):
+def test_a_project_that_is_installed_as_a_copy_is_refused(project, harness, tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
     (project.folder / "src").mkdir()
     project.git("mv", "model.py", "src")
@@ -159,88 +175,26 @@ def test_a_project_that_is_installed_as_a_copy_is_refused(project, experiment, t
     project.edit(("src/model.py", "", "# faster"))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     with (
-        experiment() as one,
+        harness() as one,
         pytest.raises(SideError, match=r"B, .* uses .*site/model.py in place of its own src/model.py"),
     ):
         one.inspect(profile=False)
 
 
-@pytest.mark.parametrize(
-    ("edit", "first", "changed"),
-    [
-        (("train.py", "shuffle=True", "shuffle=False"), "`[0]` of batch 1", (True, False)),
-        pytest.param(
-            at("before", "net.head.bias.data += 1"),
-            "the initial value of head.bias",
-            (False, True),
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(
-            ("model.py", "BatchNorm1d(16)", "BatchNorm1d(16, momentum=0.2)"),
-            "the buffer body.1.running_mean in step 1",
-            (False, False),
-            marks=pytest.mark.slow,
-        ),
-    ],
-)
-def test_what_a_side_makes_for_itself_is_named(project, experiment, edit, first, changed):
-    project.edit(edit)
-    with experiment() as one:
+@pytest.mark.slow
+def test_a_changed_batch_is_named(project, harness):
+    project.edit(("train.py", "shuffle=True", "shuffle=False"))
+    with harness() as one:
         found = one.inspect(profile=False).numerics
-    assert (found.verdict, found.first_tensor) == ("different", first)
-    assert (found.batches_changed, found.initial_weights_changed) == changed
-
-
-RARE_OPTIMIZER = "extra = torch.nn.Linear(8, 1); rare = torch.optim.SGD(extra.parameters(), 0.1); steps = 0"
-EVERY_FIFTH_STEP = "steps += 1; steps % 5 or (extra(x).mul(1.0).sum().backward(), rare.step())"
-AVERAGE = "from torch.optim.swa_utils import *; mean = AveragedModel(net, avg_fn=get_ema_avg_fn(0.9))"
-
-
-@pytest.mark.parametrize(
-    ("before", "step", "edit", "first"),
-    [
-        (RARE_OPTIMIZER, EVERY_FIFTH_STEP, ("mul(1.0)", "mul(1.1)"), "the loss in step 6"),
-        pytest.param(
-            f"{AVERAGE}; optimizer.add_param_group(dict(params=mean.parameters()))",
-            "mean.update_parameters(net)",
-            ("(0.9)", "(0.99)"),
-            "the change of mean.module.body.0.weight in step 3",
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(
-            "optimizer.param_groups[0]['weight_decay'] = 1e-30",
-            "pass",
-            ("1e-30", "2e-30"),
-            "the optimizer's weight_decay in step 1",
-            marks=pytest.mark.slow,
-        ),
-    ],
-    ids=["a rare optimizer", "a moving average that the optimizer holds", "a setting"],
-)
-def test_what_two_plain_steps_do_not_show_is_compared(project, experiment, before, step, edit, first):
-    project.commit("more", at("before", before), at("step", step))
-    project.edit(("train.py", *edit))
-    with experiment() as one:
-        found = one.inspect(profile=False).numerics
-    assert (found.verdict, found.first_tensor) == ("different", first)
+    assert (found.verdict, found.first_tensor) == ("different", "`[0]` of batch 1")
 
 
 @pytest.mark.slow
-def test_a_moving_average_that_only_rounds_differently_passes(project, experiment):
-    average = "import copy; mean = copy.deepcopy(net).requires_grad_(False)"
-    update = "[a.mul_(0.9).add_(0.1 * b.data) for a, b in zip(mean.parameters(), net.parameters())]"
-    project.commit("more", at("before", average), at("step", update))
-    project.edit(("train.py", "mul_(0.9).add_(0.1 * b.data)", "lerp_(b.data, 0.1)"))
-    with experiment() as one:
-        assert one.inspect(profile=False).numerics.verdict == "within rounding"
-
-
-@pytest.mark.slow
-def test_a_gradient_that_is_not_finite_is_a_difference_though_it_cannot_be_timed(project, experiment):
+def test_a_gradient_that_is_not_finite_is_a_difference_though_it_cannot_be_timed(project, harness):
     project.edit(
         at("backward", "gradient = gradient * float('nan')"), at("step", "assert net.head.bias.isfinite()")
     )
-    with experiment() as one:
+    with harness() as one:
         result = time_and_conclude(one, one.inspect(profile=False))
     assert (result.exit_code, result.numerics.verdict) == (3, "different")
     assert "Time: not measured. B, the working tree, exited with code 1" in as_text(
@@ -249,23 +203,21 @@ def test_a_gradient_that_is_not_finite_is_a_difference_though_it_cannot_be_timed
 
 
 @pytest.mark.slow
-def test_a_compiled_network_keeps_its_one_graph_and_recorded_steps_have_no_tf32(project, experiment):
+def test_a_compiled_network_keeps_its_one_graph_and_recorded_steps_have_no_tf32(project, harness):
     compiles = "graphs = []; keep = lambda graph, _: graphs.append(graph) or graph\n"
     compiles += "net = torch.compile(net, backend=keep, fullgraph=True)"
     project.edit(at("before", compiles), at("step", "assert len(graphs) == 1"))
     project.edit(
         ("train.py", ".mean().backward()", ".mean().mul(1 + torch.backends.cudnn.allow_tf32).backward()")
     )
-    with experiment() as one:
+    with harness() as one:
         found = one.inspect()
     assert found.numerics.passes
     assert "scale" in {place.operator for place in found.profiles[1].modules.costs}
 
 
 @pytest.mark.slow
-def test_two_ranks_under_torchrun_in_a_wrapper_that_sets_pythonpath(
-    project, experiment, tmp_path, monkeypatch
-):
+def test_two_ranks_under_torchrun_in_a_wrapper_that_sets_pythonpath(project, harness, tmp_path, monkeypatch):
     joins = (
         "torch.distributed.init_process_group('gloo'); net = torch.nn.parallel.DistributedDataParallel(net)"
     )
@@ -275,7 +227,7 @@ def test_two_ranks_under_torchrun_in_a_wrapper_that_sets_pythonpath(
     project.commit("two ranks", at("before", joins))
     project.edit(at("forward", products(1)))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    with experiment("sh", "run.sh", steps=2) as one:
+    with harness("sh", "run.sh", steps=2) as one:
         result = time_and_conclude(one, one.inspect(), briefly=True)
     assert (result.numerics.verdict, result.a.facts["hardware"]["ranks"]) == ("bit-identical", 2)
     assert [one.operator for one in result.modules if one.work_changed] == ["scale"]

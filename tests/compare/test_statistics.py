@@ -1,24 +1,23 @@
 from collections import Counter
-from random import Random
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from flowtrain.compare.bisection import is_a_yardstick, side_of_halfway
-from flowtrain.compare.experiment import choose_steps, plan_round, take_rounds
-from flowtrain.compare.rounds import Round, change_of, samples_of, turns, without_spikes
-from flowtrain.compare.statistics import (
+from flowtrain.compare.analysis.samples import Round, change_of, samples_of, take_rounds, without_spikes
+from flowtrain.compare.analysis.statistics import (
+    CONFIDENCE,
+    MARGIN,
     Interval,
-    decide,
     disturbed,
     mean_interval,
     relative_change,
     rounds_to_decide,
     t_quantile,
 )
+from flowtrain.compare.bisection import is_a_yardstick, side_of_halfway
+from flowtrain.compare.measuring.rounds import choose_steps, plan_round, turns
 from flowtrain.compare.timing import find_stalls
-from tests.compare.made_up import a_round
+from tests.compare.made_up import a_round, until_settled, verdict_of
 
 
 def verdicts(change, spread, most_rounds=50, comparisons=200):
@@ -26,8 +25,8 @@ def verdicts(change, spread, most_rounds=50, comparisons=200):
     random, found = np.random.default_rng(0), Counter()
     for _ in range(comparisons):
         source = (a_round([1.0], [np.exp(x)]) for x in random.normal(np.log1p(change), spread, most_rounds))
-        rounds = take_rounds(source, lambda change: decide(change) != "inconclusive", lambda *_: True)
-        found[decide(relative_change([one.log_ratio for one in rounds]))] += 1 / comparisons
+        rounds = until_settled(source)
+        found[verdict_of(relative_change([one.log_ratio for one in rounds]))] += 1 / comparisons
     return found
 
 
@@ -53,10 +52,10 @@ def test_the_interval_of_known_values():
     ],
 )
 def test_the_verdict_of_an_interval(low, high, verdict):
-    assert decide(Interval((low + high) / 2, low, high)) == verdict
+    assert verdict_of(Interval((low + high) / 2, low, high)) == verdict
 
 
-@pytest.mark.parametrize("spread", [0.01, 0.02, 0.03])
+@pytest.mark.parametrize("spread", [0.01, 0.02, pytest.param(0.03, marks=pytest.mark.slow)])
 def test_identical_code_is_called_the_same(spread):
     found = verdicts(0, spread)
     assert found["slower"] + found["faster"] <= 0.025
@@ -76,16 +75,16 @@ def test_an_hour_in_thirty_is_found(change, verdict):
 def test_rounds_stop_at_a_look_or_at_the_budget_but_never_before_three():
     def count(is_settled, affordable):
         source = (a_round([1.0], [1.0 + n % 2 / 100]) for n in range(99))
-        return len(take_rounds(source, lambda _: is_settled, lambda done, _: done < affordable))
+        return len(take_rounds(source, lambda _: is_settled, lambda done, _: done < affordable, CONFIDENCE))
 
     assert [count(True, 99), count(False, 7), count(True, 0)] == [4, 7, 3]
 
 
 def test_the_rounds_that_it_would_take_do_settle_it():
     ratios = [0.05, -0.05] * 3
-    needed = rounds_to_decide(ratios)
+    needed = rounds_to_decide(ratios, (), MARGIN)
     assert 45 < needed < 60
-    assert decide(relative_change(ratios[:2] * needed)) == "same"
+    assert verdict_of(relative_change(ratios[:2] * needed)) == "same"
 
 
 def test_a_round_counts_a_rare_stall():
@@ -93,9 +92,9 @@ def test_a_round_counts_a_rare_stall():
 
 
 def test_turns_cancel_a_steady_drift():
-    order = list(turns(40, Random(0)))
-    assert {tuple(order[n : n + 4]) for n in range(0, 80, 4)} == {(0, 1, 1, 0), (1, 0, 0, 1)}
-    assert sorted(turns(3, Random(0))) == [0, 0, 0, 1, 1, 1]
+    order = list(turns(200))
+    assert {tuple(order[n : n + 4]) for n in range(0, 400, 4)} == {(0, 1, 1, 0), (1, 0, 0, 1)}
+    assert sorted(turns(3)) == [0, 0, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -134,8 +133,8 @@ def stepped_verdicts(change, process_spread, **more):
     random, found, counts = np.random.default_rng(0), Counter(), []
     for _ in range(100):
         source = stepped_rounds(random, change, process_spread, **more)
-        rounds = take_rounds(source, lambda change: decide(change) != "inconclusive", lambda *_: True)
-        found[decide(change_of(rounds))] += 1
+        rounds = until_settled(source)
+        found[verdict_of(change_of(rounds))] += 1
         counts.append(len(rounds))
     return found, np.mean(counts)
 
@@ -146,7 +145,9 @@ def test_the_steps_within_rounds_give_a_verdict_in_few_of_them(change, verdict):
     assert found[verdict] >= 95 and rounds < 7.5
 
 
-@pytest.mark.parametrize("process_spread", [0.01, 0.02, 0.04])
+@pytest.mark.parametrize(
+    "process_spread", [0.01, *(pytest.param(x, marks=pytest.mark.slow) for x in (0.02, 0.04))]
+)
 def test_processes_that_differ_by_more_than_their_steps_show_raise_few_alarms(process_spread):
     found, _ = stepped_verdicts(0, process_spread)
     assert found["slower"] + found["faster"] <= 5
@@ -190,24 +191,17 @@ def test_spikes_are_evened_out_and_the_total_time_is_kept():
 )
 def test_stalls_that_cost_three_percent_do_not_pass_for_spikes(stalls):
     random = np.random.default_rng(0)
-    found = [
-        change_of(
-            take_rounds(
-                spiky_rounds(random, stalls), lambda one: decide(one) != "inconclusive", lambda *_: True
-            )
-        )
-        for _ in range(40)
-    ]
-    assert sum(decide(one) == "same" for one in found) <= 1
+    found = [change_of(until_settled(spiky_rounds(random, stalls))) for _ in range(40)]
+    assert sum(verdict_of(one) == "same" for one in found) <= 1
     assert np.mean([one.mean for one in found]) == pytest.approx(0.03, abs=0.005)
 
 
 def test_a_frozen_round_is_left_out_but_a_change_in_many_is_not():
     calm = list(np.linspace(0.03, 0.04, 5))
     assert disturbed([*calm, -0.35]) == [5]
-    assert decide(relative_change([*calm, -0.35])) == "slower"
+    assert verdict_of(relative_change([*calm, -0.35])) == "slower"
     assert not disturbed(calm)
-    assert decide(relative_change([0.0, 0.001, 0.2] * 4)) != "same"
+    assert verdict_of(relative_change([0.0, 0.001, 0.2] * 4)) != "same"
 
 
 @pytest.mark.parametrize(
@@ -220,9 +214,7 @@ def test_a_frozen_round_is_left_out_but_a_change_in_many_is_not():
     ],
 )
 def test_a_round_fits_the_step_and_the_script(seconds, device, script_steps, plan):
-    findings = SimpleNamespace(step_seconds=seconds, facts=[{"device": device}], announced_phases=False)
-    found = plan_round(findings, 80, script_steps)
-    assert (found.warmup_steps, found.turns, found.steps_a_turn) == plan
+    assert plan_round(seconds, device, 80, script_steps) == plan
 
 
 @pytest.mark.slow
@@ -231,7 +223,7 @@ def test_bisect_tells_a_slowdown_that_is_no_larger_than_the_noise_of_a_round():
 
     def measure(change, is_settled):
         source = (a_round([1.0], [np.exp(x)]) for x in random.normal(np.log1p(change), 0.025, 50))
-        return relative_change([one.log_ratio for one in take_rounds(source, is_settled, lambda *_: True)])
+        return relative_change([one.log_ratio for one in until_settled(source, is_settled)])
 
     def search_is_right():
         whole = measure(0.034, lambda change: is_a_yardstick(change, 0.02)).mean

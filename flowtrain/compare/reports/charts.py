@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from flowtrain.compare.analysis.samples import change_of, without_spikes
+from flowtrain.compare.analysis.statistics import FEWEST_ROUNDS, Interval
 from flowtrain.compare.comparison import Comparison
 from flowtrain.compare.history import History
-from flowtrain.compare.rounds import change_of, without_spikes
 from flowtrain.compare.runs import RunsComparison
-from flowtrain.compare.statistics import FEWEST_ROUNDS, Interval
 from flowtrain.units import time_unit
 
 

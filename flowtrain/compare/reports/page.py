@@ -11,10 +11,10 @@ from typing import Any
 
 import jinja2
 
-from flowtrain.compare.differences import ABSENT, changed_requirements
+from flowtrain.compare.analysis.differences import ABSENT, changed_requirements
+from flowtrain.compare.analysis.statistics import CONFIDENCE, Interval
 from flowtrain.compare.history import FIRST_CONFIDENCE
 from flowtrain.compare.reports import charts
-from flowtrain.compare.statistics import CONFIDENCE, Interval
 from flowtrain.profiling.operators import OUTSIDE
 from flowtrain.profiling.phases import spoken
 from flowtrain.profiling.records import HELD_OUT

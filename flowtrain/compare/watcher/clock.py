@@ -43,9 +43,8 @@ class Clock:
             for (start, phase), (stop, _) in zip(marks, [*marks[1:], (end, "")]):
                 seconds = start.elapsed_time(stop) / 1000 if self._on_gpu else stop - start
                 phases[phase] = phases.get(phase, 0.0) + seconds
-            steps.append(
-                {"seconds": sum(phases.values()), "cpu_seconds": cpu_seconds, "phase_seconds": phases}
-            )
+            whole = sum(phases.values())
+            steps.append({"seconds": whole, "cpu_seconds": cpu_seconds, "phase_seconds": phases})
         return steps
 
     def queued_seconds(self) -> float:

@@ -26,7 +26,7 @@ def on_core(core: int | None) -> Iterator[None]:
 
 
 def run_up(core: int | None) -> None:
-    """Before a turn. Threads that wake together share a core at first, so wait until they have spread."""
+    """Threads that wake together share a core at first, so this delays a turn until they have spread."""
     time.sleep(0.001)  # lets flowtrain, and the side that is being frozen, leave the cores
     threads = 1 if torch.cuda.is_initialized() else torch.get_num_threads()
     numbers = torch.ones(_NUMBERS_A_THREAD * threads, device="cpu")  # any new thread starts before the move

@@ -1,4 +1,4 @@
-"""Which files the script uses, so that a change to another one can be pointed out."""
+"""Note which files the script uses, so that a change to another one can be pointed out."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from .job import Job
+from .protocol import Job
 
 
 class FilesUsed:
@@ -18,18 +18,10 @@ class FilesUsed:
         self._called: set[str] = set()
         sys.addaudithook(self._note_opening)
 
-    def watch_calls(self) -> None:
-        if self._job.trace_calls:
-            sys.settrace(self._note_call)
-
-    def stop_watching_calls(self) -> None:
-        if self._job.trace_calls:
-            sys.settrace(None)
-
     def describe(self) -> dict[str, Any]:
-        # Through `vars`, since a lazy module would answer `getattr` by importing things.
+        # Through `__dict__`, since a lazy module would answer `getattr` by importing things.
         files = {
-            name: getattr(one, "__dict__", {}).get("__file__") for name, one in list(sys.modules.items())
+            name: getattr(one, "__dict__", {}).get("__file__") for name, one in sys.modules.copy().items()
         }
         with open("/proc/self/maps", errors="replace") as maps:
             libraries = {line.split(maxsplit=5)[-1].strip() for line in maps if ".so" in line}
@@ -44,7 +36,7 @@ class FilesUsed:
         if event == "open" and not isinstance(arguments[0], int):
             self._opened.add(os.path.abspath(os.fsdecode(arguments[0])))
 
-    def _note_call(self, frame: FrameType, _event: str, _argument: Any) -> None:
+    def note_call(self, frame: FrameType, _event: str, _argument: Any) -> None:
         file = frame.f_code.co_filename
         if file.startswith(self._job.copy) and file not in self._called and not _is_importing(frame):
             self._called.add(file)

@@ -28,14 +28,14 @@ class Heap:
         self._reserved_bytes = 0
 
     def stop_shrinking(self) -> None:
-        """Unless the user has tuned it. What the script itself sets comes later, and wins."""
+        """Leaves a heap alone that the user has tuned. What the script itself sets comes later, and wins."""
         is_tuned = any(name.startswith("MALLOC_") and "THRESHOLD" in name for name in os.environ)
         if not is_tuned and "glibc.malloc" not in os.environ.get("GLIBC_TUNABLES", ""):
             self._library.mallopt(_M_MMAP_THRESHOLD, _LARGEST_BLOCK_BYTES)
             self._library.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
     def reserve(self) -> None:
-        """Grows it now, in large pages. It would otherwise grow in leaps, for hundreds of steps."""
+        """Grows the heap now, in large pages. It would otherwise grow in leaps, for hundreds of steps."""
         before = self.peak_bytes()
         spare = min(_MOST_SPARE_BYTES, max(_LEAST_SPARE_BYTES, before // 2))
         blocks = [self._library.malloc(_BLOCK_BYTES) for _ in range(spare // _BLOCK_BYTES)]
@@ -58,5 +58,5 @@ class Heap:
         self._obstacles = [self._library.malloc(size) for size in sizes]
 
     def peak_bytes(self) -> int:
-        """Of the whole process, less the reserve."""
+        """The peak memory of the whole process, without the reserve."""
         return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - self._reserved_bytes

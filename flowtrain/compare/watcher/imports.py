@@ -12,7 +12,7 @@ from importlib.util import spec_from_file_location
 from types import ModuleType
 from typing import Any
 
-from .job import Job, is_under
+from .protocol import Job, is_under
 
 _real_folder = lru_cache(maxsize=None)(os.path.realpath)
 
@@ -28,7 +28,7 @@ class Imports:
         sys.meta_path.insert(0, self)
 
     def after(self, module: str, action: Callable[[], None]) -> None:
-        """Importing it ourselves would be too early: the script may first set variables that it reads."""
+        """Acts once the script imports the module, since it may first set variables that the module reads."""
         if module in sys.modules:
             action()
         else:

@@ -35,14 +35,14 @@ class Modules:
             while title in taken:
                 title += "'"
             taken.add(title)
-            self._add(root, title, prefix="" if is_only_network and root is roots[0] else title)
+            self._add(root, prefix="" if is_only_network and root is roots[0] else title)
 
     def name_of(self, module: Module) -> str:
         return self._names.get(id(_unwrapped(module))) or type(module).__name__
 
-    def _add(self, root: Module, title: str, prefix: str) -> None:
+    def _add(self, root: Module, prefix: str) -> None:
         for name, module in root.named_modules(prefix=prefix):
-            self._names.setdefault(id(module), _plain(name) or type(root).__name__ or title)
+            self._names.setdefault(id(module), _plain(name) or type(root).__name__)
         for name, weight in root.named_parameters(prefix):
             self.weights.setdefault(id(weight), (_plain(name), weight))
         if _trained_numbers(root):
@@ -50,7 +50,7 @@ class Modules:
 
 
 def hook_every_module(before: Callable[..., None], after: Callable[..., None]) -> None:
-    """This may change what runs, so it is only for passes that name modules. Compiled code runs as Python."""
+    """This may change what runs, so it is never done in timed steps. Compiled code then runs as Python."""
     if hasattr(torch.compiler, "set_stance"):
         torch.compiler.set_stance("force_eager")
     register_module_forward_pre_hook(lambda *call: None if is_compiling() else before(*call))
@@ -82,7 +82,7 @@ def _trained_numbers(module: Module) -> int:
 
 
 def _variable_names() -> dict[int, str]:
-    """Of modules that the functions now running hold. The outermost function's name for one wins."""
+    """The variables that hold modules in the running functions, by id. The outermost function's wins."""
     names, frame = {}, inspect.currentframe()
     while frame:
         if not frame.f_globals.get("__name__", "").startswith(("torch.", str(__package__))):

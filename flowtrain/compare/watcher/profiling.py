@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -16,8 +17,8 @@ class Profile:
         """Hooks on the modules stay until the process ends, so a profile with them must be its last."""
         activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if torch.cuda.is_initialized() else [])]
         self._profiler = profile(activities=activities, record_shapes=True, profile_memory=True)
-        self._step: list[Any] = []  # the open ranges: the step's, then its phase's
-        self._phase = ""
+        self._step_range, self._phase_range = ExitStack(), ExitStack()
+        self._phase: str | None = None  # None between steps
         self._open_modules: dict[int, list[Any]] = {}  # by thread
         if with_modules:
             self._modules = Modules()
@@ -25,17 +26,20 @@ class Profile:
         self._profiler.start()
 
     def begin_step(self, phase: str) -> None:
-        self._step, self._phase = [_begin("step"), _begin(f"phase: {phase}")], phase
+        self._step_range.enter_context(record_function("step"))
+        self._phase = ""
+        self.enter(phase)
 
     def enter(self, phase: str) -> None:
-        if self._step and phase != self._phase:
-            _end(self._step.pop())
-            self._step.append(_begin(f"phase: {phase}"))
+        if self._phase not in (None, phase):
+            self._phase_range.close()
+            self._phase_range.enter_context(record_function(f"phase: {phase}"))
             self._phase = phase
 
     def end_step(self) -> None:
-        while self._step:
-            _end(self._step.pop())
+        self._phase_range.close()
+        self._step_range.close()
+        self._phase = None
 
     def save(self, path: str) -> list[str]:
         """Returns the names of the autograd Functions that are not torch's own."""
@@ -46,22 +50,12 @@ class Profile:
 
     def _enter_module(self, module: Any, _inputs: Any) -> None:
         stack = self._open_modules.setdefault(threading.get_ident(), [])
-        stack.append((module, _begin(f"module: {self._modules.name_of(module)}")))
+        stack.append((module, record_function(f"module: {self._modules.name_of(module)}").__enter__()))
 
     def _leave_module(self, module: Any, _inputs: Any, _output: Any) -> None:
         stack = self._open_modules.get(threading.get_ident(), [])
         while any(one is module for one, _ in stack):  # more than one if an inner module raised
-            _end(stack.pop()[1])
-
-
-def _begin(name: str) -> Any:
-    opened = record_function(name)
-    opened.__enter__()
-    return opened
-
-
-def _end(opened: Any) -> None:
-    opened.__exit__(None, None, None)
+            stack.pop()[1].__exit__(None, None, None)
 
 
 def _subclasses(kind: Any) -> list[type]:

@@ -5,16 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import random
 import sys
 from typing import Any
-
-from .imports import Imports
-
-
-def fix(imports: Imports) -> None:
-    random.seed(own_seed())
-    imports.after("numpy.random", _seed_numpy)
 
 
 def own_seed() -> int:
@@ -23,7 +15,7 @@ def own_seed() -> int:
     return int(rank) if rank.isdigit() else 0
 
 
-def _seed_numpy() -> None:
+def seed_numpy() -> None:
     library: Any = sys.modules["numpy.random"]
     library.seed(own_seed())
     make, count = library.default_rng, itertools.count()

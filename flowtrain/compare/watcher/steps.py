@@ -29,7 +29,7 @@ is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", lambd
 
 
 class Listener:
-    """Is told what the script does, in the order in which a step does it."""
+    """It is told what the script does. A step calls these methods in this order."""
 
     def on_phase(self, phase: str) -> None: ...
     def on_batch(self, batch: Any, batches_per_epoch: int | None) -> None: ...
@@ -41,17 +41,17 @@ class Listener:
     def after_step(self) -> None: ...
 
 
-class Steps:
-    def __init__(self) -> None:
-        self.listeners: list[Listener] = []
-        self._thread = threading.get_ident()  # that trains; others may read ahead or log
+class StepFinder:
+    def __init__(self, listeners: list[Listener]) -> None:
+        self._listeners = listeners
+        self._thread = threading.get_ident()  # the one that trains; others may read ahead or log
         self._lead: int | None = None  # the optimizer whose steps are counted
-        self._stepped: set[int] = set()  # the others, since it last did
-        self._update_depth = self._compiled_depth = 0
+        self._stepped: set[int] = set()  # the other optimizers that have stepped since it did
+        self._update_depth = self._backward_depth = self._compiled_depth = 0
         self._saw_forward, self._sees_forwards = False, True
         self._captured: Any = None
         self._optimizers_of_graphs: dict[int, Any] = {}
-        self._is_hidden_from_dynamo = False
+        self._is_reading = self._is_hidden_from_dynamo = False
         self._watch_loaders()
         self._watch_modules()
         self._watch_backward()
@@ -61,7 +61,7 @@ class Steps:
         os.register_at_fork(after_in_child=self._leave_to_the_parent)
 
     def _tell(self, event: str, *arguments: Any) -> None:
-        for listener in self.listeners:
+        for listener in self._listeners:
             getattr(listener, event)(*arguments)
 
     def _enter(self, phase: str) -> None:
@@ -69,18 +69,16 @@ class Steps:
         self._tell("on_phase", phase)
 
     def _idle(self) -> None:
-        """Between phases. Where the forward pass calls no module that we can see, it begins here."""
+        """Waits for the next phase. If the forward pass calls no module that we can see, it begins here."""
         self._enter("other" if self._sees_forwards or not torch.is_grad_enabled() else "forward")
         if not self._compiled_depth:
             self._hooks[self._key] = self._first_module_call
 
     def _leave_to_the_parent(self) -> None:
-        """A loader's worker. A forked rank, which has yet to train, goes on being watched."""
+        """After a fork, stops watching in a loader's worker. A forked rank goes on being watched."""
         self._thread = 0 if self._is_reading else threading.get_ident()
 
     # Data
-
-    _is_reading = False
 
     def _watch_loaders(self) -> None:
         start, watched = DataLoader.__iter__, set()
@@ -186,17 +184,15 @@ class Steps:
         if not self._is_hidden_from_dynamo:
             self._is_hidden_from_dynamo = True
             for name in (
-                "_begin_backward",
-                "_end_backward",
-                "_begin_optimizer",
-                "_end_optimizer",
-                "_begin_update",
+                "begin_backward",
+                "end_backward",
+                "begin_optimizer",
+                "end_optimizer",
+                "begin_update",
             ):
-                setattr(self, name, torch.compiler.disable(getattr(self, name)))
+                setattr(self, f"_{name}", torch.compiler.disable(getattr(self, f"_{name}")))
 
     # Backward
-
-    _backward_depth = 0
 
     def _watch_backward(self) -> None:
         run = torch.autograd.backward
@@ -245,7 +241,7 @@ class Steps:
         calls = 0
 
         def watched(*given: Any, **named: Any) -> Any:
-            """Lightning's holds the whole forward and backward pass, and L-BFGS calls it many times."""
+            """Lightning's closure holds the whole forward and backward pass, and L-BFGS calls it often."""
             nonlocal calls
             if calls:
                 self._idle()
@@ -301,6 +297,11 @@ class Steps:
 
 def is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def own_rank(alone: int | None = 0) -> int | None:
+    distributed = torch.distributed
+    return distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else alone
 
 
 def _length(iterator: Any) -> int | None:

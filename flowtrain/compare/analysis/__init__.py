@@ -1,0 +1,1 @@
+"""Turn measurements into verdicts. Nothing here starts a process."""

@@ -1,0 +1,1 @@
+"""Run a side's command under the watcher, and leave nothing of it behind."""
