@@ -44,8 +44,8 @@ def identical(_script: str, run: int) -> list[list[Edit]]:
     return [[plant.harmless(run + 1)]]
 
 
-def slower_by(share: float) -> Callable[[str, int], list[list[Edit]]]:
-    return lambda script, run: [[plant.more_work(script, share), plant.harmless(run + 1)]]
+def slower_by(fraction: float) -> Callable[[str, int], list[list[Edit]]]:
+    return lambda script, run: [[plant.more_work(script, fraction), plant.harmless(run + 1)]]
 
 
 def one_among_eight(script: str, run: int) -> list[list[Edit]]:
@@ -165,11 +165,11 @@ def summarize_watching(file: Path) -> bool:
         file.write_text(json.dumps({script: watching_cost.step_seconds(script) for script in plant.SCRIPTS}))
     met = []
     for script, (alone, watched) in json.loads(file.read_text()).items():
-        share = (watched - alone) / USUAL_STEP_SECONDS
-        met.append(share < 0.01)
+        fraction = (watched - alone) / USUAL_STEP_SECONDS
+        met.append(fraction < 0.01)
         print(
             f"{'met   ' if met[-1] else 'MISSED'} watching {script}: {1000 * alone:.2f} ms a step becomes "
-            f"{1000 * watched:.2f}, which adds {share:.2%} to a step of 50 ms (under 1% needed)",
+            f"{1000 * watched:.2f}, which adds {fraction:.2%} to a step of 50 ms (under 1% needed)",
             flush=True,
         )
     return all(met)

@@ -86,7 +86,7 @@ def _joined(arguments: Sequence[str]) -> Iterator[str]:
 
 
 def _arguments(given: list[str], option: str, command: list[str]) -> list[str]:
-    """A command's are split as a shell would. An override of flowtrain's own stays one word."""
+    """A command's arguments are split as a shell would. An override of flowtrain's own stays one word."""
     try:
         return [word for text in given for word in shlex.split(text)] if command else given
     except ValueError as error:
@@ -94,7 +94,7 @@ def _arguments(given: list[str], option: str, command: list[str]) -> list[str]:
 
 
 def _python(given: str | None, option: str) -> Path | None:
-    """Not resolved, since a virtual environment's Python is a link to another."""
+    """The path is not resolved, since a virtual environment's Python is a link to another."""
     if given is None:
         return None
     path = user_path(given)

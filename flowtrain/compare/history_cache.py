@@ -41,8 +41,8 @@ class Measurement:
     phase: str | None = None  # the one that holds most of a change
     places: Sequence[str] = ()  # the modules, functions and operators that hold much of it
     numerics: str | None = None
-    first_tensor: str | None = None  # or why they are not comparable
-    is_stored: bool = False  # from an earlier call
+    first_tensor: str | None = None  # the first that differs, or why the numerics are not comparable
+    is_stored: bool = False  # whether an earlier call measured it
 
     @property
     def in_brief(self) -> str:

@@ -93,7 +93,7 @@ def _summarize(run: RecordedRun) -> RunSummary:
 
 
 def _drift(step_seconds: list[float]) -> float | None:
-    """It is None unless the step times of the run's first and last thirds do not overlap."""
+    """Returns None if the step times of the run's first and last thirds overlap, or differ little."""
     third = len(step_seconds) // 3
     if third < 2:
         return None

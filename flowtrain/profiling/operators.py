@@ -22,7 +22,7 @@ class Place(NamedTuple):
 
 @dataclass
 class Cost:
-    """Over all the steps. An operator includes those that it calls."""
+    """An operator's cost over all the steps, which includes that of the operators that it calls."""
 
     host_seconds: list[float]  # for each step
     device_seconds: list[float]

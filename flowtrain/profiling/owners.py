@@ -18,7 +18,7 @@ def read_functions(trace: Trace, names: Sequence[str]) -> Operators:
 
 
 def read_modules(trace: Trace) -> Operators:
-    """Each without the modules inside it. They are ranges named "module: NAME"."""
+    """A module's cost leaves out the modules inside it. Modules are ranges named "module: NAME"."""
     ranges = [
         e | {"name": e["name"].removeprefix(_MODULE)} for e in trace.ranges if e["name"].startswith(_MODULE)
     ]

@@ -53,7 +53,7 @@ class Spans:
         return next((self.events[index] for index, _ in self.within([event])), None)
 
     def within(self, events: Iterable[Event]) -> Iterable[tuple[int, Event]]:
-        """Those that begin in a span, with its index."""
+        """Yields each event that begins in a span, after that span's index."""
         for event in events:
             index = bisect_right(self._starts, event["ts"]) - 1
             if index >= 0 and event["ts"] <= self._starts[index] + self.events[index]["dur"]:
@@ -61,7 +61,7 @@ class Spans:
 
 
 class ThreadSpans:
-    """The outermost on each thread."""
+    """The outermost of some nested events, on each thread."""
 
     def __init__(self, events: Iterable[Event]) -> None:
         by_thread = defaultdict(list)

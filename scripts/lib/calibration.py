@@ -31,7 +31,7 @@ while True:
     until = time.time() + random.uniform(0.5, 5)
     while time.time() < until: pass
     time.sleep(random.uniform(0.5, 5))"""
-# Times the planted work within the script's own steps, with no flowtrain, and adjusts it to the share.
+# Times the planted work within the script's own steps, with no flowtrain, and adjusts it to the fraction.
 _FITTING = """import os, time, torch
 count, calls, worked, began = 20, 0, 0.0, 0.0
 def work():
@@ -75,8 +75,8 @@ def _products_in_a_step(script: str) -> float:
     return float(re.findall(r"products: (\S+)", done.stdout)[0])
 
 
-def more_work(script: str, share: float) -> Edit:
-    return "train.py", MARK, f"{MARK}        {products(round(share * _products_in_a_step(script)))}\n"
+def more_work(script: str, fraction: float) -> Edit:
+    return "train.py", MARK, f"{MARK}        {products(round(fraction * _products_in_a_step(script)))}\n"
 
 
 def harmless(number: int) -> Edit:
@@ -85,7 +85,7 @@ def harmless(number: int) -> Edit:
 
 
 def wrong_gradient(script: str) -> list[Edit]:
-    """By 2%, in the module that holds the mark."""
+    """Makes the gradient 2% too large in the module that holds the mark."""
     if script == "own_function":
         return [("train.py", "return gradient * gate", "return 1.02 * gradient * gate")]
     return [

@@ -31,7 +31,7 @@ def tick():
 
 
 def step_seconds(script: str) -> tuple[float, float]:
-    """Alone and under `flowtrain time`: the median step of the least disturbed of several runs."""
+    """The median step, alone and under `flowtrain time`, in the least disturbed of several runs."""
     text = (
         source(script)
         .replace(MARK, "        tick()\n")

@@ -36,7 +36,7 @@ class PhaseChange:
 
 @dataclass(frozen=True)
 class OperatorChange:
-    """It may also be a function's or module's. Pairs are (A, B), in a mean step. Only times are rough."""
+    """How an operator, function or module changed. Each pair is (A, B), in a mean step."""
 
     phase: str
     operator: str

@@ -48,7 +48,7 @@ def project_epochs(
 
 
 def _usual_epoch(run: RecordedRun) -> tuple[float, float]:
-    """The seconds that it spends in its steps, and at its end."""
+    """The seconds that the run's usual epoch spends in its steps, and at its end."""
     paces = run.paces
     pace = usual_pace(paces, max(pace.steps for pace in paces))
     return pace.steps * sum(pace.step_phases.values()), median(sum(one.end_phases.values()) for one in paces)

@@ -87,7 +87,7 @@ def take_rounds(
     has_time: Callable[[int, Interval | None], bool],
     confidence: float,
 ) -> list[Round]:
-    """Stops if the change is settled at a look, or if `has_time` says no. That hears of every round."""
+    """Stops if the change is settled at one of the LOOKS, or if `has_time`, asked each round, says no."""
     rounds: list[Round] = []
     for done in source:
         rounds.append(done)

@@ -17,7 +17,7 @@ MARGIN = 0.02
 FEWEST_ROUNDS = 3
 # Every look is another chance of a false alarm, so they grow sparse. The budget's end is the last.
 LOOKS = (4, 6, 8, 10, 12, 14, 16, 20, 26, 32, 40, 50, 64, 80, 100, 150, 200, 300, 500, 800)
-_DEAD_ZONE = 0.25  # of the margin: two processes can differ by that much for no reason in the code
+_DEAD_ZONE = 0.25  # a fraction of the margin. Two processes can differ by that much by chance
 _FAR, _LEAST_DISTURBANCE = 9, 0.03  # 9 median absolute deviations are 6 standard deviations
 
 

@@ -157,7 +157,7 @@ class RecordingPair:
         ours, theirs = ours[~is_masked], theirs[~is_masked]
         scale = _norm(ours)
         if kind in ("gradient", "applied"):
-            # One that is zero in theory, such as of a bias before normalisation, is nothing but rounding.
+            # A gradient that is zero in theory, as for a bias before normalisation, is all rounding.
             scale = max(scale, 1e-3 * self._whole_norm(f"{step}/{kind}/"))
         gap = _norm(theirs - ours)
         return max(0.0, gap - slack) / (scale or _norm(theirs) or 1.0) if math.isfinite(gap) else None

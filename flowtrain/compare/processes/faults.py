@@ -57,7 +57,7 @@ def frames(stack: str) -> str:
 
 
 def advice_to_link(copy: Copy, fault: str) -> str:
-    """There is advice if the fault names something that git ignores, and that the copy therefore lacks."""
+    """Suggests --link if the fault names something that git ignores, and that the copy lacks."""
     for name in copy.project.ignored:
         is_named = re.search(rf"(?<![\w-]){re.escape(Path(name).name)}(?![\w-])", fault.splitlines()[-1])
         if is_named and not (copy.root / name).exists():

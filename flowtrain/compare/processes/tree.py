@@ -41,7 +41,7 @@ class ProcessTree:
 
     @property
     def exit_code(self) -> int | None:
-        """It is None while the command runs."""
+        """Returns None while the command runs."""
         with suppress(FileNotFoundError):
             top = self._top or int((self.folder / "command").read_text())
             return int((self.folder / f"exit-{top}").read_text())

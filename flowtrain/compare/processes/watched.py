@@ -34,7 +34,7 @@ class ScriptEndedError(SideError):
 
 
 class WatchedProcess:
-    """Between its turns it is frozen, at the end of a step."""
+    """Between its turns the process is frozen, at the end of a step."""
 
     def __init__(
         self, side: Side, tree: ProcessTree, listener: socket.socket, timeout_seconds: float
@@ -67,7 +67,7 @@ class WatchedProcess:
         return result
 
     def peak_memory(self) -> dict[str, Any]:
-        """It includes what loader workers and other ranks hold of their own."""
+        """The peak includes what loader workers and other ranks hold of their own."""
         found = self.ask("peak_memory")
         for member in self._tree.members():
             with suppress(psutil.Error):
@@ -107,16 +107,13 @@ class WatchedProcess:
             before, unwatched = unwatched, set(filter(self._is_unwatched, self._tree.members()))
             if before & unwatched:
                 self._fail(faults.UNWATCHED)
-            last_line = max(started, (self.folder / "log").stat().st_mtime)
-            deadline = min(
-                last_line + self._timeout_seconds, started + _LONGEST_START * self._timeout_seconds
-            )
-            is_late = time.time() > deadline
+            waited = time.time() - started
+            silent = min(waited, time.time() - (self.folder / "log").stat().st_mtime)
+            is_late = silent > self._timeout_seconds or waited > _LONGEST_START * self._timeout_seconds
             code = self._tree.exit_code
             if code or self._tree.is_gone or (is_late and code == 0):
                 self._fail(faults.describe_exit(self._tree.exit_code, self._log()))
             if is_late:
-                waited = time.time() - started
                 self._fail_as_hung(f"hangs or never steps an optimizer: no step in {waited:.0f} s")
 
     def _is_unwatched(self, process: psutil.Process) -> bool:

@@ -29,7 +29,7 @@ is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", lambd
 
 
 class Listener:
-    """It is told what the script does. A step calls these methods in this order."""
+    """A listener is told what the script does. A step calls these methods in this order."""
 
     def on_phase(self, phase: str) -> None: ...
     def on_batch(self, batch: Any, batches_per_epoch: int | None) -> None: ...

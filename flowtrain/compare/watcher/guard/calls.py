@@ -117,7 +117,7 @@ class Guard:
         self.overlay.names.add(os.path.basename(os.fsdecode(dst)))  # it may lead to a diverted file
 
     def make_hard_link(self, real: _Call, src: Any, dst: Any, **options: Any) -> None:
-        """A write through a second name would reach the user's file, so that gets a copy."""
+        """A write through a hard link would reach the user's file, so such a file is copied instead."""
         named = self._resolve(src, options.get("src_dir_fd"))
         source, target = self.overlay.place_of(named), self._to_make(dst, options.get("dst_dir_fd"))
         is_real = source == named and not self.overlay.covers(self._resolve(target))

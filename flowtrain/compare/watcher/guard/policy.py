@@ -17,7 +17,7 @@ _NOT_FILES = ("/proc", "/sys", "/dev/fd")
 
 
 class WritePolicy:
-    """Its paths are resolved. A file outside the scratch folder is the user's, unless a side made it."""
+    """A file outside the scratch folder is the user's, unless a side made it. Paths must be resolved."""
 
     def __init__(self, job: Job) -> None:
         self.overlay = Overlay(job.folder)
@@ -64,7 +64,7 @@ class WritePolicy:
         return self.overlay.place_of(path)
 
     def must_stay(self, path: str) -> bool:
-        """Whether it is the user's, or was made before training and so serves the other side too."""
+        """Whether a path is the user's, or was made before training and so serves the other side too."""
         is_shared = _status(self._training) and not self._is_free(path) and not _is_for_programs(path)
         return bool(is_shared and _is_stored(_status(path))) or self.is_the_users(path)
 

@@ -52,7 +52,7 @@ def _numbers(group: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
 
 
 class UntrainedWeights:
-    """They get no gradient, but may change all the same, as a moving average's do."""
+    """Weights that get no gradient may change all the same, as a moving average's do."""
 
     def __init__(self, weights: Mapping[int, tuple[str, Tensor]]) -> None:
         self.have_moved = False
@@ -74,7 +74,7 @@ class UntrainedWeights:
 
 
 def _sample(weight: Tensor) -> Tensor | None:
-    """There is none of a weight that is lazy, quantized, offloaded or sharded."""
+    """Returns None for a weight that is lazy, quantized, offloaded or sharded."""
     is_plain = type(weight) is torch.nn.Parameter and weight.layout == torch.strided
     if not (is_plain and weight.is_floating_point()) or weight.is_meta or not weight.untyped_storage().size():
         return None
