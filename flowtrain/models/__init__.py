@@ -1,1 +1,1 @@
-"""PWC-Net, its small relative, and their parts."""
+"""The three networks, each written as its figure is drawn, and the loading and export of their weights."""

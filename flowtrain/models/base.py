@@ -1,24 +1,23 @@
-"""What the networks share: frames of any size in, flow in the frames' pixels out."""
+"""What the networks share: they take frames of any size, and give flow in the frames' pixels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
-from torch.utils.checkpoint import checkpoint
 
 from flowtrain.errors import FlowtrainError
-from flowtrain.models.edits import has_hooks
 from flowtrain.models.room import require_room
-from flowtrain.ops.convolution import allowing_winograd
+from flowtrain.ops import routes
+from flowtrain.ops.precision import widened
 
-Result = TypeVar("Result")
+Pyramid = dict[Any, Tensor]  # A frame's maps. The key is the level, or a name and the level.
 
 
 @dataclass
@@ -29,8 +28,22 @@ class ModelConfig:
     normalize_features: bool
 
 
+class EncodedFrames(NamedTuple):
+    """Takes the place of frames whose pyramid is already known, as it is along a video."""
+
+    shape: torch.Size
+    pyramid: Pyramid
+
+
 class FlowNetwork(nn.Module, ABC):
-    inference_bytes_per_pixel = 0  # roughly the peak, as measured on large frames
+    """A coarse-to-fine network. Its `forward` starts with `encode_pair` and ends with `output`.
+
+    `forward(first, second)` takes two (B, 3, H, W) RGB batches in [0, 1]. In training mode it returns a flow
+    for each entry of `levels`, and in evaluation mode one (B, 2, H, W) flow. Flow is in the frames' pixels.
+    """
+
+    inference_bytes_per_pixel = 0  # This is roughly the peak memory, as measured on large frames.
+    recomputes_activations = False  # This turns on the methods' @recomputable marks.
 
     def __init__(self, config: ModelConfig, backend: str) -> None:
         super().__init__()
@@ -42,76 +55,58 @@ class FlowNetwork(nn.Module, ABC):
         """The pyramid level of each flow for such frames, coarse to fine. Level L is 2**L times smaller."""
 
     @abstractmethod
-    def estimate(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
-        """A flow for each level, in full-size pixels, for frames that the coarsest level divides."""
+    def encode(self, frames: Tensor, coarsest_level: int) -> Pyramid:
+        """The pyramid of frames whose size the coarsest level divides. Each frame is encoded on its own."""
 
-    def forward(self, first: Tensor, second: Tensor) -> Tensor | list[Tensor]:
-        """Flow from `first` to `second`, both (B, 3, H, W) RGB in [0, 1], in their pixels.
-
-        In training mode, a list of each level's flow, coarse to fine; otherwise one (B, 2, H, W).
-        """
+    def encode_pair(
+        self, first: Tensor | EncodedFrames, second: Tensor | EncodedFrames
+    ) -> tuple[Pyramid, Pyramid]:
+        if isinstance(first, EncodedFrames) and isinstance(second, EncodedFrames):
+            return first.pyramid, second.pyramid
+        assert isinstance(first, Tensor) and isinstance(second, Tensor), "expected two tensors"
         if first.dim() != 4 or first.shape[1] != 3 or first.shape != second.shape:
             raise ValueError(
                 f"expected two (B, 3, H, W) batches, got {tuple(first.shape)} and {tuple(second.shape)}"
             )
-        height, width = first.shape[2:]
-        # Resized rather than padded, as the released network is run.
-        size = self.working_size(height, width)
-        flows = self.estimate(resize(first, size), resize(second, size), self.levels(height, width))
-        return self.for_frames(flows, height, width)
+        if not routes.encodes_frames_together(self):
+            return self.resize_and_encode(first), self.resize_and_encode(second)
+        both = self.resize_and_encode(torch.cat([first, second]))
+        halves = {key: maps.chunk(2) for key, maps in both.items()}
+        return {key: halves[key][0] for key in both}, {key: halves[key][1] for key in both}
+
+    def resize_and_encode(self, frames: Tensor) -> Pyramid:
+        """Frames are resized rather than padded, because the released PWC-Net is run that way."""
+        height, width = frames.shape[2:]
+        frames = resize(widened(frames), self.working_size(height, width))
+        return self.encode(frames, self.levels(height, width)[0])
 
     def working_size(self, height: int, width: int) -> tuple[int, int]:
-        step = 2 ** self.levels(height, width)[0]
-        return -(-height // step) * step, -(-width // step) * step
+        """The frames' size, rounded up to a multiple of the coarsest level's stride."""
+        stride = 2 ** self.levels(height, width)[0]
+        return height + -height % stride, width + -width % stride
 
-    def for_frames(self, flows: list[Tensor], height: int, width: int) -> Tensor | list[Tensor]:
-        """What `forward` returns, from the flows at the working size."""
+    def output(self, flows: list[Tensor], height: int, width: int) -> Tensor | list[Tensor]:
+        """Turns each level's flow, in pixels of the working size, into what `forward` returns."""
         size = self.working_size(height, width)
-        if not self.training:
-            flows = [resize(flows[-1], (height, width))]
+        if self.training:
+            flows = [flow.contiguous() for flow in flows]
+        else:
+            flows = [resize(flows[-1].contiguous(), (height, width))]
         if size != (height, width):
-            flows = [
-                torch.stack([f[:, 0] * (width / size[1]), f[:, 1] * (height / size[0])], 1) for f in flows
-            ]
+            x_scale, y_scale = width / size[1], height / size[0]
+            flows = [torch.stack([flow[:, 0] * x_scale, flow[:, 1] * y_scale], 1) for flow in flows]
         return flows if self.training else flows[0]
 
     @torch.no_grad()
     def predict(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """Flow, (H, W, 2) float32 pixels, between two uint8 RGB (H, W, 3) frames of any size."""
+        """The (H, W, 2) float32 flow, in pixels, between two uint8 RGB (H, W, 3) frames of any size."""
         check_frames(first, second, self)
         with evaluating(self):
-            return as_array(self(as_batch(first, self), as_batch(second, self)))
+            flow = self(as_batch(first, self), as_batch(second, self))
+        return flow[0].permute(1, 2, 0).float().contiguous().cpu().numpy()
 
 
-class PyramidNetwork(FlowNetwork):
-    """Encodes each frame with no regard to the other, so a video's frames need encoding only once."""
-
-    recomputes_activations = False  # backward then runs each level again, and only their inputs are kept
-
-    @abstractmethod
-    def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
-        """Features, coarse to fine."""
-
-    @abstractmethod
-    def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
-        """`estimate`, from the features of the first and of the second frames."""
-
-    def estimate(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
-        if has_hooks(self.children()) and not torch.compiler.is_compiling():
-            with allowing_winograd(False):  # a hook may count on one call for both frames, and on NCHW
-                return self._estimate_together(first, second, levels)
-        if self.training:
-            return self._estimate_together(first, second, levels)
-        return self.decode(self.encode(first, levels), self.encode(second, levels), levels)  # less memory
-
-    def _estimate_together(self, first: Tensor, second: Tensor, levels: list[int]) -> list[Tensor]:
-        halves = [both.chunk(2) for both in self.encode(torch.cat([first, second]), levels)]
-        return self.decode([half[0] for half in halves], [half[1] for half in halves], levels)
-
-    def stage(self, function: Callable[..., Result], *arguments: object) -> Result:
-        if self.recomputes_activations and torch.is_grad_enabled():
-            return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
-        return function(*arguments)
+PyramidNetwork = FlowNetwork
 
 
 def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8], network: FlowNetwork) -> None:
@@ -124,13 +119,10 @@ def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8], network: F
 
 
 def as_batch(frame: NDArray[np.uint8], network: nn.Module) -> Tensor:
+    """A uint8 (H, W, 3) frame as (1, 3, H, W) in [0, 1], with the type and device of the network."""
     weight = next(network.parameters())
-    pixels = torch.from_numpy(np.array(frame)).to(weight.device)  # a copy, which has no negative stride
+    pixels = torch.from_numpy(np.array(frame)).to(weight.device)  # The copy has no negative stride.
     return pixels[None].permute(0, 3, 1, 2).contiguous().to(weight.dtype).div_(255)
-
-
-def as_array(flow: Tensor) -> NDArray[np.float32]:
-    return flow[0].permute(1, 2, 0).float().contiguous().cpu().numpy()
 
 
 @contextmanager

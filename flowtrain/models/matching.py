@@ -1,17 +1,18 @@
-"""What the two small networks share: how a cost volume and a decoder's last layer become flow."""
+"""What the two small networks share: how a cost volume and a decoder's last hidden layer become flow."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d
 
-from flowtrain.models import mixing
-from flowtrain.ops.precision import widened, without_autocast
+from flowtrain.models import blocks
+from flowtrain.models.propagation import NEIGHBOURS, propagate
+from flowtrain.ops.precision import in_full_precision, widened
 from flowtrain.ops.warp import pixel_grid
 
 _MATCH_SHARPNESS = 10.0
-PROPAGATION_DISTANCES = (3, 1)
-# A correction, a trust in the best match, and logits for each round of propagation.
-_OUTPUTS = [2, 1, *[mixing.NEIGHBOURS for _ in PROPAGATION_DISTANCES]]
+_PROPAGATION_DISTANCES = (3, 1)
+# The head's channels: a correction, a confidence in the best match, and logits for each propagation.
+_OUTPUTS = [2, 1, *[NEIGHBOURS for _ in _PROPAGATION_DISTANCES]]
 
 
 class MatchingDecoder(nn.Module):
@@ -26,27 +27,36 @@ class MatchingDecoder(nn.Module):
         self.register_buffer("shifts", shifts.view(2, side * side, 1, 1), persistent=False)
 
     @torch.no_grad()
-    def start_gently(self, factor: float) -> None:
+    def initialize(self, head_scale: float) -> None:
         """At first the corrections are small, and a pixel mostly keeps its own flow."""
+        blocks.initialize(self)
         assert self.head.bias is not None
-        self.head.weight *= factor
+        self.head.weight *= head_scale
         for logits in self.head.bias.split(_OUTPUTS)[2:]:
-            logits[mixing.NEIGHBOURS // 2] = 3
+            logits[NEIGHBOURS // 2] = 3
 
-    def best_match(self, cost: Tensor, dtype: torch.dtype) -> Tensor:
-        """The expected shift. It is useful before anything is learned, so there is no plateau to leave."""
-        with without_autocast(cost):
-            return conv2d((cost.to(dtype) * _MATCH_SHARPNESS).softmax(1), self.shifts.to(dtype))
+    def soft_argmax(self, cost: Tensor, dtype: torch.dtype) -> Tensor:
+        """The expected shift. It is useful before anything is learned, so training has no plateau."""
 
-    def improved(self, flow: Tensor, match: Tensor, hidden: Tensor) -> Tensor:
-        correction, trust, *logits = widened(self.head(hidden)).contiguous().split(_OUTPUTS, dim=1)
-        flow = flow + correction + trust.sigmoid() * match
-        for weights, distance in zip(logits, PROPAGATION_DISTANCES, strict=True):
-            flow = mixing.propagate(flow, weights, distance)
+        def expected_shift(cost: Tensor) -> Tensor:
+            return conv2d((cost * _MATCH_SHARPNESS).softmax(1), self.shifts.to(dtype))
+
+        return in_full_precision(expected_shift, cost, dtype)
+
+    def update_flow(self, flow: Tensor, match: Tensor, hidden: Tensor) -> Tensor:
+        correction, confidence, *logits = widened(self.head(hidden)).contiguous().split(_OUTPUTS, dim=1)
+        flow = flow + correction + confidence.sigmoid() * match
+        for weights, distance in zip(logits, _PROPAGATION_DISTANCES, strict=True):
+            flow = propagate(flow, weights, distance)
         return flow
 
 
+def zero_flow(like: Tensor) -> Tensor:
+    return widened(like.new_zeros(like.shape[0], 2, *like.shape[2:]))
+
+
 def coarsest_level(height: int, width: int, finest: int, smallest_map: int) -> int:
+    """The last level at which such frames still have `smallest_map` rows and columns."""
     level = finest
     while min(height, width) >= smallest_map * 2 ** (level + 1):
         level += 1

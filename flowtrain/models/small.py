@@ -9,19 +9,23 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, leaky_relu
+from torch.nn.functional import avg_pool2d, leaky_relu
 
 from flowtrain.errors import require
-from flowtrain.models import mixing, parts
-from flowtrain.models.base import ModelConfig, PyramidNetwork
-from flowtrain.models.matching import MatchingDecoder, coarsest_level
+from flowtrain.models import blocks
+from flowtrain.models.base import FlowNetwork, ModelConfig, Pyramid
+from flowtrain.models.blocks import local_mean, upsample
+from flowtrain.models.matching import MatchingDecoder, coarsest_level, zero_flow
+from flowtrain.models.propagation import convex_upsample, upsampling_head
 from flowtrain.ops.correlation import correlation
-from flowtrain.ops.precision import widened
+from flowtrain.ops.dense import SLOPE
+from flowtrain.ops.layers import Sequential, recomputable
 from flowtrain.ops.warp import warp
 
-FINEST_LEVEL = 2  # the encoder shrinks a frame by 2**2
-_STRIDE = 2**FINEST_LEVEL
-_SMALLEST_MAP = 6  # on a smaller map, nearly every shift would see only padding
+FINEST_LEVEL = 2
+_STRIDE = 2**FINEST_LEVEL  # of the encoder
+_SMALLEST_MAP = 6  # On a map with fewer rows or columns, nearly every shift would see only padding.
+_CONTRAST_FLOOR = 0.02  # It keeps noise from being amplified.
 
 
 @dataclass
@@ -43,89 +47,87 @@ class SmallConfig(ModelConfig):
         require(fits, "model.dilations", "positive, and one fewer than model.widths", self.dilations)
 
 
-class SharedDecoder(MatchingDecoder):
-    def __init__(self, config: SmallConfig) -> None:
-        super().__init__()
-        side = 2 * config.radius + 1
-        self.body = nn.Sequential(
-            nn.Conv2d(side * side + 2 + 2 + config.features, config.widths[0], 1),
-            nn.LeakyReLU(parts.SLOPE, inplace=True),
-            parts.conv_stack(config.widths[0], config.widths[1:], config.dilations),
-        )
-        self.add_head(config.widths[-1], config.radius)
-        parts.initialize(self)
-        self.start_gently(0.1)
-
-    def forward(self, cost: Tensor, features: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-        match = self.best_match(cost, flow.dtype)
-        inputs = torch.cat(
-            [leaky_relu(cost, parts.SLOPE), match, flow - parts.local_mean(flow, 7), features], 1
-        )
-        hidden = self.body(parts.channels_last(inputs))
-        return self.improved(flow, match, hidden), hidden
-
-
-class PWCNetSmall(PyramidNetwork):
+class PWCNetSmall(FlowNetwork):
     config: SmallConfig
     inference_bytes_per_pixel = 240
 
     def __init__(self, config: SmallConfig | None = None, backend: str = "auto") -> None:
-        super().__init__(config := config or SmallConfig(), backend)
+        config = config or SmallConfig()
+        super().__init__(config, backend)
         features = config.features
-        self.encoder = nn.Sequential(
-            parts.pyramid_level(3, features // 2, depth=1),
-            parts.pyramid_level(features // 2, features, depth=2),
+        self.encoder = Sequential(
+            blocks.pyramid_level(3, features // 2, depth=1),
+            blocks.pyramid_level(features // 2, features, depth=2),
             nn.Conv2d(features, features, 3, padding=1),
         )
-        parts.initialize(self.encoder)
+        blocks.initialize(self.encoder)
         self.decoder = SharedDecoder(config)
-        self.upsampler = nn.Conv2d(config.widths[-1] + features, mixing.NEIGHBOURS * _STRIDE**2, 1)
-        nn.init.zeros_(self.upsampler.weight)
-        self.upsampler.bias = nn.Parameter(mixing.smooth_upsampling_logits(_STRIDE))
+        self.upsampler = upsampling_head(config.widths[-1] + features, _STRIDE)
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor | list[Tensor]:
+        first_pyramid, second_pyramid = self.encode_pair(first, second)
+        flows: list[Tensor] = []
+        flow = None
+        for level in first_pyramid:  # From coarse to fine.
+            # The flow is detached, so that each level learns to mend whatever it is given.
+            up_flow = None if flow is None else 2 * upsample(flow.detach())
+            flow, hidden = self.estimate(first_pyramid[level], second_pyramid[level], up_flow)
+            flows.append(flow * 2**level)
+        logits = self.upsampler(torch.cat([hidden, first_pyramid[FINEST_LEVEL]], 1))
+        flows.append(convex_upsample(flows[-1], logits, _STRIDE))
+        return self.output(flows, *first.shape[2:])
+
+    @recomputable
+    def estimate(self, first: Tensor, second: Tensor, flow: Tensor | None) -> tuple[Tensor, Tensor]:
+        """One level. Returns its flow, in its own pixels, and the decoder's last hidden layer."""
+        second = self.normalize(second)
+        if flow is None:
+            flow = zero_flow(first)
+        else:
+            second = warp(second, flow)
+        cost = correlation(self.normalize(first), second, self.config.radius, backend=self.backend)
+        return self.decoder(cost, first, flow)
+
+    def encode(self, frames: Tensor, coarsest_level: int) -> Pyramid:
+        images = {FINEST_LEVEL: frames}
+        for level in range(FINEST_LEVEL, coarsest_level):
+            images[level + 1] = avg_pool2d(images[level], 2)
+        return {level: self.features(images[level]) for level in range(coarsest_level, FINEST_LEVEL - 1, -1)}
+
+    @recomputable
+    def features(self, images: Tensor) -> Tensor:
+        return self.encoder(_local_contrast(images) if self.config.normalize_features else images)
+
+    def normalize(self, features: Tensor) -> Tensor:
+        return (blocks.rms_normalize(features) if self.config.normalize_features else features).contiguous()
 
     def levels(self, height: int, width: int) -> list[int]:
         coarsest = coarsest_level(height, width, FINEST_LEVEL, _SMALLEST_MAP)
         return [*range(coarsest, FINEST_LEVEL - 1, -1), 0]
 
-    def encode(self, frames: Tensor, levels: list[int]) -> list[Tensor]:
-        pyramid = [frames]
-        for _ in range(FINEST_LEVEL, levels[0]):
-            pyramid.append(avg_pool2d(pyramid[-1], 2))
-        return [self.stage(self._features, images) for images in reversed(pyramid)]
 
-    def decode(self, firsts: list[Tensor], seconds: list[Tensor], levels: list[int]) -> list[Tensor]:
-        flows: list[Tensor] = []
-        for level, first, second in zip(levels[:-1], firsts, seconds, strict=True):
-            # Detached: each level learns to mend whatever it is given.
-            given = (
-                interpolate(flows[-1].detach(), scale_factor=2, mode="bilinear") / 2**level if flows else None
-            )
-            flow, hidden = self.stage(self._refine, first, second, given)
-            flows.append(flow * 2**level)
-        logits = widened(self.upsampler(torch.cat([hidden, first], 1)))
-        return [*flows, mixing.upsample(flows[-1], logits, _STRIDE)]
-
-    def _features(self, frames: Tensor) -> Tensor:
-        return self.encoder(
-            parts.channels_last(_local_contrast(frames) if self.config.normalize_features else frames)
+class SharedDecoder(MatchingDecoder):
+    def __init__(self, config: SmallConfig) -> None:
+        super().__init__()
+        shifts = (2 * config.radius + 1) ** 2
+        self.body = Sequential(
+            nn.Conv2d(shifts + 2 + 2 + config.features, config.widths[0], 1),
+            nn.LeakyReLU(SLOPE, inplace=True),
+            blocks.conv_stack(config.widths[0], config.widths[1:], config.dilations),
         )
+        self.add_head(config.widths[-1], config.radius)
+        self.initialize(head_scale=0.1)
 
-    def _refine(self, first: Tensor, second: Tensor, flow: Tensor | None) -> tuple[Tensor, Tensor]:
-        normalize = self.config.normalize_features
-        here, there = ((parts.unit_spread(one) if normalize else one).contiguous() for one in (first, second))
-        if flow is None:
-            flow = widened(torch.zeros_like(here[:, :2]))
-        else:
-            there = warp(there, flow)
-        return self.decoder(correlation(here, there, self.config.radius, backend=self.backend), first, flow)
+    def forward(self, cost: Tensor, features: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+        match = self.soft_argmax(cost, flow.dtype)
+        hidden = self.body(
+            torch.cat([leaky_relu(cost, SLOPE), match, flow - local_mean(flow, 7), features], 1)
+        )
+        return self.update_flow(flow, match, hidden), hidden
 
 
 def _local_contrast(frames: Tensor) -> Tensor:
-    """Remove local brightness and contrast. Statistics of the whole frame would depend on its size."""
-
-    def enlarge(image: Tensor) -> Tensor:
-        return interpolate(image, scale_factor=_STRIDE, mode="bilinear")
-
-    detail = frames - enlarge(avg_pool2d(frames, _STRIDE))
-    variance = parts.local_mean(avg_pool2d((detail * detail).mean(1, keepdim=True), _STRIDE), 3)
-    return detail * torch.rsqrt(enlarge(variance) + 0.02**2)  # the floor keeps noise from being amplified
+    """Removes local brightness and contrast. Statistics of the whole frame would depend on its size."""
+    detail = frames - upsample(avg_pool2d(frames, _STRIDE), _STRIDE)
+    variance = local_mean(avg_pool2d((detail * detail).mean(1, keepdim=True), _STRIDE), 3)
+    return detail * torch.rsqrt(upsample(variance, _STRIDE) + _CONTRAST_FLOOR**2)

@@ -1,1 +1,1 @@
-"""The correlation layer with its three backends, and the warp."""
+"""The operators and layers below the networks. routes.py chooses among their implementations."""

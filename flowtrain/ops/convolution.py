@@ -1,4 +1,4 @@
-"""The 3x3 convolution that keeps a map's size: by Winograd's method where that is faster, else by torch."""
+"""The 3x3 convolution that keeps a map's size, with its gradients by Winograd's method and by torch's."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -8,17 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
-from torch.nn.functional import conv2d, leaky_relu_
 from torch.profiler import record_function
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import winograd
 from flowtrain.ops.compiler import has_working_compiler
-from flowtrain.ops.precision import is_autocast
+from flowtrain.ops.tracing import is_ordinary_tensor, is_traced
 
-_FEWEST_PIXELS = 512  # in a batch; below, transforming the weights costs more than it saves
-_FEWEST_INPUTS = 8
 _allows_winograd = True
 
 
@@ -32,42 +28,13 @@ def allowing_winograd(is_allowed: bool) -> Iterator[None]:
         _allows_winograd = before
 
 
-def is_traced() -> bool:
-    """By an exporter or by torch.func, or in forward mode. All these need torch's own operators."""
-    if torch.compiler.is_compiling():
-        return torch.compiler._is_exporting_flag  # older releases' is_exporting() is true when compiling
-    return (
-        torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
-
-
-def suits_winograd(like: Tensor, weight: Tensor, bias: Tensor | None = None, dilation: int = 1) -> bool:
-    """`like` has the input's batch, size, type and device."""
-    if torch.compiler.is_compiling() or not (_allows_winograd and like.is_cpu and weight.is_cpu):
-        return False
-    if bias is not None and (bias.shape, bias.dtype, bias.device) != (
-        weight.shape[:1],
-        weight.dtype,
-        weight.device,
-    ):
-        return False
-    is_plain = _is_plain(like) and like.dim() == 4 and like.dtype == weight.dtype == torch.float32
-    if not is_plain or is_autocast(like) or is_traced() or weight.shape[1] < _FEWEST_INPUTS:
-        return False
-    pixels = like.shape[0] * like.shape[2] * like.shape[3]
-    fills_its_tiles = 8 * winograd.tile_count(like, dilation) <= pixels
-    return pixels >= _FEWEST_PIXELS and fills_its_tiles and _can_compile()
+def winograd_is_enabled() -> bool:
+    return _allows_winograd and _can_compile()
 
 
 def prepare_convolution(device: torch.device, is_plain_float32: bool = True) -> str:
-    """Compile Winograd's kernel if it is to be used, and name what convolves."""
-    return (
-        "winograd"
-        if device.type == "cpu" and _allows_winograd and is_plain_float32 and _can_compile()
-        else "torch"
-    )
+    """Compiles Winograd's kernel if it will be used. Returns "winograd" or "torch", for the run's record."""
+    return "winograd" if device.type == "cpu" and is_plain_float32 and winograd_is_enabled() else "torch"
 
 
 @cache
@@ -83,81 +50,74 @@ def _can_compile() -> bool:
     return True
 
 
-def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, dilation: int = 1) -> Tensor:
-    if not suits_winograd(features, weight, bias, dilation) or features.shape[1] != weight.shape[1]:
-        return conv2d(features, weight, bias, padding=dilation, dilation=dilation)
-    return _Winograd.apply(_side_by_side(features), weight, bias, dilation)
+class WinogradConvolution(torch.autograd.Function):
+    """Takes and returns float32 channels_last maps on a CPU."""
 
-
-def activate_into(
-    out: Tensor, features: Tensor, weight: Tensor, bias: Tensor, slope: float, fast: bool
-) -> None:
-    """leaky_relu(conv(features)), unseen by autograd. `fast` is the answer of `suits_winograd`."""
-    if fast:
-        with record_function("flowtrain::convolution"):
-            winograd.forward(features, weight, bias, 1, out, slope)
-    else:
-        out.copy_(leaky_relu_(conv2d(features, weight, bias, padding=1), slope))
-
-
-def gradients(
-    grad: Tensor,
-    features: Tensor,
-    weight: Tensor,
-    dilation: int,
-    needed: Sequence[bool],
-    fast: bool,
-    add_to: Tensor | None = None,
-) -> tuple[Any, Any, Any]:
-    """Of the input, the weight and the bias. The input's includes `add_to`, which `fast` overwrites."""
-    if not fast:
-        steps = [dilation] * 2
-        of_input, of_weight, of_bias = torch.ops.aten.convolution_backward(
-            grad, features, weight, [len(weight)], [1, 1], steps, steps, False, [0, 0], 1, list(needed)
-        )
-        return of_input if add_to is None else of_input.add_(add_to), of_weight, of_bias
-    grad, of_input = _side_by_side(grad), add_to
-    with record_function("flowtrain::convolution_backward"), torch.autocast("cpu", enabled=False):
-        if needed[0]:
-            of_input = empty_map(features, features.shape[1]) if add_to is None else add_to
-            winograd.input_gradient(grad, weight, dilation, of_input, adds=add_to is not None)
-        of_weight = winograd.weight_gradient(grad, features, dilation) if needed[1] else None
-        return of_input, of_weight, grad.sum((0, 2, 3)) if needed[2] else None
-
-
-def may_stay_fast(grad: Tensor) -> bool:
-    """In backward. Not if it is itself differentiated, batched or compiled."""
-    return not (torch.is_grad_enabled() or torch.compiler.is_compiling() or is_traced()) and _is_plain(grad)
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    """The kernel reads its memory directly, unseen by a subclass or by a mode such as a FLOP counter."""
-    is_batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
-    return type(tensor) is Tensor and not is_batched and not torch._C._len_torch_dispatch_stack()
-
-
-def empty_map(like: Tensor, channels: int, channels_last: bool = True) -> Tensor:
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    shape = like.shape[0], channels, *like.shape[2:]
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
-
-
-def _side_by_side(features: Tensor) -> Tensor:
-    return features if features.stride(1) == 1 else features.contiguous(memory_format=torch.channels_last)
-
-
-class _Winograd(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, dilation: int) -> Tensor:
         ctx.save_for_backward(features, weight)
-        ctx.dilation, out = dilation, empty_map(features, len(weight))
-        with record_function("flowtrain::convolution"):
-            winograd.forward(features, weight, bias, dilation, out)
+        ctx.dilation = dilation
+        out = empty_map(features, len(weight), channels_last=True)
+        winograd.forward(features, weight, bias, dilation, out)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         features, weight = ctx.saved_tensors
-        if fast := may_stay_fast(grad):
-            features = _side_by_side(features)  # a saved-tensor hook may have changed its layout
-        return *gradients(grad, features, weight, ctx.dilation, ctx.needs_input_grad[:3], fast), None
+        gradients = winograd_gradients if winograd_can_read(grad) else torch_gradients
+        return *gradients(grad, features, weight, ctx.dilation, ctx.needs_input_grad[:3]), None
+
+
+def winograd_can_read(grad: Tensor) -> bool:
+    """The kernel cannot serve a backward pass that is itself differentiated, batched or compiled."""
+    is_recorded = torch.is_grad_enabled() or torch.compiler.is_compiling() or is_traced()
+    return not is_recorded and is_ordinary_tensor(grad)
+
+
+def torch_gradients(
+    grad: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    dilation: int,
+    needed: Sequence[bool],
+    add_to: Tensor | None = None,
+) -> tuple[Any, Any, Any]:
+    """The `needed` gradients of the input, the weight and the bias. The input's includes `add_to`."""
+    steps = [dilation] * 2
+    grad_input, grad_weight, grad_bias = torch.ops.aten.convolution_backward(
+        grad, features, weight, [len(weight)], [1, 1], steps, steps, False, [0, 0], 1, list(needed)
+    )
+    return grad_input if add_to is None else grad_input.add_(add_to), grad_weight, grad_bias
+
+
+def winograd_gradients(
+    grad: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    dilation: int,
+    needed: Sequence[bool],
+    add_to: Tensor | None = None,
+) -> tuple[Any, Any, Any]:
+    """The same as `torch_gradients`, but the input's gradient is added to `add_to` in place."""
+    # A saved-tensor hook may have changed the features' layout.
+    grad, features = _channels_last(grad), _channels_last(features)
+    grad_input = add_to
+    with record_function("flowtrain::convolution_backward"), torch.autocast("cpu", enabled=False):
+        if needed[0]:
+            if grad_input is None:
+                grad_input = empty_map(features, features.shape[1], channels_last=True)
+            winograd.input_gradient(grad, weight, dilation, grad_input, adds=add_to is not None)
+        grad_weight = winograd.weight_gradient(grad, features, dilation) if needed[1] else None
+        return grad_input, grad_weight, grad.sum((0, 2, 3)) if needed[2] else None
+
+
+def empty_map(like: Tensor, channels: int, channels_last: bool) -> Tensor:
+    """An uninitialised (B, channels, H, W) tensor with the batch, size, type and device of `like`."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    shape = like.shape[0], channels, *like.shape[2:]
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
+
+
+def _channels_last(features: Tensor) -> Tensor:
+    """A slice of a channels_last buffer already suits the kernel, and is not copied."""
+    return features if features.stride(1) == 1 else features.contiguous(memory_format=torch.channels_last)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from flowtrain.ops import routes
+from flowtrain.ops.precision import widened
 
 # A position this far outside the image still counts as inside, so rounding cannot blank a border.
 EDGE_TOLERANCE = 1e-4
@@ -32,7 +33,7 @@ def _sample(image: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _sample_by_index(image: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """The same from the four pixels round each position. torch has a deterministic backward for this."""
+    """Gathers the four pixels round each position, for which torch has a deterministic backward."""
     batch, channels, height, width = image.shape
     rows, row_weights = _neighbours(y, height)
     columns, column_weights = _neighbours(x, width)
@@ -44,7 +45,7 @@ def _sample_by_index(image: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _neighbours(position: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The indices on either side, and their weights, which are zero outside."""
+    """The pixel indices on either side of a position, and their weights, which are zero outside the map."""
     low = position.detach().floor()
     both, weights = torch.stack([low, low + 1]), torch.stack([low + 1 - position, position - low])
     return both.long().clamp(0, size - 1), weights * ((both >= 0) & (both < size))
@@ -53,6 +54,7 @@ def _neighbours(position: Tensor, size: int) -> tuple[Tensor, Tensor]:
 def warp(image: Tensor, flow: Tensor, tolerance: float = EDGE_TOLERANCE) -> Tensor:
     """image[y + v, x + u] for a (B, 2, H, W) flow in pixels; zero where any weight falls outside."""
     height, width = image.shape[2:]
+    flow = widened(flow)
     u, v = flow.unbind(1)
     # A row and a column stand for the whole grid, and the mask needs no second sampling.
     x = torch.arange(width, dtype=flow.dtype, device=flow.device) + u

@@ -1,24 +1,27 @@
 """3x3 convolutions on a CPU with a quarter of the multiplications. kernels/winograd_cpu.cpp has the idea.
 
-Maps are float32 with their channels side by side, and may be slices of a wider buffer. They are taken a few
+Maps are float32 and channels_last, and may be slices of a wider buffer. They are transformed a few
 tiles at a time, so the scratch memory stays in the cache and does not grow with the map.
 """
 
 import ctypes
+import math
 import struct
 from collections.abc import Iterator
 from functools import cache
 
 import torch
 from torch import Tensor
+from torch.profiler import record_function
 
 from flowtrain.ops.compiler import load_library
 from flowtrain.paths import resource_dir
 
 SOURCE_NAME = "winograd_cpu.cpp"
-_A, _B = 0.625, 1.5  # exact in binary, and they round several times less than the usual 1 and 2
+# These interpolation points are exact in binary, and round several times less than the usual 1 and 2.
+_A, _B = 0.625, 1.5
 _SCRATCH_BYTES = 3 * 2**20
-_FEWEST_TILES = 96  # in a chunk, or the weights' spectrum is read for too little work
+_FEWEST_TILES = 96  # With fewer in a chunk, the weights' spectrum is read for too little work.
 
 
 @cache
@@ -27,15 +30,17 @@ def library() -> ctypes.CDLL:
 
 
 def tile_count(like: Tensor, dilation: int) -> int:
+    """A tile is 4x4 output pixels that lie `dilation` apart."""
     batch, _, height, width = like.shape
-    return batch * -(-height // (4 * dilation)) * -(-width // (4 * dilation)) * dilation**2
+    return batch * math.ceil(height / (4 * dilation)) * math.ceil(width / (4 * dilation)) * dilation**2
 
 
 def forward(
     features: Tensor, weight: Tensor, bias: Tensor | None, dilation: int, out: Tensor, slope: float = 1.0
 ) -> None:
     """Writes leaky_relu(conv(features)) into `out`."""
-    _convolve(features, _spectrum_of(weight, flipped=False).mT, dilation, out, bias, False, slope)
+    with record_function("flowtrain::convolution"):
+        _convolve(features, _spectrum_of(weight, flipped=False).mT, dilation, out, bias, False, slope)
 
 
 def input_gradient(grad: Tensor, weight: Tensor, dilation: int, out: Tensor, adds: bool) -> None:
@@ -63,27 +68,29 @@ def _convolve(
 
 
 def _chunks(source: Tensor, outputs: int, dilation: int) -> Iterator[tuple[range, Tensor, Tensor]]:
-    """Some tiles, and room for their spectra of the inputs and of the outputs."""
+    """Yields ranges of tiles, each with scratch memory for its input spectra and its output spectra."""
     inputs, total = source.shape[1], tile_count(source, dilation)
     most = max(_FEWEST_TILES, _SCRATCH_BYTES // (36 * 4 * (inputs + outputs)))
-    each = -(-total // -(-total // most)) | 1  # odd, or the 36 planes would share a few cache sets
-    first, second = source.new_empty(36 * each * inputs), source.new_empty(36 * each * outputs)
+    chunks = math.ceil(total / most)
+    each = math.ceil(total / chunks) | 1  # An even number would put the 36 planes in a few cache sets.
+    for_inputs, for_outputs = source.new_empty(36 * each * inputs), source.new_empty(36 * each * outputs)
     for start in range(0, total, each):
         count = min(each, total - start)
-        rooms = (
-            room[: 36 * count * n].view(36, count, n) for room, n in ((first, inputs), (second, outputs))
+        yield (
+            range(start, start + count),
+            for_inputs[: 36 * count * inputs].view(36, count, inputs),
+            for_outputs[: 36 * count * outputs].view(36, count, outputs),
         )
-        yield range(start, start + count), next(rooms), next(rooms)
 
 
 def _spectrum_of(weight: Tensor, flipped: bool) -> Tensor:
-    """(36, outputs, inputs)"""
+    """The transformed weights, as (36, outputs, inputs)."""
     return (_weight_basis(flipped) @ weight.reshape(-1, 9).T).view(36, *weight.shape[:2])
 
 
 @cache
 def _weight_basis(flipped: bool) -> Tensor:
-    """(36, 9): a filter as a polynomial, at each point, over that point's distances to the others."""
+    """(36, 9). It evaluates a filter as a polynomial at each point, scaled for Lagrange interpolation."""
     points = torch.tensor([0, _A, -_A, _B, -_B], dtype=torch.float64, device="cpu")
     distances = (points[:, None] - points).fill_diagonal_(1).prod(1, keepdim=True)
     along = torch.cat([torch.linalg.vander(points, N=3) / distances, points.new_tensor([[0, 0, 1]])])

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, grid_sample, interpolate, leaky_relu
 
-from flowtrain.models.parts import normalize_features
-from flowtrain.models.pwcnet import FLOW_UNIT, LEVELS, PWCNet
+from flowtrain.models.blocks import normalize_features
+from flowtrain.models.pwcnet import FLOW_UNIT, PWCNet
 from flowtrain.ops.reference import cost_volume
 
 
 class PlainPWCNet(nn.Module):
-    """Shares the weights of `network`, and none of its forward code. Frames must be multiples of 64."""
+    """Shares the weights of `network`, and none of its forward code. It does not resize frames."""
 
     def __init__(self, network: PWCNet) -> None:
         super().__init__()
@@ -21,7 +21,7 @@ class PlainPWCNet(nn.Module):
     def forward(self, first: Tensor, second: Tensor) -> Tensor | list[Tensor]:
         network, flows, from_above = self.network, [], list[Tensor]()
         firsts, seconds = self._pyramid(first), self._pyramid(second)
-        for level, decoder in zip(LEVELS, network.decoders, strict=True):
+        for level, decoder in zip(network.flow_levels, network.decoders, strict=True):
             here, there = firsts[level], seconds[level]
             if network.config.normalize_features:
                 here, there = normalize_features(here), normalize_features(there)
@@ -33,7 +33,7 @@ class PlainPWCNet(nn.Module):
             for layer in decoder.dense.layers:
                 x = torch.cat([_activated(layer, x), x], 1)
             flow = _convolve(decoder.head, x)
-            if level != LEVELS[-1]:
+            if level != network.flow_levels[-1]:
                 from_above = [decoder.up_flow(flow), decoder.up_features(x)]
             else:
                 for layer in network.context[0]:

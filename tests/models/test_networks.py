@@ -1,21 +1,25 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from flowtrain import FlowtrainError, PWCNet, PWCNetRecurrent, PWCNetSmall
-from flowtrain.models import mixing
-from flowtrain.models.base import FlowNetwork, ModelConfig
+from flowtrain.models import propagation
 from flowtrain.models.recurrent import RecurrentConfig
 
 
-@pytest.fixture(scope="module", params=[PWCNet, PWCNetSmall, PWCNetRecurrent])
+@pytest.fixture(
+    scope="module",
+    params=[partial(PWCNet, normalize_features=True), PWCNetSmall, PWCNetRecurrent],
+    ids=["pwcnet", "small", "recurrent"],
+)
 def model(request):
     return request.param()
 
 
-@pytest.mark.parametrize("normalize", [False, True])
-def test_pwcnet_has_the_released_parameter_count(normalize):
-    assert sum(weight.numel() for weight in PWCNet(normalize).parameters()) == 9_374_274
+def test_pwcnet_has_the_released_parameter_count(built_pwcnet):
+    assert sum(weight.numel() for weight in built_pwcnet.parameters()) == 9_374_274
 
 
 @pytest.mark.filterwarnings("error")
@@ -41,38 +45,31 @@ def test_predict_refuses_other_frames(model, second):
         model.predict(np.zeros((8, 8, 3), np.uint8), second)
 
 
-def test_a_pair_does_not_depend_on_the_rest_of_its_batch():
-    first, second = torch.rand(2, 2, 3, 64, 128)
-    for model in (PWCNet(normalize_features=True).eval(), PWCNetSmall().eval(), PWCNetRecurrent().eval()):
-        torch.testing.assert_close(
-            model(first, second)[:1], model(first[:1], second[:1]), atol=1e-2, rtol=1e-3
-        )
+def test_a_pair_does_not_depend_on_the_rest_of_its_batch(model):
+    first, second = torch.rand(2, 2, 3, 64, 64)
+    alone = model.eval()(first[:1], second[:1])
+    torch.testing.assert_close(model(first, second)[:1], alone, atol=1e-2, rtol=1e-3)
 
 
-def test_flow_is_scaled_back_after_resizing():
-    class TenPixels(FlowNetwork):
-        def levels(self, height, width):
-            return [6]
-
-        def estimate(self, first, second, levels):
-            return [torch.full((1, 2, 1, 2), 10.0)]
-
-    flow = TenPixels(ModelConfig("ten", False), "auto").eval()(*torch.rand(2, 1, 3, 32, 96))
-    assert flow[0, :, 5, 5].tolist() == [10 * 96 / 128, 10 * 32 / 64]
+def test_flow_is_scaled_back_after_resizing(built_pwcnet):
+    flow = built_pwcnet.output([torch.full((1, 2, 1, 2), 10.0)], 32, 96)[0]
+    assert flow[0, :, 0, 1].tolist() == [10 * 96 / 128, 10 * 32 / 64]
 
 
-def test_mixing_keeps_a_uniform_flow():
+def test_propagation_and_upsampling_keep_a_uniform_flow():
     flow = torch.tensor([3.0, -2.0]).view(1, 2, 1, 1)
-    mixed = mixing.propagate(flow.expand(1, 2, 4, 5), torch.randn(1, 9, 4, 5), 3)
-    enlarged = mixing.upsample(mixed, torch.randn(1, 9 * 16, 4, 5), 4)
+    mixed = propagation.propagate(flow.expand(1, 2, 4, 5), torch.randn(1, 9, 4, 5), 3)
+    enlarged = propagation.convex_upsample(mixed, torch.randn(1, 9 * 16, 4, 5), 4)
     torch.testing.assert_close(enlarged, flow.expand(1, 2, 16, 20))
 
 
-def test_untrusted_flow_is_filled_in_from_afar_and_trusted_flow_stays():
-    flow, trust = torch.randn(1, 2, 37, 50), torch.zeros(1, 1, 37, 50)
-    flow[..., :4], trust[..., :4] = 7, 1
-    torch.testing.assert_close(mixing.fill_in(flow, trust), torch.full_like(flow, 7), rtol=0, atol=0.01)
-    assert torch.equal(mixing.fill_in(flow, torch.ones_like(trust)), flow)
+def test_doubtful_flow_is_filled_in_from_afar_and_confident_flow_stays():
+    flow, confidence = torch.randn(1, 2, 37, 50), torch.zeros(1, 1, 37, 50)
+    flow[..., :4], confidence[..., :4] = 7, 1
+    torch.testing.assert_close(
+        propagation.inpaint(flow, confidence), torch.full_like(flow, 7), rtol=0, atol=0.01
+    )
+    assert torch.equal(propagation.inpaint(flow, torch.ones_like(confidence)), flow)
 
 
 def test_a_smooth_pyramid_does_not_turn_fine_stripes_into_coarse_ones():
@@ -80,6 +77,6 @@ def test_a_smooth_pyramid_does_not_turn_fine_stripes_into_coarse_ones():
 
     def left_at_a_quarter(smooth):
         network = PWCNetRecurrent(RecurrentConfig(normalize_features=False, smooth_pyramid=smooth))
-        return network.encode(stripes, network.levels(32, 128))[0][..., 2:-2].std()
+        return network.encode(stripes, 3)["image", 3][..., 2:-2].std()
 
     assert left_at_a_quarter(True) < left_at_a_quarter(False) / 10

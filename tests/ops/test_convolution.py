@@ -2,11 +2,20 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import conv2d, leaky_relu
 
 from flowtrain.ops import convolution, winograd
-from flowtrain.ops.convolution import allowing_winograd, convolve, suits_winograd
+from flowtrain.ops.convolution import allowing_winograd
+from flowtrain.ops.layers import Conv
+
+CONV = Conv(9, 5)
+
+
+def convolve(features, weight, bias):
+    """Through the layer, which chooses the route."""
+    return torch.func.functional_call(CONV, {"weight": weight, "bias": bias}, features)
 
 
 def assert_near(actual, expected):
@@ -43,7 +52,8 @@ def test_the_three_passes_match_float64(batch, inputs, outputs, height, width, d
 @pytest.fixture
 def layer():
     tensors = [torch.randn(shape, requires_grad=True) for shape in [(2, 9, 16, 20), (5, 9, 3, 3), (5,)]]
-    assert suits_winograd(*tensors[:2])
+    tensors[0] = tensors[0].contiguous(memory_format=torch.channels_last)
+    assert "Winograd" in convolve(*tensors).grad_fn.name()
     return tensors
 
 
@@ -97,3 +107,13 @@ def test_a_tracer_sees_the_convolution_and_a_wrong_bias_is_refused(layer):
     for bias in (layer[2].half(), layer[2][:2]):
         with pytest.raises(RuntimeError, match="bias"):
             convolve(*layer[:2], bias)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"padding": (0, 0)}, {"dilation": (1, 2)}, {"dilation": 2}, {"padding": "valid"}, {"stride": (1, 2)}],
+)
+def test_an_edited_layer_is_run_by_torch(edit):
+    layer, features = Conv(8, 4), torch.randn(1, 32, 32, 8).permute(0, 3, 1, 2)
+    vars(layer).update(edit)
+    assert torch.equal(layer(features), nn.Conv2d.forward(layer, features))
