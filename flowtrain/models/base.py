@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from flowtrain.errors import FlowtrainError
-from flowtrain.models.room import require_room
+from flowtrain.models.memory import require_memory
 from flowtrain.ops import routes
 from flowtrain.ops.precision import widened
 
@@ -115,7 +115,7 @@ def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8], network: F
     if any(f.dtype != np.uint8 or f.shape != shape or shape[2:] != (3,) or not f.size for f in frames):
         found = " and ".join(f"{frame.dtype} {frame.shape}" for frame in frames)
         raise FlowtrainError(f"predict expects two uint8 RGB frames of one shape (H, W, 3), got {found}")
-    require_room(shape[0], shape[1], network.inference_bytes_per_pixel, next(network.parameters()).device)
+    require_memory(shape[0], shape[1], network.inference_bytes_per_pixel, next(network.parameters()).device)
 
 
 def as_batch(frame: NDArray[np.uint8], network: nn.Module) -> Tensor:

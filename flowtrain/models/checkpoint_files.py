@@ -45,7 +45,7 @@ _VALUES = (
 
 
 def read_checkpoint(path: Path) -> Any:
-    """In torch's zip format or its older one, or as safetensors."""
+    """Reads torch's zip format, torch's older format, or safetensors."""
     stand_ins: list[Callable[..., Any] | tuple[Callable[..., Any], str]] = [
         *((OrderedDict, name) for name in _OPTIONS),
         *((_Ignored, name) for name in _VALUES),
@@ -55,7 +55,7 @@ def read_checkpoint(path: Path) -> Any:
     except OSError as error:
         raise FlowtrainError(f"{path}: cannot read a checkpoint: {error.strerror}") from error
     with file, warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
-        warnings.simplefilter("ignore")  # of odd pickle protocols, in files that are refused anyway
+        warnings.simplefilter("ignore")  # torch warns of odd pickle protocols in files that we refuse anyway.
         refuse_lfs_pointer(path, start := file.peek(256), "a checkpoint")
         try:
             if _SAFETENSORS.match(start):

@@ -23,7 +23,7 @@ OPSET = 18
 
 
 def export_onnx(model: FlowNetwork, size: tuple[int, int], path: Path) -> float:
-    """For pairs of this height and width. Returns the mean distance from torch's flow, in pixels."""
+    """The file takes frames of this height and width. Returns its mean distance from torch's flow in px."""
     for package in ("onnx", "onnxscript", "onnxruntime"):
         if importlib.util.find_spec(package) is None:
             raise FlowtrainError(
@@ -60,7 +60,7 @@ def export_onnx(model: FlowNetwork, size: tuple[int, int], path: Path) -> float:
 
 
 def _cost_volume(first: Tensor, second: Tensor, radius: int, dilation: int, *_: Any, **__: Any) -> Tensor:
-    """All vertical shifts at once. With a slice for each shift, exporting takes minutes."""
+    """Takes all vertical shifts at once. With a slice for each shift, exporting takes minutes."""
     height, width = first.shape[2:]
     starts = range(0, 2 * radius * dilation + 1, dilation)
     padded = pad(second, [radius * dilation] * 4)

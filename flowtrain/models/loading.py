@@ -28,11 +28,10 @@ def build_model(config: ModelConfig, backend: str = "auto") -> FlowNetwork:
         return PWCNetRecurrent(config, backend)
     if isinstance(config, SmallConfig):
         return PWCNetSmall(config, backend)
-    if isinstance(config, PWCNetConfig):
-        return PWCNet(
-            config.normalize_features, backend, context=config.context, warp_tolerance=config.warp_tolerance
-        )
-    return PWCNet(config.normalize_features, backend)
+    assert isinstance(config, PWCNetConfig), f"no network has the config {config}"
+    return PWCNet(
+        config.normalize_features, backend, context=config.context, warp_tolerance=config.warp_tolerance
+    )
 
 
 def model_entries(model: FlowNetwork) -> dict[str, Any]:
@@ -48,7 +47,7 @@ def model_entries(model: FlowNetwork) -> dict[str, Any]:
 def load_model(
     path_or_name: str | os.PathLike[str], device: str | torch.device = "cpu", backend: str = "auto"
 ) -> FlowNetwork:
-    """In evaluation mode, from our checkpoint, a run directory, a public port's file or "pwcnet-small"."""
+    """Loads a checkpoint, a run directory, a public port's file or "pwcnet-small", in evaluation mode."""
     path = weights_file(path_or_name)
     checkpoint = read_checkpoint(path)
     # The weights are about to be replaced, so the caller's random state should not move.
@@ -78,7 +77,7 @@ def describe_weights(path_or_name: str) -> str:
 
 
 def stored_config(path_or_name: str) -> dict[str, Any]:
-    """Of the run that trained these weights. Empty for another project's."""
+    """The config of the run that trained these weights. It is empty for another project's weights."""
     checkpoint = read_checkpoint(weights_file(path_or_name))
     config = checkpoint.get("config") if "format_version" in checkpoint else None
     return config if isinstance(config, dict) else {}

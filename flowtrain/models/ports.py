@@ -36,7 +36,7 @@ def _sniklaus_layer(part: str, place: list[str]) -> str:
     if part == "context":
         return f"moduleRefiner.moduleMain.{12 if place[0] == '1' else 2 * int(place[1])}"
     level = LEVELS[int(place[0])]
-    if place[1].startswith("up_"):  # kept with the level that they feed
+    if place[1].startswith("up_"):  # This port keeps an upsampler with the level that it feeds.
         return f"module{_ORDINALS[level - 2]}.moduleUp{'flow' if place[1] == 'up_flow' else 'feat'}"
     layer = _ORDINALS[int(place[3]) if place[1] == "dense" else 5]
     return f"module{_ORDINALS[level - 1]}.module{layer}.0"
@@ -45,7 +45,7 @@ def _sniklaus_layer(part: str, place: list[str]) -> str:
 @dataclass(frozen=True)
 class _Port:
     name: str
-    layer: Callable[[str, list[str]], str]  # its name for one of our layers
+    layer: Callable[[str, list[str]], str]  # gives the port's name for one of our layers
     context_prefix: str
     warp_tolerance: float
 
@@ -59,7 +59,7 @@ _SNIKLAUS = _Port("sniklaus's PWC-Net", _sniklaus_layer, "moduleRefiner", 1e-3)
 
 
 def import_port(path: Path, checkpoint: Any, backend: str) -> PWCNet:
-    """`path` is for the errors."""
+    """Builds a PWCNet from a port's checkpoint. `path` is used only to name the file in errors."""
     stored = _weights_in(checkpoint)
     with torch.device("meta"):
         our_keys = list(PWCNet().state_dict())
@@ -79,7 +79,7 @@ def import_port(path: Path, checkpoint: Any, backend: str) -> PWCNet:
     has_context = any(key.startswith(port.context_prefix) for key in stored)
     model = PWCNet(backend=backend, context=has_context, warp_tolerance=port.warp_tolerance)
     ours = model.state_dict()
-    used = {key: value for key, value in stored.items() if not key.startswith("deconv2.")}  # never called
+    used = {key: value for key, value in stored.items() if not key.startswith("deconv2.")}  # unused
     check_fit(path, port.name, {port.key(key): value for key, value in ours.items()}, used)
     weights: dict[str, Tensor] = {key: used[port.key(key)] for key in ours}
     # The ports read BGR. With the first layer's inputs reversed, RGB gives the same.
@@ -89,7 +89,7 @@ def import_port(path: Path, checkpoint: Any, backend: str) -> PWCNet:
 
 
 def _weights_in(checkpoint: Any) -> dict[str, Any]:
-    """Without the wrappers that training scripts add, and in the spelling of sniklaus's published files."""
+    """The state dict, with training scripts' wrappers removed and sniklaus's two spellings made one."""
     if not isinstance(checkpoint, dict):
         return {}
     for wrapper in ("state_dict", "model_state_dict", "model"):

@@ -1,4 +1,4 @@
-"""The small network, refined: one decoder passes over each level several times, and remembers the last pass.
+"""The small network, refined: one decoder passes over each level several times, and keeps a hidden state.
 
 As in small.py, no layer knows the level, the frame's size or the flow's absolute value. It warps the second
 frame and not its features: a match is then centred and undistorted, which gives sub-pixel accuracy.

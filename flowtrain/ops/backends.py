@@ -51,7 +51,7 @@ def kernel_hash(backend: str) -> str:
         settings = [*cuda.NVRTC_OPTIONS, repr(cuda_plan.TILES)]
     elif backend == "cpu":
         sources, modules = [cpu.SOURCE_NAME, winograd.SOURCE_NAME], [cpu, winograd]
-    else:  # which still convolves by Winograd's kernel on a CPU
+    else:  # With the reference backend, a CPU still convolves by Winograd's kernel.
         sources, modules = [winograd.SOURCE_NAME], [reference, winograd]
     texts = [whole_text(resource_dir("kernels") / name) for name in sources]
     texts += [Path(str(module.__file__)).read_text(encoding="utf-8") for module in modules]

@@ -71,13 +71,13 @@ def _find_compiler() -> list[str]:
 
 
 def cache_folder() -> Path | None:
-    """None where it cannot be written, as in a container with a read-only home."""
+    """Where compiled kernels are kept. It is None if that cannot be written, as under a read-only home."""
     base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "flowtrain"
     return writable_folder(Path(os.environ.get("FLOWTRAIN_CACHE") or base))
 
 
 def writable_folder(path: Path) -> Path | None:
-    """Makes the folder if it can."""
+    """Makes the folder. Returns None if it cannot be made or written to."""
     try:
         folder = path.expanduser().absolute()
         folder.mkdir(parents=True, exist_ok=True)

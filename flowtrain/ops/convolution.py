@@ -32,7 +32,7 @@ def winograd_is_enabled() -> bool:
     return _allows_winograd and _can_compile()
 
 
-def prepare_convolution(device: torch.device, is_plain_float32: bool = True) -> str:
+def prepare_convolution(device: torch.device, is_plain_float32: bool) -> str:
     """Compiles Winograd's kernel if it will be used. Returns "winograd" or "torch", for the run's record."""
     return "winograd" if device.type == "cpu" and is_plain_float32 and winograd_is_enabled() else "torch"
 

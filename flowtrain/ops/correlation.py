@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from flowtrain.ops import passes
-from flowtrain.ops.passes import only
+from flowtrain.ops import dispatch
+from flowtrain.ops.dispatch import none_unless_needed
 from flowtrain.ops.precision import convolution_input, is_autocast
 
 
@@ -37,7 +37,7 @@ def correlation(
 
 
 def _in_torch_func() -> bool:
-    """Its transforms must meet a Function before the dispatcher. All else must meet the op first."""
+    """torch.func needs to meet a Function before the dispatcher. Every other caller needs the op first."""
     return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
 
 
@@ -64,7 +64,7 @@ class _Correlation(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         _save_inputs(ctx, arguments)
-        # Not a fresh call of the op, which a profile would count a second time.
+        # A fresh call of the op would be counted a second time in a profile.
         keys = arguments[-1] & torch._C._after_autograd_keyset
         with torch._C._AutoDispatchBelowAutograd():
             return torch.ops.flowtrain.correlation.default.redispatch(keys, *arguments[:-1])
@@ -73,11 +73,11 @@ class _Correlation(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         needed = list(ctx.needs_input_grad[:2])
         gradients = _differentiate(grad, *ctx.saved_tensors, *ctx.options, needed)
-        return *only(gradients, needed), *[None] * (len(ctx.needs_input_grad) - 2)
+        return *none_unless_needed(gradients, needed), *[None] * (len(ctx.needs_input_grad) - 2)
 
 
 class _TransformableCorrelation(torch.autograd.Function):
-    """In the style that torch.func needs, whose `apply` costs more than a coarse level's kernel."""
+    """The same, in the style that torch.func needs. Its `apply` costs more than a coarse level's kernel."""
 
     generate_vmap_rule = True
     setup_context = staticmethod(_save_inputs)
@@ -107,12 +107,12 @@ class _Gradients(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         """Each upstream gradient takes the place of the input whose gradient it belongs to."""
         grad, first, second = ctx.saved_tensors
-        for_first, for_second = only(upstream, ctx.needed)
-        of_grad = None
+        for_first, for_second = none_unless_needed(upstream, ctx.needed)
+        grad_of_grad = None
         for pair in ((for_first, second), (first, for_second)):
             if ctx.needs_input_grad[0] and all(tensor is not None for tensor in pair):
                 term = _correlate(*pair, *ctx.options)
-                of_grad = term if of_grad is None else of_grad + term
+                grad_of_grad = term if grad_of_grad is None else grad_of_grad + term
         needed = [
             ctx.needs_input_grad[1] and for_second is not None,
             ctx.needs_input_grad[2] and for_first is not None,
@@ -120,7 +120,7 @@ class _Gradients(torch.autograd.Function):
         # An input that only fills a place here is not read.
         pair = first if for_first is None else for_first, second if for_second is None else for_second
         gradients = _differentiate(grad, *pair, *ctx.options, needed)
-        return of_grad, *only(gradients, needed), None, None, None, None
+        return grad_of_grad, *none_unless_needed(gradients, needed), None, None, None, None
 
 
 _library = torch.library.Library("flowtrain", "DEF")
@@ -128,7 +128,7 @@ _library = torch.library.Library("flowtrain", "DEF")
 
 def _register(name: str, schema: str, kernel: Any, fake: Any, autograd: Any) -> None:
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
-    # Or a compiled function that calls `backward` would trace into the backend.
+    # Without `disable`, a compiled function that calls `backward` would trace into the backend.
     _library.impl(name, torch.compiler.disable(kernel), "CompositeExplicitAutograd")
     _library.impl(name, autograd, "Autograd", with_keyset=True)
     torch.library.register_fake(f"flowtrain::{name}", fake, lib=_library)
@@ -138,14 +138,14 @@ _SHARED = "Tensor first, Tensor second, SymInt radius, SymInt dilation, str back
 _register(
     "correlation",
     f"({_SHARED}, bool channels_last=False) -> Tensor",
-    passes.forward,
-    passes.empty_volume,
+    dispatch.forward,
+    dispatch.empty_volume,
     lambda keys, *arguments: _Correlation.apply(*arguments, keys),
 )
 _register(
     "correlation_backward",
     f"(Tensor grad, {_SHARED}, bool[] needed) -> (Tensor, Tensor)",
-    passes.backward,
-    passes.empty_gradients,
+    dispatch.backward,
+    dispatch.empty_gradients,
     lambda _, *arguments: _Gradients.apply(*arguments),
 )

@@ -15,7 +15,7 @@ SOURCE_NAME = "correlation_cpu.cpp"
 
 
 @cache
-def library(dtype: torch.dtype = torch.float32) -> ctypes.CDLL:
+def library(dtype: torch.dtype) -> ctypes.CDLL:
     return load_library(resource_dir("kernels") / SOURCE_NAME, f"-DELEMENT={ELEMENT_TYPES[dtype]}")
 
 
@@ -36,7 +36,7 @@ def backward(
 
 
 def describe(first: Tensor, tensors: list[Tensor | None], radius: int, dilation: int) -> bytes:
-    """The source's Problem, then a View for each tensor."""
+    """Packs the C++ source's Problem struct, followed by a View struct for each tensor."""
     fields = [*first.shape, radius, dilation, torch.get_num_threads()]
     for tensor in tensors:
         fields += [0] * 5 if tensor is None else [tensor.data_ptr(), *tensor.stride()]

@@ -24,7 +24,7 @@ NVRTC_OPTIONS = ("--std=c++17",)
 
 
 class Kernels:
-    """Some compiled kernels on one GPU. The passes take the arguments of `reference`'s."""
+    """Compiled kernels on one GPU. `forward` and `backward` take the same arguments as in reference.py."""
 
     def __init__(self, device_index: int, wanted: Iterable[Kernel]) -> None:
         self._device_index = device_index
@@ -63,7 +63,7 @@ class Kernels:
 
 @cache
 def kernels(device_index: int, dtype: torch.dtype = torch.float32) -> Kernels:
-    """All the kernels for one GPU and type, so that no later shape compiles. They have been checked."""
+    """Compiles and checks all the kernels for one GPU and type, so that no later shape has to compile."""
     if torch.cuda.is_current_stream_capturing():
         raise FlowtrainError(
             f"the correlation's first call in {dtype} checks its kernels, which cannot be done during "
@@ -85,13 +85,13 @@ def backward(grad: Tensor, *rest: Any) -> None:
 
 @lru_cache(maxsize=256)
 def _as_cupy_stream(device_index: int, _handle: int) -> Any:
-    """torch's current stream, which has that handle."""
+    """Wraps torch's current stream for CuPy. The stream's handle serves only as the cache's key."""
     return _cupy().cuda.Stream.from_external(torch.cuda.current_stream(device_index))
 
 
 @cache
 def _cupy() -> ModuleType:
-    _find_room_for_cupy_s_cache()
+    _choose_cupy_cache_folder()
     try:
         import cupy
     except ImportError as error:
@@ -103,7 +103,7 @@ def _cupy() -> ModuleType:
     return cupy
 
 
-def _find_room_for_cupy_s_cache() -> None:
+def _choose_cupy_cache_folder() -> None:
     """CuPy cannot be imported if it cannot make its cache's folder, as under a container's read-only home."""
     if writable_folder(Path(os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache")):
         return

@@ -1,4 +1,4 @@
-"""The kernels' source text, and what it calls torch's types."""
+"""Read the kernels' source text, and name torch's types as that source does."""
 
 import re
 from pathlib import Path

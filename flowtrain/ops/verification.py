@@ -50,9 +50,11 @@ def verify_case(forward: Pass, backward: Pass, device: torch.device, dtype: torc
     actual = _run(forward, backward, [t.to(device, memory_format=case.layout) for t in inputs], case)
     # One rounding to the stored type, after a sum in float32 or float64.
     rtol, atol = torch.finfo(dtype).eps, 200 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
-    for name, got, due in zip(("result", "first gradient", "second gradient"), actual, expected, strict=True):
-        error = (got.cpu().double() - due).abs()
-        if not (error <= atol + rtol * due.abs()).all():
+    for name, got, wanted in zip(
+        ("result", "first gradient", "second gradient"), actual, expected, strict=True
+    ):
+        error = (got.cpu().double() - wanted).abs()
+        if not (error <= atol + rtol * wanted.abs()).all():
             raise FlowtrainError(
                 f"the correlation's {dtype} kernels are wrong on '{device}': the {name} is off by "
                 f"{error.max():.3g} at {case}. Use the slow backend 'reference', and report this with the "

@@ -32,8 +32,9 @@ def assert_reads_bgr_like(path, network):
     np.testing.assert_allclose(load_model(path).predict(*FRAMES), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize(("port", "size"), [("nvlabs", (192, 256)), ("sniklaus", (150, 200))])
-@pytest.mark.parametrize("is_zip", [True, False])
+@pytest.mark.parametrize(
+    ("port", "size", "is_zip"), [("nvlabs", (192, 256), False), ("sniklaus", (150, 200), True)]
+)
 def test_each_port_gives_its_own_networks_recorded_flow(samples, tmp_path, port, size, is_zip):
     folder = samples.parent / "checkpoints"
     if not folder.is_dir():

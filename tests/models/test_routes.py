@@ -106,9 +106,9 @@ def test_under_autocast_a_large_flow_is_passed_on_unrounded(pwcnet, route, route
 @pytest.mark.slow  # tests/training/test_speed.py compiles a whole step.
 @pytest.mark.parametrize("recomputes", [False, True])
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_a_network_compiles_with_no_graph_break(network, device, recomputes, monkeypatch):
+def test_a_network_compiles_with_no_graph_break(network, device, recomputes, request):
     if device == "gpu":
-        monkeypatch.setattr("flowtrain.ops.routes.is_on_accelerator", lambda _: True)
+        request.getfixturevalue("as_on_a_gpu")
     network.recomputes_activations = recomputes
     frames = torch.rand(2, 1, 3, 24, 32)
     torch.compiler.reset()

@@ -43,6 +43,7 @@ def test_blank_frames_do_not_move(predict):
     assert np.abs(predict(*np.full((2, 96, 128, 3), 200, np.uint8))).max() < 0.01
 
 
+@pytest.mark.slow
 def test_they_beat_dis_on_middlebury(predict, samples):
     pairs = list(open_dataset(DataConfig("middlebury", str(samples / FOLDERS["middlebury"])), "val").pairs)
     ours, theirs = (np.mean([error(one(p.first, p.second), p) for p in pairs]) for one in (predict, dis_flow))

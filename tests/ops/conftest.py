@@ -1,11 +1,8 @@
 import pytest
-import torch
 from lib.emulator import Library, emulator_text
 
 from flowtrain.ops.backends import IMPLEMENTATIONS
-from tests.ops.harness import EVERY_KERNEL, emulated
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+from tests.ops.harness import EVERY_KERNEL, emulated, needs_gpu
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,7 @@ FAMILIES = {
     },
     "general": dict.fromkeys(cuda_plan.TILES, ()),
 }
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def emulated(runner, family):

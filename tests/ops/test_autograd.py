@@ -11,9 +11,11 @@ from torch.utils.checkpoint import checkpoint
 from flowtrain import correlation
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from flowtrain.ops.reference import cost_volume
-from tests.ops.harness import inputs
+from tests.ops.harness import inputs, needs_gpu
 
 SHAPE = (1, 2, 4, 5)
+# For what lies above the choice of a backend, and so is the same for all of them.
+ONE_BACKEND_A_DEVICE = pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 
 
 @pytest.mark.parametrize("check", [gradcheck, gradgradcheck])
@@ -143,6 +145,7 @@ def checkpointed(layer, first, second):
         checkpointed,
     ],
 )
+@ONE_BACKEND_A_DEVICE
 def test_other_uses_of_autograd_match_the_slice_loop(backend, use):
     pair = inputs(backend, (1, 2, 2, 3))
     layers = partial(correlation, backend=backend), cost_volume
@@ -164,6 +167,7 @@ def test_forward_mode_raises_instead_of_giving_zero(backend, layer):
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
+@ONE_BACKEND_A_DEVICE
 def test_both_ops_are_registered_whole(backend, channels_last):
     layout = torch.channels_last if channels_last else torch.contiguous_format
     pair = [
@@ -179,13 +183,15 @@ def test_both_ops_are_registered_whole(backend, channels_last):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("autocast", [False, True])
-def test_it_compiles_whole_for_any_size(backend, autocast):
+@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@ONE_BACKEND_A_DEVICE
+def test_it_compiles_whole_for_any_size(backend, compiler, autocast):
     def layer(first, second):
         with torch.autocast(first.device.type, torch.bfloat16, enabled=autocast):
             return correlation(first, second.contiguous(memory_format=torch.channels_last), backend=backend)
 
     torch.compiler.reset()
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend=compiler)
     for shape in ((2, 3, 4, 5), (3, 4, 6, 8)):
         pair = inputs(backend, shape, torch.float32)
         outs = compiled(*pair), layer(*pair)

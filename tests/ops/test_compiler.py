@@ -1,6 +1,4 @@
-import os
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -64,15 +62,17 @@ def test_a_convolution_that_does_not_compile_is_an_error(tmp_path, monkeypatch):
         convolution._can_compile.__wrapped__()
 
 
-def test_processes_may_start_at_once_and_a_damaged_cache_is_rebuilt(tmp_path, cache):
+def test_builds_may_start_at_once_and_a_damaged_cache_is_rebuilt(tmp_path, cache):
     source = source_returning(tmp_path, 7)
-    code = f"from flowtrain.ops.compiler import *; print(load_library(Path({str(source)!r})).answer())"
-    command = [sys.executable, "-c", code]
-    processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
-    assert [process.communicate()[0] for process in processes] == [b"7\n"] * 3
-    [library] = cache.iterdir()
-    os.truncate(library, 2000)
+    with ThreadPoolExecutor(3) as pool:  # The builds share nothing but the folder, as processes would.
+        answers = pool.map(lambda _: compiler.load_library(source).answer(), range(3))
+    assert list(answers) == [7] * 3
+    [built] = cache.iterdir()
+    # A library that this process has loaded must stay whole, so a cut copy takes its name.
+    (tmp_path / "cut").write_bytes(built.read_bytes()[:2000])
+    (tmp_path / "cut").replace(built)
     assert compiler.load_library(source).answer() == 7
+    assert built.stat().st_size > 2000
 
 
 def test_a_cache_that_cannot_be_made_is_done_without(tmp_path, monkeypatch):

@@ -63,7 +63,7 @@ def test_a_missing_cupy_says_what_to_install(monkeypatch):
 
 
 @needs_cupy
-@pytest.mark.parametrize("has_cache", [True, False])
+@pytest.mark.parametrize("has_cache", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_cupy_loads_under_a_home_that_cannot_be_written(tmp_path, has_cache):
     (home := tmp_path / "home").touch()  # a file, under which not even root can make a folder
     environment = {key: value for key, value in os.environ.items() if "CACHE" not in key}

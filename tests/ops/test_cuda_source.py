@@ -2,7 +2,7 @@
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib import import_module
 
 import pytest
@@ -12,7 +12,7 @@ from lib.emulator import CUDA_SOURCE
 from flowtrain.ops import cuda, cuda_plan
 from tests.ops.harness import EVERY_KERNEL
 
-ARCHITECTURES = [75, 80, 90, 120]
+ARCHITECTURES = [90, *(pytest.param(number, marks=pytest.mark.slow) for number in (75, 80, 120))]
 NAMES = [kernel.name for kernel in EVERY_KERNEL]
 
 
@@ -27,8 +27,11 @@ def nvrtc():
 
 
 @pytest.fixture(scope="module")
-def programs(nvrtc):
+def program_for(nvrtc):
+    @cache
     def compile_for(architecture):
+        if architecture not in nvrtc.getSupportedArchs():
+            pytest.skip("this NVRTC is too old")
         program = nvrtc.createProgram(CUDA_SOURCE, cuda_plan.SOURCE_NAME, [], [])
         for name in names_for(architecture):
             nvrtc.addNameExpression(program, name)
@@ -40,23 +43,19 @@ def programs(nvrtc):
             pytest.fail(nvrtc.getProgramLog(program))
         return program
 
-    supported = [number for number in ARCHITECTURES if number in nvrtc.getSupportedArchs()]
-    with ThreadPoolExecutor(2) as pool:
-        return dict(zip(supported, pool.map(compile_for, supported), strict=True))
+    return compile_for
 
 
 @pytest.fixture(scope="module")
-def ptx_of(nvrtc, programs):
-    ptx = nvrtc.getPTX(programs[90]).decode()
+def ptx_of(nvrtc, program_for):
+    ptx = nvrtc.getPTX(program_for(90)).decode()
     entries = {entry.partition("(")[0]: entry for entry in ptx.split(".entry ")[1:]}
-    return lambda kernel: entries[nvrtc.getLoweredName(programs[90], kernel)]
+    return lambda kernel: entries[nvrtc.getLoweredName(program_for(90), kernel)]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_nvrtc_compiles_every_kernel_with_no_spills(nvrtc, programs, architecture):
-    if architecture not in programs:
-        pytest.skip("this NVRTC is too old")
-    log = nvrtc.getProgramLog(programs[architecture])
+def test_nvrtc_compiles_every_kernel_with_no_spills(nvrtc, program_for, architecture):
+    log = nvrtc.getProgramLog(program_for(architecture))
     spills = [int(size) for size in re.findall(r"(\d+) bytes stack frame", log)]
     assert len(spills) == len(names_for(architecture))
     assert max(spills) <= (64 if architecture == 120 else 0)  # its compiler needs a few more registers

@@ -13,7 +13,7 @@ from flowtrain.ops import cpu, cuda_plan
 from flowtrain.ops.sources import ELEMENT_TYPES, whole_text
 from flowtrain.ops.verification import Case, verify_case
 from flowtrain.paths import resource_dir
-from tests.ops.harness import EVERY_KERNEL, SANITIZERS, Sanitized, emulated
+from tests.ops.harness import SANITIZERS, Sanitized, emulated
 
 LAST = torch.channels_last
 TILED_CASES = [
@@ -39,12 +39,19 @@ def check(implementation, case, dtype=torch.float32):
     verify_case(implementation.forward, implementation.backward, torch.device("cpu"), dtype, case)
 
 
-@pytest.mark.parametrize("sanitizer", SANITIZERS)
-def test_the_cuda_kernels_are_clean(sanitizer, tmp_path):
-    # The type changes addresses, but not who waits for whom.
-    kernels = EVERY_KERNEL if sanitizer == "memory" else cuda_plan.kernels(torch.float32)
+# The type changes addresses, but not who waits for whom.
+@pytest.mark.parametrize(
+    ("sanitizer", "dtypes"),
+    [
+        ("memory", [torch.float32]),
+        pytest.param("memory", [torch.float64, torch.float16, torch.bfloat16], marks=pytest.mark.slow),
+        ("thread", [torch.float32]),
+    ],
+)
+def test_the_cuda_kernels_are_clean(sanitizer, dtypes, tmp_path):
+    kernels = [kernel for dtype in dtypes for kernel in cuda_plan.kernels(dtype)]
     program = Sanitized(emulator_text(kernels), tmp_path, sanitizer)
-    for dtype in ELEMENT_TYPES if sanitizer == "memory" else [torch.float32]:
+    for dtype in dtypes:
         for case in TILED_CASES if dtype != torch.float64 else []:
             check(emulated(program, "tiled"), case, dtype)
         for case in GENERAL_CASES:
@@ -55,8 +62,8 @@ def test_the_cuda_kernels_are_clean(sanitizer, tmp_path):
     ("sanitizer", "dtype", "vector_bytes"),
     [
         ("memory", torch.float32, 32),
-        ("memory", torch.float16, 64),
-        ("memory", torch.float64, 16),
+        pytest.param("memory", torch.float16, 64, marks=pytest.mark.slow),
+        pytest.param("memory", torch.float64, 16, marks=pytest.mark.slow),
         ("thread", torch.float32, 16),
     ],
 )

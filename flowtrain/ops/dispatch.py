@@ -1,4 +1,4 @@
-"""The two passes below autograd: check the arguments, make the outputs, and run a backend on them."""
+"""The correlation below autograd: check the arguments, allocate the outputs, and call a backend."""
 
 import torch
 from torch import Tensor
@@ -46,19 +46,19 @@ def empty_volume(
 def empty_gradients(
     grad: Tensor, first: Tensor, second: Tensor, radius: int, dilation: int, backend: str, needed: list[bool]
 ) -> tuple[Tensor, ...]:
-    """Each in its input's layout. An op cannot return None, so one that is not needed has no elements."""
+    """Each gradient has its input's layout. An op cannot return None, so an unneeded one is empty."""
     _check_arguments(first, second, radius, dilation, backend)
-    given = tuple(grad.shape), grad.dtype, grad.device
-    due = _volume_shape(first, radius), first.dtype, first.device
-    if given != due:
-        raise ValueError(f"correlation's backward needs a gradient like the result, {due}, not {given}")
+    actual = tuple(grad.shape), grad.dtype, grad.device
+    expected = _volume_shape(first, radius), first.dtype, first.device
+    if actual != expected:
+        raise ValueError(f"correlation's backward needs a gradient like the result, {expected}, not {actual}")
     return tuple(
         _empty(tensor, tensor.shape, tensor.stride(1) == 1) if wanted else tensor.new_empty(0)
         for tensor, wanted in zip((first, second), needed, strict=True)
     )
 
 
-def only(gradients: tuple[Tensor, ...], needed: list[bool]) -> list[Tensor | None]:
+def none_unless_needed(gradients: tuple[Tensor, ...], needed: list[bool]) -> list[Tensor | None]:
     return [gradient if wanted else None for gradient, wanted in zip(gradients, needed, strict=True)]
 
 
@@ -84,5 +84,5 @@ def backward(
     implementation = IMPLEMENTATIONS[prepare_backend(backend, first.device)]
     if first.numel() and any(needed):
         dilation = _useful_dilation(first, dilation)
-        implementation.backward(grad, first, second, *only(gradients, needed), radius, dilation)
+        implementation.backward(grad, first, second, *none_unless_needed(gradients, needed), radius, dilation)
     return gradients
