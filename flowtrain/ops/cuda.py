@@ -62,7 +62,7 @@ class Kernels:
 
 
 @cache
-def kernels(device_index: int, dtype: torch.dtype = torch.float32) -> Kernels:
+def kernels(device_index: int, dtype: torch.dtype) -> Kernels:
     """Compiles and checks all the kernels for one GPU and type, so that no later shape has to compile."""
     if torch.cuda.is_current_stream_capturing():
         raise FlowtrainError(

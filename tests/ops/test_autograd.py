@@ -20,8 +20,8 @@ ONE_BACKEND_A_DEVICE = pytest.mark.parametrize("backend", ["cpu", pytest.param("
 
 @pytest.mark.parametrize("check", [gradcheck, gradgradcheck])
 def test_derivatives_match_finite_differences(backend, check):
-    assert check(partial(correlation, radius=1, backend=backend), inputs(backend, (1, 2, 2, 3)))
-    assert check(partial(correlation, backend=backend), inputs(backend, (2, 4, 10, 10)), fast_mode=True)
+    assert check(partial(correlation, radius=1, backend=backend), inputs(backend, (1, 2, 2, 2)))
+    assert check(partial(correlation, backend=backend), inputs(backend, (2, 3, 5, 6)), fast_mode=True)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
+from types import ModuleType
 
 import pytest
 import torch
@@ -62,8 +63,18 @@ def test_a_missing_cupy_says_what_to_install(monkeypatch):
         cuda._cupy.__wrapped__()
 
 
+def test_cupy_s_cache_moves_out_of_a_home_that_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "home").touch()
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "home" / "cupy"))
+    monkeypatch.setenv("FLOWTRAIN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setitem(sys.modules, "cupy", ModuleType("cupy"))
+    cuda._cupy.__wrapped__()
+    assert os.environ["CUPY_CACHE_DIR"] == str(tmp_path / "cache" / "cupy")
+
+
 @needs_cupy
-@pytest.mark.parametrize("has_cache", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("has_cache", [False, True])
 def test_cupy_loads_under_a_home_that_cannot_be_written(tmp_path, has_cache):
     (home := tmp_path / "home").touch()  # a file, under which not even root can make a folder
     environment = {key: value for key, value in os.environ.items() if "CACHE" not in key}
