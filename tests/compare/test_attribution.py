@@ -1,4 +1,5 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from flowtrain.compare.analysis.attribution import (
 )
 from flowtrain.compare.analysis.differences import files_not_run, misses_the_change
 from flowtrain.compare.analysis.statistics import Interval
+from flowtrain.compare.measuring.profiles import affordable_steps, take_profiles
 from flowtrain.profiling.operators import Cost, Operators, Place
 from tests.compare.made_up import a_round
 
@@ -131,3 +133,14 @@ def test_kernels_that_did_not_run_are_listed():
 def test_a_script_s_kernel_that_neither_side_built_gets_no_verdict(changed, used, is_missed):
     not_run = files_not_run(changed, [{"files_used": used}], is_own=False)
     assert misses_the_change(changed, not_run, is_own=False) == is_missed
+
+
+def test_a_step_separates_the_two_profiles_since_torch_can_crash_if_a_range_spans_both(tmp_path):
+    (tmp_path / "trace.json").write_text('{"traceEvents": []}')
+    calls = []
+    process = SimpleNamespace(
+        folder=tmp_path, ask=lambda request, **_: calls.append(request) or [], take_steps=calls.append
+    )
+    take_profiles([process], 2, [{}], announced_phases=False)
+    assert calls[calls.index("save_profile") + 1] == 1
+    assert [affordable_steps(0.1, steps_left) for steps_left in (4, 5)] == [1, 2]

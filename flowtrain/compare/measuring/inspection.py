@@ -23,7 +23,7 @@ from flowtrain.compare.project.sides import Side, SideError
 
 _PLAIN_STEPS = 5  # between the recorded and the profiled ones, to learn a step's length
 _MOST_RECORDED_STEPS = 40
-_MOST_STEPS = _MOST_RECORDED_STEPS + _PLAIN_STEPS + 2 * PROFILED_STEPS
+_MOST_STEPS = _MOST_RECORDED_STEPS + _PLAIN_STEPS + 2 * PROFILED_STEPS + 1
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _SLOW_STEP_SECONDS = 1.5
 
 def affordable_steps(step_seconds: float, steps_left: float, is_late: bool = False) -> int:
     wanted = 2 if is_late or step_seconds > _SLOW_STEP_SECONDS else PROFILED_STEPS
-    return int(max(1, min(wanted, steps_left // 2)))
+    return int(max(1, min(wanted, (steps_left - 1) // 2)))
 
 
 def take_profiles(
@@ -34,9 +34,14 @@ def take_profiles(
     for (trace, functions), config in zip(_traces(processes, steps, announced_phases), configs, strict=True):
         levels = _levels(trace, config["augment"]["crop"]) if config else {}
         found.append(Profile(read_operators(trace, levels), read_functions(trace, functions)))
-    traces = _traces(processes, steps, announced_phases, with_modules=True) if with_modules else []
-    for profile, (trace, _) in zip(found, traces, strict=False):
-        profile.modules = read_modules(trace)
+    if with_modules:
+        # A profile stops inside the optimizer's own range. If that range ended under the next profile, torch
+        # would write to the first one's freed memory, so one step runs with no profiler.
+        for process in processes:
+            process.take_steps(1)
+        traces = _traces(processes, steps, announced_phases, with_modules=True)
+        for profile, (trace, _) in zip(found, traces, strict=True):
+            profile.modules = read_modules(trace)
     return found
 
 
