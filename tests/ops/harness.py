@@ -47,7 +47,8 @@ class Sanitized:
         source, self.command = folder / "program.cpp", [folder / "program"]
         source.write_text(text + (NATIVE / "replay.h").read_text())
         checks = [f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all"]
-        build = ["g++", "-std=c++17", "-pthread", *FLAGS, *checks, *flags, source, "-o", *self.command]
+        unoptimized = [*FLAGS, "-O0"]  # Building takes far longer than the small cases take to run.
+        build = ["g++", "-std=c++17", "-pthread", *unoptimized, *checks, *flags, source, "-o", *self.command]
         subprocess.run(build, check=True)
         # g++'s sanitizers crash at start-up where the kernel randomises addresses with 32 bits.
         fixed_addresses = ["setarch", platform.machine(), "-R"]

@@ -10,15 +10,18 @@ import torch
 from lib.emulator import CUDA_SOURCE
 
 from flowtrain.ops import cuda, cuda_plan
-from tests.ops.harness import EVERY_KERNEL
 
-ARCHITECTURES = [90, *(pytest.param(number, marks=pytest.mark.slow) for number in (75, 80, 120))]
-NAMES = [kernel.name for kernel in EVERY_KERNEL]
-
-
-def names_for(architecture):
-    """The other types share the float32 kernels' text, so one architecture does for them."""
-    return [name for name in NAMES if architecture == 90 or "float32" in name]
+# The other types share the float32 kernels' text, so one architecture does for them.
+OTHER_TYPES = [torch.float64, torch.float16, torch.bfloat16]
+SLOW_BUILDS = [
+    *((number, torch.float32) for number in (75, 80, 120)),
+    *((90, dtype) for dtype in OTHER_TYPES),
+]
+KERNELS = [
+    pytest.param(dtype, kernel, id=kernel.name, marks=[pytest.mark.slow] if dtype in OTHER_TYPES else [])
+    for dtype in (torch.float32, *OTHER_TYPES)
+    for kernel in cuda_plan.kernels(dtype)
+]
 
 
 @pytest.fixture(scope="module")
@@ -29,12 +32,12 @@ def nvrtc():
 @pytest.fixture(scope="module")
 def program_for(nvrtc):
     @cache
-    def compile_for(architecture):
+    def compile_for(architecture, dtype):
         if architecture not in nvrtc.getSupportedArchs():
             pytest.skip("this NVRTC is too old")
         program = nvrtc.createProgram(CUDA_SOURCE, cuda_plan.SOURCE_NAME, [], [])
-        for name in names_for(architecture):
-            nvrtc.addNameExpression(program, name)
+        for kernel in cuda_plan.kernels(dtype):
+            nvrtc.addNameExpression(program, kernel.name)
         # CuPy always adds -ftz.
         options = [*cuda.NVRTC_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
         try:
@@ -48,33 +51,40 @@ def program_for(nvrtc):
 
 @pytest.fixture(scope="module")
 def ptx_of(nvrtc, program_for):
-    ptx = nvrtc.getPTX(program_for(90)).decode()
-    entries = {entry.partition("(")[0]: entry for entry in ptx.split(".entry ")[1:]}
-    return lambda kernel: entries[nvrtc.getLoweredName(program_for(90), kernel)]
+    def find(dtype, kernel):
+        program = program_for(90, dtype)
+        entries = nvrtc.getPTX(program).decode().split(".entry ")[1:]
+        name = nvrtc.getLoweredName(program, kernel.name)
+        return next(entry for entry in entries if entry.startswith(f"{name}("))
+
+    return find
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_nvrtc_compiles_every_kernel_with_no_spills(nvrtc, program_for, architecture):
-    log = nvrtc.getProgramLog(program_for(architecture))
+@pytest.mark.parametrize(
+    ("architecture", "dtype"),
+    [(90, torch.float32), *(pytest.param(*build, marks=pytest.mark.slow) for build in SLOW_BUILDS)],
+)
+def test_nvrtc_compiles_every_kernel_with_no_spills(nvrtc, program_for, architecture, dtype):
+    log = nvrtc.getProgramLog(program_for(architecture, dtype))
     spills = [int(size) for size in re.findall(r"(\d+) bytes stack frame", log)]
-    assert len(spills) == len(names_for(architecture))
+    assert len(spills) == len(cuda_plan.kernels(dtype))
     assert max(spills) <= (64 if architecture == 120 else 0)  # its compiler needs a few more registers
     assert "warning" not in log
 
 
-@pytest.mark.parametrize("kernel", EVERY_KERNEL, ids=NAMES)
-def test_the_plans_fit_the_parameters_and_launch_bounds_in_the_ptx(ptx_of, kernel):
-    ptx, x = ptx_of(kernel.name), torch.zeros(1, 1, 2, 2)
+@pytest.mark.parametrize(("dtype", "kernel"), KERNELS)
+def test_the_plans_fit_the_parameters_and_launch_bounds_in_the_ptx(ptx_of, dtype, kernel):
+    ptx, x = ptx_of(dtype, kernel), torch.zeros(1, 1, 2, 2)
     parameters, problem = ptx.partition(")")[0], cuda_plan.plan("forward", (x, x, x), 0, 1).problem
     assert parameters.count(".param .u64") == (3 if "forward" in kernel.name else 5)
     assert re.findall(r"\.b8 \w+\[(\d+)\]", parameters) == [str(problem.nbytes)]
     assert int(re.search(r"\.maxntid (\d+)", ptx)[1]) == kernel.threads
 
 
-@pytest.mark.parametrize("kernel", NAMES)
-def test_no_kernel_has_atomics_and_the_tiled_ones_move_vectors(ptx_of, kernel):
-    ptx = ptx_of(kernel)
+@pytest.mark.parametrize(("dtype", "kernel"), KERNELS)
+def test_no_kernel_has_atomics_and_the_tiled_ones_move_vectors(ptx_of, dtype, kernel):
+    ptx = ptx_of(dtype, kernel)
     assert not re.search(r"\b(atom|red)\.", ptx)
-    if kernel.startswith("tiled"):
+    if kernel.name.startswith("tiled"):
         moves = r"ld.global\S*\.v[24]|cp.async", r"st.global\.v[24]", r"ld.shared\.v4"
         assert all(re.search(move, ptx) for move in moves)
