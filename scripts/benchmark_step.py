@@ -28,7 +28,7 @@ from flowtrain.allocator import keep_freed_memory
 from flowtrain.cli.configuration import compose_config
 from flowtrain.data.datasets import open_dataset
 from flowtrain.data.pipeline.handover import Parcel, open_slots
-from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.ops.convolution import allowing_winograd
 from flowtrain.training.config import RunConfig
@@ -125,7 +125,7 @@ def reading(root: str) -> Iterator[Row]:
     keep_freed_memory()
     torch.set_num_threads(1)
     config = compose_config("train", RunConfig, ["experiment=chairs", f"data.root={root}"])
-    source = BatchSource(open_dataset(config.data, "train").pairs, config.augment, 8, 0)
+    source = BatchReader(open_dataset(config.data, "train").pairs, config.augment, 8, 0)
     with open_slots(1) as [slot]:
         jobs = {"read": lambda: source.batch(0), "shared": lambda: Parcel.of(source.batch(0), slot).collect()}
         each = {name: 1000 * seconds / 8 for name, seconds in median_seconds(jobs, 50, CPU).items()}

@@ -106,9 +106,6 @@ class FlowNetwork(nn.Module, ABC):
         return flow[0].permute(1, 2, 0).float().contiguous().cpu().numpy()
 
 
-PyramidNetwork = FlowNetwork
-
-
 def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8], network: FlowNetwork) -> None:
     frames = [np.asarray(frame) for frame in (first, second)]
     shape = frames[0].shape

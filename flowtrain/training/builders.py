@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flowtrain.data.pipeline.augmentation import Augmentation
-from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.pipeline.mixture import training_pairs
 from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import require
@@ -19,7 +19,7 @@ from flowtrain.hooks.plateau import PlateauHook
 from flowtrain.hooks.records import RecordsHook
 from flowtrain.hooks.slow_epochs import SlowEpochHook
 from flowtrain.hooks.tensorboard import TensorBoardHook
-from flowtrain.models.base import FlowNetwork, PyramidNetwork
+from flowtrain.models.base import FlowNetwork
 from flowtrain.models.loading import build_model, describe_weights, load_model
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.ops.convolution import prepare_convolution
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 def build_data(
     config: RunConfig, positions: range, earlier: EarlierRun | None
-) -> tuple[BatchSource, PairList, Validator | None]:
+) -> tuple[BatchReader, PairList, Validator | None]:
     """Open and check the data. `positions` is this rank's part of each batch."""
     data = open_run_data(config.data, config.validation)
     for dataset in data.training:
@@ -60,7 +60,7 @@ def build_data(
             require_fitting_flow(data.validation)
     pairs = training_pairs(config.data, data.training)
     substitutes = _MOST_SUBSTITUTES if config.train.unreadable_limit(len(pairs)) else 0
-    reader = BatchSource(pairs, config.augment, config.train.batch_size, config.seed, positions, substitutes)
+    reader = BatchReader(pairs, config.augment, config.train.batch_size, config.seed, positions, substitutes)
     if not config.validation.every:
         return reader, pair_list, None
     return reader, pair_list, Validator(data.validation, data.is_held_out, config.validation, set_digest)
@@ -91,12 +91,12 @@ def build_initial_model(config: RunConfig) -> FlowNetwork:
 
 
 def build_step(config: RunConfig, model: FlowNetwork, device: torch.device) -> TrainStep:
-    speed, levels = config.speed, model.levels(*config.augment.crop)
+    speed = config.speed
+    model.to(device, memory_format=speed.layout(device)).train()  # type: ignore[call-overload]
+    model.recomputes_activations = speed.recompute_activations
+    levels = model.levels(*config.augment.crop)  # they can differ in evaluation mode
     expected = f"above 0 for one of this model's levels, {levels}"
     require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
-    model.to(device, memory_format=speed.layout(device)).train()  # type: ignore[call-overload]
-    if isinstance(model, PyramidNetwork):
-        model.recomputes_activations = speed.recompute_activations
 
     augment: Callable[..., Any] = Augmentation(config.augment, device)
     forward: Callable[..., list[Tensor]] = model

@@ -13,7 +13,7 @@ from torch.profiler import profile
 
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.pipeline.batch import RawBatch
-from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.models.base import ModelConfig
 from flowtrain.models.loading import build_model
 from flowtrain.models.pwcnet import LEVELS, PWCNetConfig
@@ -124,7 +124,7 @@ class Steps:
         config.schedule = replace(config.schedule, name="one_cycle")  # so that the rate changes in each step
         torch.manual_seed(0)
         self.step = build_step(config, build_model(config.model), device)
-        source = BatchSource(GeneratedPairs((crop[0], crop[1]), 32, 1000), config.augment, batch, 0)
+        source = BatchReader(GeneratedPairs((crop[0], crop[1]), 32, 1000), config.augment, batch, 0)
         self.batches = [source.batch(step) for step in range(2)]
         if device.type == "cuda":
             self.batches = [RawBatch(*(tensor.pin_memory() for tensor in raw)) for raw in self.batches]

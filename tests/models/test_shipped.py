@@ -7,7 +7,8 @@ from check_weights import FOLDERS, error, shifted_error
 
 from flowtrain import load_model, read_flow
 from flowtrain.cli.configuration import compose_config
-from flowtrain.data.datasets import DataConfig, open_dataset
+from flowtrain.data.config import DataConfig
+from flowtrain.data.datasets import open_dataset
 from flowtrain.data.dis import dis_flow
 from flowtrain.models.loading import SHIPPED_PATH
 from flowtrain.training.checkpointing.config_changes import breaking_changes

@@ -14,7 +14,7 @@ from lib.training_jobs import checkpoint_of, differences
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
 from flowtrain.data.layouts.chairs_split import SplitFileError
-from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.pipeline.workers import read_in_workers
 from flowtrain.errors import FlowtrainError
 from flowtrain.training.distributed.ranks import on_all_ranks
@@ -139,9 +139,9 @@ def test_a_full_disk_keeps_the_previous_checkpoint_and_says_so(cli, after_step, 
     ids=["killed", "crashed", "memory", "stuck"],
 )
 def test_a_lost_worker_is_explained_and_costs_no_step(cli, monkeypatch, mishap, words):
-    read = BatchSource.read
+    read = BatchReader.read
     monkeypatch.setattr(
-        BatchSource, "read", lambda source, step: mishap() if step == 4 else read(source, step)
+        BatchReader, "read", lambda source, step: mishap() if step == 4 else read(source, step)
     )
     limit = ["train.timeout_minutes=0.03"] if "timeout" in words else []  # a death must not wait for it
     code, _, error = cli("train", *START, "train.workers=1", *limit)
@@ -193,9 +193,9 @@ def test_a_signal_is_heard_while_the_storage_is_stuck(cli, monkeypatch):
         os.kill(os.getppid(), signal.SIGTERM)
         time.sleep(600)
 
-    read = BatchSource.read
+    read = BatchReader.read
     monkeypatch.setattr(
-        BatchSource, "read", lambda source, step: stall() if step == 2 else read(source, step)
+        BatchReader, "read", lambda source, step: stall() if step == 2 else read(source, step)
     )
     code, _, error = cli("train", *START, "train.workers=1")
     assert (code, "is saved" in error) == (143, True)

@@ -7,7 +7,7 @@ import torch
 from lib import fake_graphs
 
 from flowtrain.data.generator.synthetic import GeneratedPairs
-from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.hooks import data_wait
 from flowtrain.models.loading import build_model
 from flowtrain.ops import routes
@@ -23,7 +23,7 @@ def metrics_of(*overrides, steps=2, device="cpu"):
     config = run_config("augment=full", *overrides)
     torch.manual_seed(0)
     take_step = build_step(config, build_model(config.model), torch.device(device))
-    source = BatchSource(GeneratedPairs((64, 64), 8, 20), config.augment, config.train.batch_size, 0)
+    source = BatchReader(GeneratedPairs((64, 64), 8, 20), config.augment, config.train.batch_size, 0)
     taken = [take_step(source.batch(step), step, PhaseClock(HostTimeline())) for step in range(steps)]
     return torch.stack([torch.stack(tuple(metrics)) for metrics in taken])
 

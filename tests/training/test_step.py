@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from flowtrain.data.generator.synthetic import GeneratedPairs
-from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.models.loading import build_model
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
@@ -15,7 +15,7 @@ def take_step(*overrides, device="cpu", before=lambda step: None):
     config = run_config(*overrides)
     step = build_step(config, build_model(config.model), torch.device(device))
     before(step)
-    batch = BatchSource(GeneratedPairs((64, 64), 8, 10), config.augment, 2, 0).batch(0)
+    batch = BatchReader(GeneratedPairs((64, 64), 8, 10), config.augment, 2, 0).batch(0)
     return step, step(batch, 0, PhaseClock(HostTimeline()))
 
 

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class BatchSource:
+class BatchReader:
     pairs: FlowDataset
     augment: AugmentConfig
     batch_size: int  # of all ranks together
@@ -67,7 +67,7 @@ class BatchSource:
 
 
 def load_batches(
-    source: BatchSource,
+    reader: BatchReader,
     steps: range,
     workers: int,
     device: torch.device,
@@ -79,9 +79,9 @@ def load_batches(
     cv2.setNumThreads(0)  # before the fork, which OpenCV's thread pool does not survive
     if workers:
         pinned = device.type == "cuda"
-        deliveries = read_in_workers(source.read, steps, workers, pinned, timeout_minutes, while_waiting)
+        deliveries = read_in_workers(reader.read, steps, workers, pinned, timeout_minutes, while_waiting)
     else:
-        deliveries = (source.read(step) for step in steps)
+        deliveries = (reader.read(step) for step in steps)
     with closing(deliveries):
         for batch, unreadable in deliveries:
             on_unreadable(unreadable)

@@ -10,7 +10,7 @@ from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
 from flowtrain.data.pipeline.augment_params import AugmentConfig, draw_params
 from flowtrain.data.pipeline.augmentation import Augmentation
-from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.sample import Sample
 from tests.helpers import SAMPLE_FOLDERS, warp_error
 
@@ -29,7 +29,7 @@ GEOMETRY = AugmentConfig(
 
 
 def augment(pairs, config, batch_size, seed=0):
-    return Augmentation(config, CPU)(BatchSource(pairs, config, batch_size, seed).batch(0))
+    return Augmentation(config, CPU)(BatchReader(pairs, config, batch_size, seed).batch(0))
 
 
 def coordinate_pair(height, width, valid_fraction=1.0):

@@ -9,7 +9,7 @@ from flowtrain.data.config import DataConfig, Roots
 from flowtrain.data.datasets import open_dataset
 from flowtrain.data.pipeline.augment_params import AugmentConfig
 from flowtrain.data.pipeline.augmentation import Augmentation
-from flowtrain.data.pipeline.loader import BatchSource
+from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.pipeline.mixture import Mixture, training_pairs
 from tests.helpers import pair_paths, write_dataset
 
@@ -17,7 +17,7 @@ from tests.helpers import pair_paths, write_dataset
 def source(name, root, batch_size=4, **keys):
     config = DataConfig(name, str(root), **keys)
     datasets = [open_dataset(member.config, "train") for member in config.members()]
-    return BatchSource(training_pairs(config, datasets), AugmentConfig(crop=[40, 56]), batch_size, seed=0)
+    return BatchReader(training_pairs(config, datasets), AugmentConfig(crop=[40, 56]), batch_size, seed=0)
 
 
 def test_every_batch_has_the_weighted_mix_and_each_set_is_used_evenly(tmp_path):
