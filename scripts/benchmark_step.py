@@ -27,8 +27,8 @@ from flowtrain import PWCNet
 from flowtrain.allocator import keep_freed_memory
 from flowtrain.cli.configuration import compose_config
 from flowtrain.data.datasets import open_dataset
-from flowtrain.data.pipeline.handover import Parcel, open_slots
 from flowtrain.data.pipeline.loader import BatchReader
+from flowtrain.data.pipeline.shared_batches import SharedBatch, open_slots
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.ops.convolution import allowing_winograd
 from flowtrain.training.config import RunConfig
@@ -127,7 +127,10 @@ def reading(root: str) -> Iterator[Row]:
     config = compose_config("train", RunConfig, ["experiment=chairs", f"data.root={root}"])
     source = BatchReader(open_dataset(config.data, "train").pairs, config.augment, 8, 0)
     with open_slots(1) as [slot]:
-        jobs = {"read": lambda: source.batch(0), "shared": lambda: Parcel.of(source.batch(0), slot).collect()}
+        jobs = {
+            "read": lambda: source.batch(0),
+            "shared": lambda: SharedBatch.of(source.batch(0), slot).collect(),
+        }
         each = {name: 1000 * seconds / 8 for name, seconds in median_seconds(jobs, 50, CPU).items()}
     yield "reading a FlyingChairs pair into a batch", f"{each['read']:.2f} ms (target 2)", each["read"] <= 2
     yield "and handing it over from a worker", f"{each['shared']:.2f} ms", None

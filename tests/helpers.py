@@ -8,6 +8,8 @@ import numpy as np
 
 from flowtrain import write_flow
 from flowtrain.cli.configuration import compose_config
+from flowtrain.data.io.bit_depth import in_eight_bits
+from flowtrain.data.io.images import read_stored
 from flowtrain.training.config import RunConfig
 
 ROOT = Path(__file__).parent.parent
@@ -118,3 +120,7 @@ def warp_error(first, second, flow, valid):
     inside = valid & (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1)
     warped = cv2.remap(second.astype(np.float32), x.copy(), y.copy(), cv2.INTER_LINEAR)
     return float(np.median(np.abs(warped - first).mean(2)[inside]))
+
+
+def read_frame(path):
+    return in_eight_bits([read_stored(path)])[0]

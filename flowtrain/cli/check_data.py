@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 
 from flowtrain.atomic import write_bytes
 from flowtrain.cli.configuration import parse_config
-from flowtrain.data.checking import KINDS, Finding, check_files, open_for_checking
+from flowtrain.data.checks.files import KINDS, Finding, check_files, open_for_checking
+from flowtrain.data.checks.plausibility import require_fitting_flow
 from flowtrain.data.config import LAYOUTS, DataConfig
-from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import FlowtrainError
 from flowtrain.outputs import claim_report, json_with
 from flowtrain.paths import user_path

@@ -7,11 +7,11 @@ from pathlib import Path
 from flowtrain.atomic import check_writable
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
+from flowtrain.data.checks.plausibility import require_fitting_flow
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import Dataset, open_dataset
 from flowtrain.data.dis import dis_flow
 from flowtrain.data.layouts.pair_files import PairFiles
-from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.evaluation import report
 from flowtrain.evaluation.estimates import Predictor, StoredEstimates

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
-from flowtrain.data.io.footage import open_sequence
+from flowtrain.data.io.sequences import open_sequence
 from flowtrain.data.io.series import FrameChoice
 from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.prediction import OutputConfig, Prediction

@@ -7,5 +7,5 @@ layouts/      where each data set keeps its files, and how a pair of them is rea
 generator/    generated pairs, for data=synthetic and data=varied
 pipeline/     from samples to an augmented batch: mixing, collating, workers and augmentation
 io/           the formats of flow, images and video, and which frames follow each other
-checking.py, plausibility.py and identity.py look for damaged files, misread flow and repeated pairs.
+checks/       look for damaged files, flow in another convention, and repeated pairs
 """

@@ -19,8 +19,8 @@ from torch import Tensor
 
 from flowtrain.atomic import check_writable
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES, write_flow
-from flowtrain.data.io.footage import ImageSequence, Video
 from flowtrain.data.io.images import write_png
+from flowtrain.data.io.sequences import ImageSequence, Video
 from flowtrain.data.io.video import VideoWriter
 from flowtrain.data.sample import Frame
 from flowtrain.errors import DivergedError, FlowtrainError, require, require_choice

@@ -11,7 +11,7 @@ from flowtrain.data.io.images import write_png
 from flowtrain.evaluation.estimates import Predictor, StoredEstimates
 from flowtrain.evaluation.metrics import metrics_for
 from flowtrain.evaluation.pictures import error_sheet
-from flowtrain.evaluation.runner import Scores, load_case
+from flowtrain.evaluation.runner import Scores, estimate_pair
 from flowtrain.outputs import json_with
 
 FORMAT_VERSION = 1
@@ -71,7 +71,7 @@ def draw_worst(
     names = [f"{name.replace('/', '_')}.png" for name in scores.per_pair]
     prefix, paths = f"{dataset.name}_worst_", []
     for place, index in enumerate(sorted(range(len(errors)), key=lambda n: -errors[n])[:count], 1):
-        pair = load_case(source, dataset, index, wants_frames=True)
+        pair = estimate_pair(source, dataset, index, wants_frames=True)
         sheet = error_sheet(pair.sample(), pair.estimate, f"{pair.name}: EPE {errors[index]:.2f}")
         paths.append(folder / f"{prefix}{place:02d}_{names[index]}")
         write_png(paths[-1], sheet)

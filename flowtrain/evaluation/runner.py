@@ -35,7 +35,7 @@ class EstimatedPair:
 
 
 @dataclass(frozen=True)
-class PairTallies:
+class PairSums:
     """One pair's sum of each metric, for the estimate and for what it is compared with."""
 
     name: str
@@ -57,19 +57,19 @@ class Scores:
 
 def score(source: Predictor | StoredEstimates, dataset: Dataset, baseline: Predictor | None = None) -> Scores:
     """Estimate and score each pair, and average. A `baseline` is scored on the same pairs."""
-    pairs: list[PairTallies] = []
+    pairs: list[PairSums] = []
     has_warned = False
     for index in tqdm(range(len(dataset.pairs)), unit="pair", leave=False, disable=None):
-        pair = load_case(source, dataset, index, wants_frames=bool(baseline))
-        pairs.append(tally_case(pair, dataset.name, baseline))
+        pair = estimate_pair(source, dataset, index, wants_frames=bool(baseline))
+        pairs.append(score_pair(pair, dataset.name, baseline))
         if pair.unknown_pixels and not has_warned:
             has_warned = True
             fate = "are filled from their neighbours" if dataset.name.startswith("kitti") else "count as zero"
             log.warning("the estimate for %s has unknown or non-finite pixels; all such %s", pair.name, fate)
-    return sum_up(pairs, dataset.name, has_baseline=bool(baseline))
+    return average_scores(pairs, dataset.name, has_baseline=bool(baseline))
 
 
-def load_case(
+def estimate_pair(
     source: Predictor | StoredEstimates, dataset: Dataset, index: int, wants_frames: bool
 ) -> EstimatedPair:
     """Get a pair's estimate and ground truth. Beside a stored estimate, frames are read only if wanted."""
@@ -94,8 +94,8 @@ def load_case(
     return EstimatedPair(name, frames, finite_flow(source, *frames, name), truth)
 
 
-def tally_case(pair: EstimatedPair, benchmark: str, baseline: Predictor | None = None) -> PairTallies:
-    return PairTallies(
+def score_pair(pair: EstimatedPair, benchmark: str, baseline: Predictor | None = None) -> PairSums:
+    return PairSums(
         pair.name,
         _sums(benchmark, pair.estimate, pair.truth),
         _sums(benchmark, np.zeros_like(pair.estimate), pair.truth),
@@ -104,7 +104,7 @@ def tally_case(pair: EstimatedPair, benchmark: str, baseline: Predictor | None =
     )
 
 
-def sum_up(pairs: Sequence[PairTallies], benchmark: str, has_baseline: bool = False) -> Scores:
+def average_scores(pairs: Sequence[PairSums], benchmark: str, has_baseline: bool = False) -> Scores:
     metrics = metrics_for(benchmark)
 
     def averages(sums: list[dict[str, PixelSum]]) -> Figures:

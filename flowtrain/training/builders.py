@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowtrain.data.checks.plausibility import require_fitting_flow
 from flowtrain.data.pipeline.augmentation import Augmentation
 from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.pipeline.mixture import training_pairs
-from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import require
 from flowtrain.hooks.base import Hook
 from flowtrain.hooks.console import ConsoleHook

@@ -4,9 +4,9 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from flowtrain.data.checks.identity import KnownPairs
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
-from flowtrain.data.identity import KnownPairs
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.errors import FlowtrainError
 from flowtrain.training.config import ValidationConfig

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from flowtrain.data.checks.identity import fingerprints
 from flowtrain.data.datasets import Dataset
-from flowtrain.data.identity import fingerprints
 from flowtrain.data.layouts.pair_files import StoredPairs
 from flowtrain.data.sample import Frame
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError
 from flowtrain.evaluation.pictures import comparison_panels
-from flowtrain.evaluation.runner import PairTallies, load_case, sum_up, tally_case
+from flowtrain.evaluation.runner import PairSums, average_scores, estimate_pair, score_pair
 from flowtrain.models.base import FlowNetwork
 from flowtrain.profiling.records import CHANGED_SET, HELD_OUT, PART_OF_THE_SET, TRAINING_PAIRS
 from flowtrain.training.config import ValidationConfig
@@ -21,7 +21,7 @@ from flowtrain.training.distributed.ranks import on_all_ranks
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
 
 _PICTURES = 3
-_Scored = tuple[PairTallies, Frame | None]
+_Scored = tuple[PairSums, Frame | None]
 log = logging.getLogger(__name__)
 
 
@@ -63,7 +63,7 @@ class Validator:
         if not of_all:
             raise on_all_ranks(FlowtrainError("no validation pair could be read"))
         pairs = [of_all[place] for place in sorted(of_all)]
-        scores = sum_up([tallies for tallies, _ in pairs], self._dataset.name)
+        scores = average_scores([tallies for tallies, _ in pairs], self._dataset.name)
         every = {**scores.metrics, "zero_flow_epe": scores.zero_flow["epe"]}
         metrics = {name: value for name, value in every.items() if value is not None}
         pictures = {tallies.name: picture for tallies, picture in pairs if picture is not None}
@@ -85,11 +85,11 @@ class Validator:
 
     def _score(self, model: FlowNetwork, place: int, coordinator: Coordinator) -> dict[int, _Scored]:
         try:
-            case = load_case(model.predict, self._dataset, self._indices[place], wants_frames=True)
+            case = estimate_pair(model.predict, self._dataset, self._indices[place], wants_frames=True)
         except (DivergedError, OutOfMemoryError):
             raise
         except FlowtrainError as error:
             coordinator.note_unreadable([str(error)])
             return {}
         picture = np.hstack(comparison_panels(case.sample(), case.estimate)) if place < _PICTURES else None
-        return {place: (tally_case(case, self._dataset.name), picture)}
+        return {place: (score_pair(case, self._dataset.name), picture)}

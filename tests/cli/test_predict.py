@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from flowtrain import load_model, read_flow
-from flowtrain.data.io.footage import Video
+from flowtrain.data.io.sequences import Video
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
 from tests.helpers import CHECKPOINT, moving_frames, write_frame
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from flowtrain.data.io.footage import Video
+from flowtrain.data.io.sequences import Video
 from tests.compare.made_up import an_epoch, write_run
 from tests.helpers import CHECKPOINT, TINY, moving_frames, write_dataset, write_frame
 

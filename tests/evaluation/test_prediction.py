@@ -13,8 +13,8 @@ import pytest
 import torch
 
 from flowtrain import FlowtrainError, read_flow, write_flow
-from flowtrain.data.io.footage import READS_AHEAD, ImageSequence, Video, read_ahead
 from flowtrain.data.io.images import read_stored
+from flowtrain.data.io.sequences import READS_AHEAD, ImageSequence, Video, read_ahead
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
 from flowtrain.evaluation.write_queue import PAIRS_IN_WRITING, WriteQueue
 from tests.helpers import write_frame
@@ -77,7 +77,7 @@ def test_decoding_the_network_and_writing_overlap(job, monkeypatch):
             all_three.wait()
         return read_stored(path)
 
-    monkeypatch.setattr("flowtrain.data.io.footage.read_stored", read)
+    monkeypatch.setattr("flowtrain.data.io.sequences.read_stored", read)
     before_each_write(monkeypatch, lambda pair: pair == 0 and all_three.wait())
     assert job.run(lambda pair, _: pair == 1 and all_three.wait(), pictures="video") == FRAMES - 1
     job.assert_wrote(FRAMES - 1)

@@ -10,9 +10,8 @@ import torch
 from safetensors.torch import save_file
 
 from flowtrain import FlowtrainError, PWCNet, load_model, read_flow
-from flowtrain.data.io.images import read_frame
 from flowtrain.models import ports
-from tests.helpers import TINY, moving_frames
+from tests.helpers import TINY, moving_frames, read_frame
 
 FRAMES = moving_frames(2)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from flowtrain.atomic import write_bytes
-from flowtrain.data.io.bit_depth import StoredFrame, in_eight_bits
+from flowtrain.data.io.bit_depth import StoredFrame
 from flowtrain.data.io.orientation import Orientation
 from flowtrain.data.io.reading import MAX_PIXELS, check_pixels, read_bytes, too_large
 from flowtrain.data.sample import Frame, Mask
@@ -93,11 +93,6 @@ def _unreadable(path: Path, start: bytes | bytearray) -> FlowtrainError:
     if path.suffix.lower() in set(FRAME_SUFFIXES) - set(_RARE) and not _RARE_START.match(start):
         return FlowtrainError(f"{path}: truncated or damaged: expected the whole of {_KINDS}")
     return UnsupportedError(f"{path}: is not {_KINDS}; if it is a picture of another kind, convert it to PNG")
-
-
-def read_frame(path: Path) -> Frame:
-    """Read one frame in 8 bits. Frames that are compared need `read_stored`, and one scale for all."""
-    return in_eight_bits([read_stored(path)])[0]
 
 
 def read_stored(path: Path) -> StoredFrame:

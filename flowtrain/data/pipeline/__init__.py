@@ -5,5 +5,5 @@
 3. batch.py collates the samples and those numbers into a RawBatch.
 4. augmentation.py applies the numbers on the device, which gives the network's Batch.
 
-With loader workers, steps 1 to 3 run in other processes (workers.py, handover.py).
+With loader workers, steps 1 to 3 run in other processes (workers.py, shared_batches.py).
 """

@@ -12,8 +12,8 @@ import torch
 
 from flowtrain.data.pipeline.augment_params import AugmentConfig, draw_params
 from flowtrain.data.pipeline.batch import Collator, RawBatch
-from flowtrain.data.pipeline.handover import SHARED_MEMORY
 from flowtrain.data.pipeline.sampler import sample_indices
+from flowtrain.data.pipeline.shared_batches import SHARED_MEMORY
 from flowtrain.data.pipeline.workers import Delivery, read_in_workers
 from flowtrain.data.randomness import Stream, random_at
 from flowtrain.data.sample import FlowDataset, Sample

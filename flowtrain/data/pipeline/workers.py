@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from flowtrain.data.pipeline.batch import RawBatch
-from flowtrain.data.pipeline.handover import Parcel, open_slots
+from flowtrain.data.pipeline.shared_batches import SharedBatch, open_slots
 from flowtrain.errors import FlowtrainError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
@@ -31,19 +31,19 @@ _PINNING_DIED = (
 
 
 @dataclass(frozen=True)
-class _BatchByStep(Dataset[tuple[Parcel, list[str]] | BaseException]):
+class _BatchByStep(Dataset[tuple[SharedBatch, list[str]] | BaseException]):
     """The data set that torch sees. Its item is a whole batch, which the worker leaves in a slot."""
 
     read: Callable[[int], Delivery]
     slots: list[int]
 
-    def __getitem__(self, step: int) -> tuple[Parcel, list[str]] | BaseException:
+    def __getitem__(self, step: int) -> tuple[SharedBatch, list[str]] | BaseException:
         try:
             batch, unreadable = self.read(step)
         except (FlowtrainError, MemoryError) as error:
             return error  # If it were raised here, torch would wrap it in a traceback.
         try:
-            return Parcel.of(batch, self.slots[step % len(self.slots)]), unreadable
+            return SharedBatch.of(batch, self.slots[step % len(self.slots)]), unreadable
         except OSError:
             return FlowtrainError(_SHARED_MEMORY_IS_FULL)
 
@@ -95,7 +95,7 @@ def _receive(
             if isinstance(delivery, BaseException):
                 raise delivery
             batch, unreadable = delivery
-            yield batch.collect() if isinstance(batch, Parcel) else batch, unreadable
+            yield batch.collect() if isinstance(batch, SharedBatch) else batch, unreadable
     finally:
         del deliveries
         _kill(processes)  # torch would end a stuck worker with SIGTERM, which ours ignore.

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flowtrain.atomic import write_bytes
+from flowtrain.data.checks.identity import fingerprints
 from flowtrain.data.datasets import Dataset
-from flowtrain.data.identity import fingerprints
 from flowtrain.data.io.folders import Folder, natural_order
 from flowtrain.data.io.images import FRAME_SUFFIXES
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs

@@ -14,7 +14,7 @@ import torch
 
 from flowtrain import PWCNet
 from flowtrain.cli.main import main
-from flowtrain.data.io.footage import Video
+from flowtrain.data.io.sequences import Video
 from flowtrain.models.loading import SHIPPED, load_model
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.profiling.clock import PhaseClock

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from flowtrain import FlowtrainError, read_flow, write_flow
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES
-from flowtrain.data.io.images import read_frame
-from tests.helpers import moving_frames, write_frame
+from tests.helpers import moving_frames, read_frame, write_frame
 
 FLOW = np.arange(3 * 4 * 2, dtype=np.float32).reshape(3, 4, 2) - 7
 FRAME = moving_frames(1, (16, 24))[0]

@@ -10,8 +10,7 @@ from PIL import Image, ImageOps
 from flowtrain import write_flow
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
-from flowtrain.data.io.images import read_frame
-from tests.helpers import moving_frames, write_frame
+from tests.helpers import moving_frames, read_frame, write_frame
 
 FRAME = moving_frames(1, (16, 24))[0]
 FRAMES = moving_frames(2)

@@ -3,7 +3,7 @@
 import pytest
 
 from flowtrain import FlowtrainError
-from flowtrain.data.io.footage import open_sequence
+from flowtrain.data.io.sequences import open_sequence
 from flowtrain.data.io.series import FrameChoice
 
 

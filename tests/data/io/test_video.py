@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from flowtrain import FlowtrainError
-from flowtrain.data.io.footage import ImageSequence, Video
+from flowtrain.data.io.sequences import ImageSequence, Video
 from tests.helpers import TINY, moving_frames, write_dataset, write_frame
 
 FRAMES = moving_frames(30)

@@ -28,14 +28,14 @@ def open_slots(count: int) -> Iterator[list[int]]:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class SharedBatch:
     """A batch that lies in a slot. It must be collected before the slot is used again."""
 
     slot: int
     specs: list[tuple[torch.Size, torch.dtype]]  # of its tensors
 
     @classmethod
-    def of(cls, batch: RawBatch, slot: int) -> "Parcel":
+    def of(cls, batch: RawBatch, slot: int) -> "SharedBatch":
         with open(slot, "wb", closefd=False) as file:
             file.seek(0)
             file.writelines(_bytes_of(tensor.contiguous()) for tensor in batch)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from flowtrain import read_flow, write_flow
+from flowtrain.data.checks.plausibility import require_fitting_flow
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
-from flowtrain.data.plausibility import require_fitting_flow
 from flowtrain.errors import ConventionError
 from tests.helpers import SAMPLE_FOLDERS, TINY, moving_frames, write_frame
 

@@ -1,0 +1,1 @@
+"""Checks of a data set: for damaged files, for flow in another convention, and for repeated pairs."""
