@@ -76,7 +76,6 @@ def run(project, harness):
     assert real.read_text() == "a week of training"
 
 
-@pytest.mark.parametrize("by_link", [False, True])
 @pytest.mark.parametrize(
     "script",
     [
@@ -96,8 +95,9 @@ def run(project, harness):
         "subprocess.run([sys.executable, '-c', f'open({path!r}, \"w\")'], check=True)",
     ],
 )
-def test_a_write_is_diverted(run, project, script, by_link):
-    assert str(project.folder / "data" / "best.pt") in run(script, by_link)
+def test_a_write_is_diverted(run, project, script):
+    for by_link in (False, True):
+        assert str(project.folder / "data" / "best.pt") in run(script, by_link)
 
 
 def test_what_training_saves_looks_real_to_the_script_and_is_gone_afterwards(project, harness, tmp_path):

@@ -22,11 +22,12 @@ UNTIDY = """import sys, torch
 from torch import nn
 from torch.nn.modules import module as hooks
 from torch.utils.data import DataLoader, TensorDataset
+from descent import Descent
 from model import Net, Scale
 
 torch.manual_seed(3)
 maker, judge = Net(), nn.Sequential(Scale(), nn.Linear(1, 1))
-first, second = torch.optim.Adam(maker.parameters()), torch.optim.SGD(judge.parameters(), 0.1)
+first, second = (Descent(net.parameters(), {"lr": 0.01}) for net in (maker, judge))
 loader = DataLoader(TensorDataset(torch.randn(48, 8)), 4, shuffle=True, num_workers=1)
 scale = Scale.forward
 Scale.forward = lambda self, x: seen.append(len(hooks._global_forward_pre_hooks)) or scale(self, x)
@@ -35,9 +36,8 @@ for epoch in range(3):
     for number, (x,) in enumerate(loader, 1):
         judge(maker(x)).square().mean().backward()
         if number % 2 == 0:
-            for optimizer in (first, second):
-                optimizer.step()
-                optimizer.zero_grad()
+            first.step(), second.step()
+            maker.zero_grad(), judge.zero_grad()
             with torch.no_grad():
                 maker.eval()(x).cumsum(0)
             maker.train()

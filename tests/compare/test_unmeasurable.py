@@ -60,7 +60,7 @@ def test_a_python_that_cannot_be_watched_is_stopped(fault):
     ("ending", "message"),
     [
         ("sys.exit()", "ends too soon, after 1 optimizer step. It needs"),
-        ("sys.exit('diverged')", "exited with code 1"),
+        pytest.param("sys.exit('diverged')", "exited with code 1", marks=pytest.mark.slow),
     ],
 )
 def test_after_it_a_wrapper_does_not_go_on(fault, project, tmp_path, ending, message):
