@@ -5,10 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from flowtrain.data.config import DataConfig
+from flowtrain.dotted_keys import as_typed, flatten
 from flowtrain.errors import FlowtrainError
 from flowtrain.models.base import ModelConfig
 from flowtrain.paths import user_path
-from flowtrain.training.checkpointing.config_changes import as_typed, flatten
 
 # What a run learns. Where it ran is left behind, and so are its hooks: a data file never chooses code to run.
 _RECIPE = (

@@ -7,8 +7,8 @@ from flowtrain.cli.configuration import parse_config
 from flowtrain.cli.main import exit_code
 from flowtrain.cli.resuming import compose_run
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
+from flowtrain.dotted_keys import as_typed
 from flowtrain.errors import FlowtrainError
-from flowtrain.training.checkpointing.config_changes import as_typed
 from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.launch import rank_from_environment
 from flowtrain.training.run import train

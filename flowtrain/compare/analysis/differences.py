@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
+from flowtrain.dotted_keys import flatten
 from flowtrain.paths import SOURCE_FOLDERS
-from flowtrain.training.checkpointing.config_changes import flatten
 
 ABSENT = "(absent)"
 _CHOSEN_AMONG = ("kernels/", "configs/", "flowtrain/ops/", "flowtrain/models/", "flowtrain/data/")

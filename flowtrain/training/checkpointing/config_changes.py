@@ -1,11 +1,12 @@
 """Which keys may change when a run is resumed."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from flowtrain.dotted_keys import as_typed, flatten
 from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.loading import MODEL_CONFIGS
 from flowtrain.training.config import RunConfig
@@ -55,17 +56,3 @@ def check_resumable(run: Path, checkpoint: Mapping[str, Any], config: RunConfig)
 
 def _is_free(key: str) -> bool:
     return key not in _FIXED and any(f"{key}.".startswith(f"{free}.") for free in _FREE)
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def as_typed(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(as_typed, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
