@@ -5,8 +5,9 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 scripts/setup.sh test
 if [[ $# == 0 ]]; then
-    # Two at a time, each on one thread. Where a test asks for more, idle ones must sleep and not spin.
+    # Three at a time, since they often wait, and each on one thread.
+    # Where a test asks for more, idle ones must sleep and not spin.
     export OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
-    set -- -n 2 --dist worksteal
+    set -- -n 3 --dist worksteal
 fi
 exec .venv/bin/python -m pytest "$@"

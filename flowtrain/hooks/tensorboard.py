@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -16,22 +16,23 @@ from flowtrain.hooks.base import Hook, Progress
 from flowtrain.profiling.records import HELD_OUT, EpochRecord
 
 _EVENT_FILES = "events.out.tfevents.*"  # the next part of the name is the time in seconds
-_MOST_CLOCK_SKEW_SECONDS = 60
 
 
 class TensorBoardHook(Hook):
     """TensorBoard hides whatever an earlier start of the run wrote from `first_step` on."""
 
     def __init__(self, run_dir: Path, first_step: int) -> None:
-        _wait_for_a_later_name(run_dir)
-        self._excepthook, threading.excepthook = threading.excepthook, self._report_thread_error
-        with naming_write_errors(run_dir):
+        with ExitStack() as stack, naming_write_errors(run_dir):
+            stack.enter_context(_writer_errors_unprinted())
+            _backdate_event_files(run_dir)
             earlier = set(run_dir.glob(_EVENT_FILES))
-            self._writer = SummaryWriter(str(run_dir), purge_step=first_step)
+            self._writer = SummaryWriter(_in_utf8(run_dir, stack), purge_step=first_step)
+            stack.callback(self._writer.close)
             self._path = max(set(run_dir.glob(_EVENT_FILES)) - earlier)
             # TensorBoard ignores a run's first such event, and a stored run may have none yet.
             restart = Event(session_log=SessionLog(status=SessionLog.START))
             self._writer._get_file_writer().add_event(restart, first_step)
+            self._stack = stack.pop_all()
 
     def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
         self._add_scalars(0, {_score_group(validated_on): scores})
@@ -71,8 +72,7 @@ class TensorBoardHook(Hook):
 
     def close(self) -> None:
         with suppress(OSError):  # `_writing` has reported it already
-            self._writer.close()
-        threading.excepthook = self._excepthook
+            self._stack.close()
 
     def _add_scalars(self, step: int, groups: dict[str, dict[str, float]]) -> None:
         with self._writing() as writer:
@@ -87,18 +87,40 @@ class TensorBoardHook(Hook):
             yield self._writer
             self._writer.flush()
 
-    def _report_thread_error(self, error: threading.ExceptHookArgs) -> None:
-        """On a full disk the writer's thread would print a traceback, besides the error that we raise."""
+
+@contextmanager
+def _writer_errors_unprinted() -> Iterator[None]:
+    """On a full disk the writer's thread would print a traceback, besides the error that we raise."""
+
+    def report(error: threading.ExceptHookArgs) -> None:
         is_writer = type(error.thread).__module__.startswith("tensorboard.")
         if not (is_writer and isinstance(error.exc_value, OSError)):
-            self._excepthook(error)
+            before(error)
+
+    before, threading.excepthook = threading.excepthook, report
+    try:
+        yield
+    finally:
+        threading.excepthook = before
 
 
-def _wait_for_a_later_name(run_dir: Path) -> None:
-    """TensorBoard reads event files in the order of their names, so the new one needs the latest time."""
-    stamps = [path.name.split(".")[3] for path in run_dir.glob(_EVENT_FILES)]
-    latest = max((int(stamp) for stamp in stamps if stamp.isdecimal()), default=0)
-    time.sleep(min(max(latest + 1 - time.time(), 0), _MOST_CLOCK_SKEW_SECONDS))
+def _backdate_event_files(run_dir: Path) -> None:
+    """TensorBoard reads files in the order of their names, and the last host's clock may be ahead."""
+    names = [path.name.split(".") for path in sorted(run_dir.glob(_EVENT_FILES))]
+    names = [parts for parts in names if parts[3].isdecimal()]
+    if names and (ahead := int(names[-1][3]) + 1 - int(time.time())) > 0:
+        for parts in names:
+            earlier = [*parts[:3], f"{int(parts[3]) - ahead:010d}", *parts[4:]]
+            (run_dir / ".".join(parts)).rename(run_dir / ".".join(earlier))
+
+
+def _in_utf8(folder: Path, stack: ExitStack) -> str:
+    """SummaryWriter fails on a path in any other encoding, so such a folder is named by a descriptor."""
+    if os.fsencode(folder).decode(errors="replace") == str(folder):
+        return str(folder)
+    descriptor = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    return f"/proc/self/fd/{descriptor}"
 
 
 def _score_group(validated_on: str | None) -> str:

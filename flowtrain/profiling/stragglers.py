@@ -19,8 +19,6 @@ class Straggler:
 
 def find_straggler(ranks: list[dict[str, Any]]) -> Straggler | None:
     """`ranks` holds each one's host and phase_seconds."""
-    if len(ranks) < 2:
-        return None
     phases = [rank["phase_seconds"] for rank in ranks]
     slowest = min(range(len(ranks)), key=lambda rank: phases[rank]["rank_wait"])
     own, others = phases[slowest], phases[:slowest] + phases[slowest + 1 :]

@@ -115,7 +115,7 @@ def _build_trainer(
     stack.enter_context(coordinator.stop_signal.listening())
 
     # Only rank 0 writes files and has hooks.
-    folder, hooks = Path(), Hook()
+    folder, hooks = Path(), HookList([], [])
     with ranks.sharing_errors():
         if ranks.is_main:
             folder = _open_directory(config, facts, earlier, stack)

@@ -5,7 +5,7 @@ With a fused optimizer the step never reads a tensor's value, so the host never 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import torch
@@ -34,10 +34,10 @@ class StepMetrics(NamedTuple):
 @dataclass
 class TrainStep:
     model: FlowNetwork
-    upload: Callable[[RawBatch], RawBatch]  # copies a batch to the device
-    augment: Callable[[RawBatch], Batch]
+    upload: Callable[[RawBatch], RawBatch]  # an Uploader, which copies a batch to the device
+    augment: Callable[[RawBatch], Batch]  # an Augmentation
     forward: Callable[[Tensor, Tensor], list[Tensor]]  # the model, compiled or under autocast if asked
-    loss: Callable[[list[Tensor], Batch], Tensor]
+    loss: Callable[[list[Tensor], Batch], Tensor]  # a MultiscaleLoss
     optimizer: torch.optim.Optimizer
     schedule: Schedule
     scaler: torch.amp.GradScaler  # disabled except for float16
@@ -53,29 +53,31 @@ class TrainStep:
             raw = self.upload(raw)
         self.graphs.begin_step()
         batch_size = self.replicas.batch_size if self.replicas else len(raw.first)
-        sums = [self._forward_backward(part, batch_size, clock) for part in raw.split(self.micro_batch_size)]
-        total = sum(sums[1:], sums[0])
+        micro_batches = raw.split(self.micro_batch_size)
+        # One tensor carries all four sums, so that the ranks exchange them in one message.
+        sums = reduce(torch.add, (self._forward_backward(one, batch_size, clock) for one in micro_batches))
         if self.replicas:
             with clock.phase("rank_wait"):
-                self.replicas.all_reduce(total)
-        loss, error, zero_flow_error, pixels = total.unbind()
+                self.replicas.all_reduce(sums)
+        loss, error, zero_flow_error, pixels = sums.unbind()
         with clock.phase("optimizer"), self.schedule.applied(self.optimizer, step):
             gradient_norm = self.graphs.run_update(self._update, loss)
         pixels = pixels.clamp(min=1)
         return StepMetrics(loss, error / pixels, zero_flow_error / pixels, gradient_norm)
 
     def _forward_backward(self, micro_batch: RawBatch, batch_size: int, clock: PhaseClock) -> Tensor:
-        """Add one micro-batch's gradient to the weights'. Return its loss, followed by its `_error_sums`."""
+        """Accumulate one micro-batch's gradient. Return its loss, followed by its `_error_sums`."""
         pairs = len(micro_batch.first)
         with clock.phase("augmentation"):
             batch = self.augment(micro_batch)
         with clock.phase("forward"):
-            loss, flow = self.graphs.run("forward", pairs, partial(self._forward, pairs / batch_size), *batch)
+            compute_loss = partial(self._compute_loss, pairs / batch_size)
+            loss, flow = self.graphs.run("forward", pairs, compute_loss, *batch)
         with clock.phase("backward"):
             self.graphs.run("backward", pairs, lambda: self.scaler.scale(loss).backward())
         return torch.stack([loss.detach(), *_error_sums(flow.detach(), batch)])
 
-    def _forward(self, fraction: float, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+    def _compute_loss(self, fraction: float, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         """Return the loss, weighted by the micro-batch's `fraction` of the batch, and the finest flow."""
         batch = Batch(*tensors)
         flows = self.forward(batch.first, batch.second)

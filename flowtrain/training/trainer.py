@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from flowtrain.data.pipeline.batch import RawBatch
 from flowtrain.errors import DivergedError, FlowtrainError, WriteError
-from flowtrain.hooks.base import Hook
+from flowtrain.hooks.hook_list import HookList
 from flowtrain.training.checkpointing.checkpointer import Checkpointer
 from flowtrain.training.distributed.coordinator import Coordinator
 from flowtrain.training.meter import Meter
@@ -21,22 +21,21 @@ class Trainer:
     state: TrainState  # how far the run has come
     epoch_ends: list[int]  # the step at which each remaining epoch ends
     batches: Iterator[RawBatch]
-    step: TrainStep  # holds the model and the optimizer
+    train_step: TrainStep  # holds the model and the optimizer
     validator: Validator | None
     checkpointer: Checkpointer
     meter: Meter  # adds up metrics and times
     coordinator: Coordinator  # tells all ranks when to save or stop
-    hooks: Hook
+    hooks: HookList
 
     def train(self, validate_first: bool) -> None:
         self._start(validate_first)
         for epoch_end in self.epoch_ends:
             with self._checkpoint_on_error():
                 while self.state.step < epoch_end:
-                    self._train_step(ends_epoch=self.state.step + 1 == epoch_end)
+                    self._take_step(ends_epoch=self.state.step + 1 == epoch_end)
                     self.coordinator.stop_early_if_asked()
-                    # The end of the epoch saves anyway, but a long validation may come before that.
-                    if self.coordinator.checkpoint_is_due and (self.state.step < epoch_end or self.validator):
+                    if self.coordinator.checkpoint_is_due:  # by train.checkpoint_minutes
                         self._checkpoint()
                 score = self._validate(is_last_epoch=epoch_end == self.epoch_ends[-1])
             self._checkpoint(score, ends_epoch=True)
@@ -44,26 +43,27 @@ class Trainer:
             with self.coordinator.ranks.sharing_errors():
                 self.hooks.after_epoch(record)
 
-    def _train_step(self, ends_epoch: bool) -> None:
+    def _take_step(self, ends_epoch: bool) -> None:
         clock = self.meter.clock
         with self.meter.timing_step(ends_epoch):
             with self.coordinator.sync_after(clock), clock.phase("data_wait"):
                 batch = next(self.batches)
             sys.audit("flowtrain.batch", batch)  # lets `compare` check what was read
-            learning_rate = self.step.schedule.rate(self.state.step)
-            metrics = self.step(batch, self.state.step, clock)
+
+            self.meter.add(self.train_step(batch, self.state.step, clock))
             self.state.step += 1
-            self.meter.add(metrics)
+
+            learning_rate = self.train_step.schedule.rate(self.state.step - 1)
             self.hooks.after_step(self.state.step)
             if progress := self.meter.progress_if_due(learning_rate, ends_epoch):
                 self.hooks.on_progress(progress)
 
     def _start(self, validate_first: bool) -> None:
-        """Weights that are already trained set the score to beat, so best.pt is never worse than they are."""
+        """If asked, score and save the initial weights, so that best.pt is never worse than they are."""
         score = None
         if validate_first and self.validator:
             with self.meter.clock.phase("warmup"):
-                score = self.validator(self.step.model, self.coordinator)
+                score = self.validator(self.train_step.model, self.coordinator)
         self.hooks.before_training()
         if score:
             self.hooks.on_starting_scores(score.metrics, score.validated_on)
@@ -73,8 +73,8 @@ class Trainer:
         if not self.validator or not (is_last_epoch or (self.state.epoch + 1) % self.validator.every == 0):
             return None
         with self.meter.clock.phase("validation"):
-            self.step.graphs.make_room()
-            score = self.validator(self.step.model, self.coordinator)
+            self.train_step.graphs.make_room()
+            score = self.validator(self.train_step.model, self.coordinator)
         self.hooks.on_pictures(self.state.step, score.pictures)
         return score
 
@@ -84,7 +84,7 @@ class Trainer:
         with self.meter.clock.phase("checkpoint"), self.coordinator.ranks.sharing_errors():
             self.hooks.before_checkpoint(state.step)
             if self.coordinator.ranks.is_main:
-                self.checkpointer.save(self.step, state, score)
+                self.checkpointer.save(self.train_step, state, score)
         self.coordinator.note_checkpoint()
 
     @contextmanager

@@ -84,6 +84,13 @@ def test_more_work_is_counted_exactly_by_phase_and_level(cli, planted, tiny, tmp
         assert text in " ".join(output.split())
 
 
+def test_flowtrain_s_own_train_is_watched_through_its_phases(inspect):
+    found = inspect(plant.comment())
+    assert (found.numerics.verdict, found.announced_phases) == ("bit-identical", True)
+    assert found.numerics.tensors > 50
+
+
+@pytest.mark.slow
 def test_the_released_revision_is_driven(planted, inspect):
     old = subprocess.run(
         ["git", "archive", RELEASED, "flowtrain", "configs", "kernels"], cwd=ROOT, capture_output=True

@@ -41,7 +41,7 @@ class BatchReader:
         collator, unreadable = Collator(len(positions)), list[str]()
         for position in positions:
             collator.add(self._sample(step * self.batch_size + position, unreadable))
-        # A loop of its own is faster, because reading a pair pushes this code out of the processor's cache.
+        # These are drawn after all the reading, which is faster than alternating the two.
         params = [
             draw_params(self.augment, size, random_at(Stream.AUGMENTATION, self.seed, step, position))
             for position, size in zip(positions, collator.sizes, strict=True)
@@ -92,7 +92,7 @@ def choose_workers(device: torch.device, batch_bytes: int, ranks_on_node: int = 
     if device.type != "cuda":
         return 0  # workers would compete with the network for its cores
     workers = min(8, max(0, usable_cores() // ranks_on_node - 1))
-    # Each worker keeps two batches in shared memory, of which a container may have only 64 MB.
+    # Each worker needs up to three batches of shared memory, of which a container may have only 64 MB.
     each = 3 * batch_bytes * ranks_on_node
     room = shutil.disk_usage(SHARED_MEMORY).free // each if SHARED_MEMORY.is_dir() else workers
     if room < workers:

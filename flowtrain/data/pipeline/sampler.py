@@ -16,12 +16,14 @@ def sample_indices(pairs: FlowDataset, seed: int, number: int) -> Iterator[int]:
 
     The run goes through a data set again and again with no gap, and shuffles it anew each time.
     """
-    start, count, streams, turn = 0, len(pairs), list[int](), number
+    # The pair comes from indices `start` to `start + count`, and `drawn` pairs have come from there before.
+    start, count, drawn = 0, len(pairs), number
+    member: tuple[int, ...] = ()
     if isinstance(pairs, Mixture):
-        which, turn = pairs.turn(number)
-        start, count, streams = pairs.starts[which], len(pairs.sets[which]), [which]
-    shuffles, turn = divmod(turn, count)
-    order = _shuffled(count, seed, shuffles, *streams)
+        which, drawn = pairs.turn(number)
+        start, count, member = pairs.starts[which], len(pairs.sets[which]), (which,)
+    shuffles, turn = divmod(drawn, count)
+    order = _shuffled(count, seed, shuffles, *member)
     yield start + int(order[turn])
     # Substitutes start at a random place, since the next pair in the order is probably in this batch too.
     offset = int(random_at(Stream.SUBSTITUTE, seed, number).integers(count))

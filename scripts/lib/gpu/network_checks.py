@@ -95,6 +95,7 @@ def switches(bench: Bench) -> None:
         "autotune": (SpeedConfig(autotune=True), 1e-2),
         "bfloat16": (SpeedConfig(precision="bfloat16"), 5e-2),
         "float16": (SpeedConfig(precision="float16"), 5e-2),
+        "float16 and cuda_graph": (SpeedConfig(precision="float16", cuda_graph=True), 5e-2),
     }
     names = bench.pick(list(variants), rehearsal=["deterministic", "bfloat16"])
     for model in bench.pick((PWCNET, RECURRENT), rehearsal=(SMALL,)):

@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -89,6 +91,23 @@ def test_tensorboard_shows_each_step_once_after_going_back(cli, whole_run, has_a
     assert [point.step for point in shown.Tensors("validation/epe")] == [3, 6, 9]
 
 
+def test_the_curves_stay_whole_if_the_last_host_s_clock_was_ahead(cli, stop_at, whole_run):
+    stop_at(4, *START)
+    (path,) = RUN.glob("events.out.*")
+    stamp = path.name.split(".")[3]
+    path.rename(RUN / path.name.replace(stamp, str(int(stamp) + 3600)))
+    assert cli("train", "resume=a")[0] == 0
+    assert differences(RUN, whole_run) == []
+
+
+def test_curves_are_written_to_a_folder_whose_name_is_not_utf_8(tmp_path):
+    (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    with closing(TensorBoardHook(folder, 0)) as hook:
+        hook.on_starting_scores({"epe": 1.0}, "held-out pairs")
+    shown = EventAccumulator(str(folder.rename(tmp_path / "plain"))).Reload()
+    assert [point.step for point in shown.Tensors("validation/epe")] == [0]
+
+
 def test_an_extended_run_equals_one_that_was_that_long_from_the_start(cli):
     steady = [*NINE_STEPS, "schedule=step"]
     cli("train", *steady, "run_dir=b")
@@ -102,7 +121,7 @@ def test_checkpoints_are_taken_by_time_and_pruned(cli, after_step):
     after_step(3, lambda: seen.append(checkpoint_of(RUN)["step"]))
     cli("train", *START, "train.checkpoint_minutes=1e-9", "train.keep_checkpoints=1", "validation.every=0")
     assert seen == [2]
-    assert sorted(path.name for path in (RUN / "checkpoints").iterdir()) == ["last.pt", "step_8.pt"]
+    assert sorted(path.name for path in (RUN / "checkpoints").iterdir()) == ["last.pt", "step_9.pt"]
 
 
 @pytest.mark.parametrize(
