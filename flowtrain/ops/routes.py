@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from flowtrain.ops import convolution, winograd
 from flowtrain.ops.precision import is_autocast
-from flowtrain.ops.tracing import has_hooks, is_ordinary_tensor, is_traced
+from flowtrain.ops.tracing import has_hooks, is_ordinary_tensor, is_traced, runs_user_code
 
 BAND_BYTES = 112 * 2**20  # In inference, a dense block's features are held in pieces of about this size.
 _WINOGRAD_MIN_PIXELS = 512  # In a smaller batch, transforming the weights costs more than it saves.
@@ -38,19 +38,19 @@ def reuses_pyramids(network: nn.Module) -> bool:
 
 def needs_contiguous_input(module: nn.Module) -> bool:
     """Convolutions are faster in channels_last, but a user's code may `view` what it is given."""
-    return _runs_user_code(module)
+    return runs_user_code(module)
 
 
 def overwrites_output(module: nn.Module) -> bool:
     """Adding in place saves a map, but the backward pass or a user's code may still need the output."""
-    return not torch.is_grad_enabled() and not _runs_user_code(module)
+    return not torch.is_grad_enabled() and not runs_user_code(module)
 
 
 def replays_rng(network: nn.Module) -> bool:
     """Recomputing must repeat the random numbers of an added layer such as dropout. Our layers draw none."""
     ours = (nn.Conv2d, nn.ConvTranspose2d, nn.LeakyReLU)
     leaves = [layer for layer in network.modules() if not list(layer.children())]
-    return _runs_user_code(network) or not all(isinstance(layer, ours) for layer in leaves)
+    return runs_user_code(network) or not all(isinstance(layer, ours) for layer in leaves)
 
 
 def uses_winograd(like: Tensor, weight: Tensor, bias: Tensor | None, dilation: int = 1) -> bool:
@@ -94,8 +94,3 @@ def samples_by_index(image: Tensor, positions: Tensor) -> bool:
     """On a GPU, `grid_sample`'s backward adds atomically, so in an order that changes from run to run."""
     needs_gradient = torch.is_grad_enabled() and (image.requires_grad or positions.requires_grad)
     return needs_gradient and is_on_accelerator(image) and torch.are_deterministic_algorithms_enabled()
-
-
-def _runs_user_code(module: nn.Module) -> bool:
-    is_known = all(type(layer).__module__.startswith(("torch.", "flowtrain.")) for layer in module.modules())
-    return not is_known or has_hooks(module)

@@ -3,11 +3,15 @@
 torch has no public way to ask most of this, so the private names that we need for it are kept together here.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
-_HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_GLOBAL_HOOK_TABLES = [
+    f"_global_{kind}_hooks" for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
 
 
 def is_traced() -> bool:
@@ -29,13 +33,34 @@ def is_ordinary_tensor(tensor: Tensor) -> bool:
 
 def has_hooks(module: nn.Module) -> bool:
     """Counts hooks on the module or within it, global hooks, and a `forward` that was assigned."""
-    if any(getattr(nn.modules.module, f"_global{table}") for table in _HOOK_TABLES):
+    return _has_global_hooks() or _any_layer(module, _is_hooked)
+
+
+def runs_user_code(module: nn.Module) -> bool:
+    """Whether it has a hook, or a layer whose class is neither torch's nor ours."""
+    return _has_global_hooks() or _any_layer(module, lambda layer: _is_hooked(layer) or _is_foreign(layer))
+
+
+def _any_layer(module: nn.Module, test: Callable[[nn.Module], bool]) -> bool:
+    """This runs many times a step, and `module.modules()` would take several times as long."""
+    if test(module):
         return True
-    return any(
-        layer._forward_hooks
-        or layer._forward_pre_hooks
-        or layer._backward_hooks
-        or layer._backward_pre_hooks
-        or "forward" in vars(layer)
-        for layer in module.modules()
+    for child in module._modules.values():  # noqa: SIM110
+        if child is not None and _any_layer(child, test):
+            return True
+    return False
+
+
+def _has_global_hooks() -> bool:
+    return any(getattr(nn.modules.module, table) for table in _GLOBAL_HOOK_TABLES)
+
+
+def _is_hooked(layer: nn.Module) -> bool:
+    forward_hooks = layer._forward_hooks or layer._forward_pre_hooks
+    return bool(
+        forward_hooks or layer._backward_hooks or layer._backward_pre_hooks or "forward" in vars(layer)
     )
+
+
+def _is_foreign(layer: nn.Module) -> bool:
+    return not type(layer).__module__.startswith(("torch.", "flowtrain."))
