@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +18,7 @@ from flowtrain.compare.project.sides import Settings, SideError
 from flowtrain.errors import FlowtrainError
 from tests.compare.made_up import an_epoch, write_run
 from tests.compare.scripts import FAKE_CLOCK
-from tests.helpers import ROOT, write_dataset
+from tests.helpers import ROOT, TINY, write_dataset
 
 pytestmark = pytest.mark.usefixtures("leftovers")
 RELEASED = "1689f0b"
@@ -84,10 +85,14 @@ def test_more_work_is_counted_exactly_by_phase_and_level(cli, planted, tiny, tmp
         assert text in " ".join(output.split())
 
 
-def test_flowtrain_s_own_train_is_watched_through_its_phases(inspect):
-    found = inspect(plant.comment())
-    assert (found.numerics.verdict, found.announced_phases) == ("bit-identical", True)
-    assert found.numerics.tensors > 50
+def test_train_announces_each_batch_and_phase_to_the_watcher(cli, monkeypatch):
+    heard = []
+    monkeypatch.setattr(sys, "audit", lambda event, *values: heard.append((event, *values)))
+    cli("train", *TINY, "train.steps=1")
+    [batch] = [values[0] for event, *values in heard if event == "flowtrain.batch"]
+    assert batch.first.shape == (2, 48, 48, 3)
+    phases = [values[0] for event, *values in heard if event == "flowtrain.phase" and values != ["other"]]
+    assert phases[-6:] == ["augmentation", "forward", "backward", "optimizer", "validation", "checkpoint"]
 
 
 @pytest.mark.slow
