@@ -51,7 +51,7 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture
-def leftovers(monkeypatch):
+def leftovers(monkeypatch, tmp_path):  # tmp_path must be made first, or it would lie within `folder`
     """Lists the processes and files of the comparisons that a test has made, and expects none at its end."""
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.setenv("TMPDIR", folder)
