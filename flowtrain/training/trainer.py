@@ -35,7 +35,8 @@ class Trainer:
                 while self.state.step < epoch_end:
                     self._take_step(ends_epoch=self.state.step + 1 == epoch_end)
                     self.coordinator.stop_early_if_asked()
-                    if self.coordinator.checkpoint_is_due:  # by train.checkpoint_minutes
+                    is_about_to_save = self.state.step == epoch_end and not self.validator  # just below
+                    if self.coordinator.checkpoint_is_due and not is_about_to_save:
                         self._checkpoint()
                 score = self._validate(is_last_epoch=epoch_end == self.epoch_ends[-1])
             self._checkpoint(score, ends_epoch=True)

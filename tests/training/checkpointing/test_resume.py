@@ -121,7 +121,7 @@ def test_checkpoints_are_taken_by_time_and_pruned(cli, after_step):
     after_step(3, lambda: seen.append(checkpoint_of(RUN)["step"]))
     cli("train", *START, "train.checkpoint_minutes=1e-9", "train.keep_checkpoints=1", "validation.every=0")
     assert seen == [2]
-    assert sorted(path.name for path in (RUN / "checkpoints").iterdir()) == ["last.pt", "step_9.pt"]
+    assert sorted(path.name for path in (RUN / "checkpoints").iterdir()) == ["last.pt", "step_8.pt"]
 
 
 @pytest.mark.parametrize(
