@@ -52,7 +52,8 @@ def kills(folder: Path, count: int = 30) -> Result:
             else:
                 moments[_kill([*command, workers], run, "checkpoints", delay, in_a_save=number % 2 == 0)] += 1
         run_to_the_end([*command, f"train.workers={chance.randrange(3)}"])
-        faults += [f"run {number}: {name}" for name in differences(run, folder / "whole")]
+        found = differences(run, folder / "whole", killed_at_random=True)
+        faults += [f"run {number}: {name}" for name in found]
         faults += [f"run {number}: {path.name} is left" for path in _half_written(run)]
     where = ", ".join(f"{times} {moment}" for moment, times in moments.most_common())
     return not faults, f"{count} runs; kills: {where}; differences: {'; '.join(faults) or 'none'}"

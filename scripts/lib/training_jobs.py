@@ -1,5 +1,6 @@
 """Start `flowtrain train` as a real process, and read what its run must agree on with another's."""
 
+import itertools
 import json
 import os
 import signal
@@ -105,7 +106,7 @@ def outcome_of(run: Path) -> dict[str, Any]:
     )
     events = EventAccumulator(str(run), {"scalars": 0, "images": 0}).Reload()
     tags = events.Tags()
-    curves = {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in tags["scalars"]}
+    learned = [tag for tag in tags["scalars"] if tag.startswith(("train/", "validation/"))]
     figures = ("epoch", "step", "steps", "pairs", "train", "validation", "skipped_steps", "skipped_pairs")
     return {
         "weights": _as_bytes(last["model"]),
@@ -113,19 +114,25 @@ def outcome_of(run: Path) -> dict[str, Any]:
         "loss scaler": _as_bytes(last["loss_scaler"]),
         "best": best and (best["step"], last["best_validation_epe"], _as_bytes(best["model"])),
         "records": [{key: record[key] for key in figures} for record in records_of(run)],
-        "training curves": {tag: points for tag, points in curves.items() if tag.startswith("train/")},
-        # A kill right after an epoch's points were written makes the resumed run repeat them in place.
-        "validation curves": {
-            tag: set(points) for tag, points in curves.items() if tag.startswith("validation/")
-        },
-        "timing curves": sorted({point.step for point in events.Scalars("phase_seconds/forward")}),
-        "pictures": {tag: sorted({point.step for point in events.Images(tag)}) for tag in tags["images"]},
+        "curves": {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in learned},
+        "timing curves": [point.step for point in events.Scalars("phase_seconds/forward")],
+        "pictures": {tag: [point.step for point in events.Images(tag)] for tag in tags["images"]},
     }
 
 
-def differences(run: Path, other: Path) -> list[str]:
+def differences(run: Path, other: Path, killed_at_random: bool = False) -> list[str]:
+    """A kill between an epoch's TensorBoard points and its record makes the resume write them again."""
     ours, theirs = outcome_of(run), outcome_of(other)
+    if killed_at_random:
+        ours["timing curves"] = _without_repeats(ours["timing curves"])
+        ours["pictures"] = {tag: _without_repeats(steps) for tag, steps in ours["pictures"].items()}
+        for tag in (tag for tag in ours["curves"] if tag.startswith("validation/")):
+            ours["curves"][tag] = _without_repeats(ours["curves"][tag])
     return [name for name in ours if ours[name] != theirs[name]]
+
+
+def _without_repeats(points: list[Any]) -> list[Any]:
+    return [point for point, _ in itertools.groupby(points)]
 
 
 def _as_bytes(value: Any) -> Any:

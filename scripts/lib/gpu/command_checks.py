@@ -58,7 +58,8 @@ def kill_and_resume(bench: Bench) -> None:
         assert step < steps, "the run ended before it was killed"
         run_to_the_end(["resume=killed"])
         whole.finish()
-    assert not (found := differences(Path("killed"), Path("whole"))), f"the resumed run differs in {found}"
+    found = differences(Path("killed"), Path("whole"), killed_at_random=True)
+    assert not found, f"the resumed run differs in {found}"
 
 
 def under_torchrun(bench: Bench) -> None:
