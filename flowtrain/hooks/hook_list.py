@@ -1,15 +1,12 @@
 """Pass each event on to all of a run's hooks."""
 
-import logging
 from contextlib import ExitStack
 from typing import Any
 
 from flowtrain.data.sample import Frame
 from flowtrain.hooks.base import Hook, Progress
-from flowtrain.hooks.user import describe_error
+from flowtrain.hooks.user import try_hook
 from flowtrain.profiling.records import EpochRecord
-
-log = logging.getLogger(__name__)
 
 
 class HookList(Hook):
@@ -44,22 +41,12 @@ class HookList(Hook):
             for hook in self._required:
                 closing.callback(hook.close)
             for hook in self._optional:
-                closing.callback(_try, hook, "close")
+                closing.callback(try_hook, hook, "close")
 
     def _call(self, method: str, *arguments: Any) -> None:
         for hook in self._required:
             getattr(hook, method)(*arguments)
         for hook in list(self._optional):
-            if not _try(hook, method, *arguments):
+            if not try_hook(hook, method, *arguments):
                 self._optional = [other for other in self._optional if other is not hook]
-                _try(hook, "close")
-
-
-def _try(hook: Hook, method: str, *arguments: Any) -> bool:
-    try:
-        getattr(hook, method)(*arguments)
-    except Exception as error:
-        name = type(hook).__name__
-        log.warning("%s.%s failed, so that hook is off: %s", name, method, describe_error(error))
-        return False
-    return True
+                try_hook(hook, "close")

@@ -1,8 +1,9 @@
-"""Load the user's own hooks, which `hooks=` names."""
+"""Load the user's own hooks, which `hooks=` names, and keep an error in one from ending the run."""
 
 import copy
 import importlib.util
 import inspect
+import logging
 import sys
 import traceback
 from importlib import import_module
@@ -14,6 +15,7 @@ from flowtrain.hooks.base import Hook
 from flowtrain.paths import user_path
 
 _OFFERED = ("run_dir", "config")
+log = logging.getLogger(__name__)
 
 
 def find_hook(name: str) -> type[Hook]:
@@ -24,7 +26,7 @@ def find_hook(name: str) -> type[Hook]:
     try:
         module = _run_file(source) if source.endswith(".py") else import_module(source)
     except Exception as error:
-        raise FlowtrainError(f"hooks: {source} cannot be loaded: {describe_error(error)}") from error
+        raise FlowtrainError(f"hooks: {source} cannot be loaded: {_describe(error)}") from error
     found = getattr(module, class_name, None)
     if not (isinstance(found, type) and issubclass(found, Hook)):
         raise FlowtrainError(f"hooks: {source} has no subclass of flowtrain.Hook named {class_name}")
@@ -40,7 +42,17 @@ def make_hook(kind: type[Hook], **offered: Any) -> Hook:
     try:
         return kind(**{name: copy.deepcopy(offered[name]) for name in _wanted(kind)})
     except Exception as error:
-        raise FlowtrainError(f"hooks: {kind.__name__} cannot be made: {describe_error(error)}") from error
+        raise FlowtrainError(f"hooks: {kind.__name__} cannot be made: {_describe(error)}") from error
+
+
+def try_hook(hook: Hook, method: str, *arguments: Any) -> bool:
+    """Call one of the hook's methods, and return whether that worked. An error becomes a warning."""
+    try:
+        getattr(hook, method)(*arguments)
+    except Exception as error:
+        log.warning("%s.%s failed, so that hook is off: %s", type(hook).__name__, method, _describe(error))
+        return False
+    return True
 
 
 def _wanted(kind: type[Hook]) -> list[str]:
@@ -56,7 +68,7 @@ def _run_file(name: str) -> ModuleType:
     return module
 
 
-def describe_error(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     """The error, and the line of the user's code that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]

@@ -17,6 +17,9 @@ class Faulty(Hook):
     def after_step(self, step):
         raise ValueError(f"in step {step}")
 
+class Misdeclared(Hook):
+    def after_step(self): ...
+
 class Demanding(Hook):
     def __init__(self, model): ...
 
@@ -44,6 +47,11 @@ def test_a_hook_that_fails_is_turned_off_and_the_run_goes_on(cli):
     assert (code, len(read_records("run"))) == (0, 2)
     assert error.count("failed") == 1
     assert "Faulty.after_step failed, so that hook is off: ValueError: in step 1 (" in error
+
+
+def test_a_method_with_the_wrong_parameters_is_not_blamed_on_a_file_of_ours(cli):
+    error = cli("train", *TINY, "train.steps=1", "hooks=[mine.py:Misdeclared]")[2]
+    assert "takes 1 positional argument but 2 were given\n" in error
 
 
 @pytest.mark.parametrize(
