@@ -41,7 +41,7 @@ class Meter:
         self._first_timed_step = state.step + config.untimed_steps
         self._on_device: list[StepMetrics] = []
         self._own_times = EpochTimes()  # leaves out what came before a resume, which only rank 0 knows
-        # Halved for a very short run, which must not end as if it had trained.
+        # It is at most half of the run, since a very short one must not end as if it had trained.
         self._longest_streak = min(config.max_skipped_steps, max(2, config.steps // 2))
         if scales_loss:
             self._longest_streak += _STEPS_FOR_A_LOSS_SCALE_TO_SETTLE

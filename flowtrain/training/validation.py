@@ -63,10 +63,10 @@ class Validator:
         if not of_all:
             raise on_all_ranks(FlowtrainError("no validation pair could be read"))
         pairs = [of_all[place] for place in sorted(of_all)]
-        scores = average_scores([tallies for tallies, _ in pairs], self._dataset.name)
+        scores = average_scores([sums for sums, _ in pairs], self._dataset.name)
         every = {**scores.metrics, "zero_flow_epe": scores.zero_flow["epe"]}
         metrics = {name: value for name, value in every.items() if value is not None}
-        pictures = {tallies.name: picture for tallies, picture in pairs if picture is not None}
+        pictures = {sums.name: picture for sums, picture in pairs if picture is not None}
         return Score(metrics, self._validated_on(len(pairs), metrics), pictures, self._set_digest)
 
     def _validated_on(self, scored: int, metrics: dict[str, float]) -> str:
@@ -85,11 +85,11 @@ class Validator:
 
     def _score(self, model: FlowNetwork, place: int, coordinator: Coordinator) -> dict[int, _Scored]:
         try:
-            case = estimate_pair(model.predict, self._dataset, self._indices[place], wants_frames=True)
+            pair = estimate_pair(model.predict, self._dataset, self._indices[place], wants_frames=True)
         except (DivergedError, OutOfMemoryError):
             raise
         except FlowtrainError as error:
             coordinator.note_unreadable([str(error)])
             return {}
-        picture = np.hstack(comparison_panels(case.sample(), case.estimate)) if place < _PICTURES else None
-        return {place: (score_pair(case, self._dataset.name), picture)}
+        picture = np.hstack(comparison_panels(pair.sample(), pair.estimate)) if place < _PICTURES else None
+        return {place: (score_pair(pair, self._dataset.name), picture)}

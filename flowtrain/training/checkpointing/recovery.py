@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from flowtrain.atomic import naming_write_errors, remove_scratch_files, write_bytes
+from flowtrain.data.io.reading import naming_read_errors
 from flowtrain.errors import FlowtrainError
 from flowtrain.hooks.tensorboard import TensorBoardHook
 from flowtrain.models.checkpoint_files import read_checkpoint
@@ -86,12 +87,11 @@ def _restore_record(run: Path, stored: dict[str, Any]) -> None:
 
 def _read(path: Path, damaged: dict[Path, str]) -> Checkpoint | None:
     """Return None if the file is absent or damaged. One that cannot be opened may be whole: an error."""
-    try:
-        path.open("rb").close()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
+    with naming_read_errors(path):
+        try:
+            path.open("rb").close()
+        except FileNotFoundError:
+            return None
     try:
         checkpoint = read_checkpoint(path)
     except FlowtrainError:
@@ -132,10 +132,8 @@ def _mend_checkpoints(path: Path, checkpoint: Checkpoint, damaged: dict[Path, st
 
 
 def _read_records(path: Path) -> list[tuple[bytes, dict[str, Any]]]:
-    try:
+    with naming_read_errors(path):
         lines = path.read_bytes().splitlines() if path.exists() else []
-    except OSError as error:
-        raise FlowtrainError(f"{path}: cannot be read: {error.strerror}") from error
     records = []
     for number, line in enumerate(lines, 1):
         try:
