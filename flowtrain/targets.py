@@ -1,0 +1,62 @@
+"""Build a part that a config names by `_target_`, and report a mistake in it as the user's own."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from flowtrain.errors import FlowtrainError
+from flowtrain.paths import PACKAGE_DIR
+
+TARGET = "_target_"
+Part = dict[str, Any]  # a config section that holds `_target_` and the arguments for it
+_PLUMBING = ("hydra", "omegaconf", "importlib", "contextlib")
+
+
+def maker(key: str, part: Mapping[str, Any]) -> Callable[..., Any]:
+    """Import the class or function of the section `key`, and bind its arguments. This runs its module."""
+    from hydra.utils import instantiate  # here, since `import flowtrain` must not need Hydra
+
+    if (folder := str(Path.cwd())) not in sys.path:  # the `flowtrain` command leaves it out
+        sys.path.append(folder)
+    with blaming(key, part):
+        return instantiate(dict(part), _partial_=True, _convert_="all")
+
+
+def build(key: str, part: Mapping[str, Any], *arguments: Any, **keywords: Any) -> Any:
+    make = maker(key, part)
+    with blaming(key, part):
+        return make(*arguments, **keywords)
+
+
+@contextmanager
+def blaming(key: str, part: Mapping[str, Any]) -> Iterator[None]:
+    """Turn an exception into a short error, with the lines of the user's code that led to it."""
+    try:
+        yield
+    except (FlowtrainError, MemoryError):
+        raise
+    except Exception as error:
+        cause: BaseException = error
+        while cause.__cause__ and _is_plumbing(_frames(cause)[-1][0]):
+            cause = cause.__cause__
+        theirs = [place for module, place in _frames(cause) if _is_the_user_s(module, place.filename)]
+        summary = f"{key}: {part[TARGET]}: {type(cause).__name__}: {cause}"
+        raise FlowtrainError("\n".join([summary, "".join(traceback.format_list(theirs))]).rstrip()) from error
+
+
+def _frames(error: BaseException) -> list[tuple[str, traceback.FrameSummary]]:
+    """Each with the name of its module."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return list(zip(modules, traceback.extract_tb(error.__traceback__), strict=True))
+
+
+def _is_plumbing(module: str) -> bool:
+    return module.partition(".")[0] in _PLUMBING
+
+
+def _is_the_user_s(module: str, file: str) -> bool:
+    is_torch = module.partition(".")[0] == "torch"
+    return not (_is_plumbing(module) or is_torch or Path(file).is_relative_to(PACKAGE_DIR))
