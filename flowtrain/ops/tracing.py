@@ -36,6 +36,15 @@ def has_hooks(module: nn.Module) -> bool:
     return _has_global_hooks() or _any_layer(module, _is_hooked)
 
 
+def has_gradient_hooks(weight: Tensor) -> bool:
+    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
+
+
+def has_foreign_layers(module: nn.Module) -> bool:
+    """Whether its class, or that of a layer within it, is neither torch's nor ours."""
+    return _any_layer(module, _is_foreign)
+
+
 def runs_user_code(module: nn.Module) -> bool:
     """Whether it has a hook, or a layer whose class is neither torch's nor ours."""
     return _has_global_hooks() or _any_layer(module, lambda layer: _is_hooked(layer) or _is_foreign(layer))

@@ -21,6 +21,7 @@ from flowtrain.hooks.slow_epochs import SlowEpochHook
 from flowtrain.hooks.tensorboard import TensorBoardHook
 from flowtrain.models.base import FlowNetwork
 from flowtrain.models.loading import build_model, describe_weights, load_model
+from flowtrain.ops import routes
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.ops.convolution import prepare_convolution
 from flowtrain.profiling.provenance import describe_machine
@@ -109,7 +110,9 @@ def build_step(config: RunConfig, model: FlowNetwork, device: torch.device) -> T
         forward = torch.autocast(device.type, getattr(torch, speed.precision))(forward)
 
     optimizer = build_optimizer(model, config.optimizer, speed.fused_optimizer)
-    captures_update = speed.cuda_graph and bool(optimizer.defaults["fused"])
+    on_trial = speed.cuda_graph is None
+    uses_graphs = routes.tries_cuda_graphs(model, device) if on_trial else bool(speed.cuda_graph)
+    captures_update = uses_graphs and bool(optimizer.defaults["fused"])
     rate_on_device = torch.zeros((), device=device) if captures_update else None
     return TrainStep(
         model=model,
@@ -120,7 +123,7 @@ def build_step(config: RunConfig, model: FlowNetwork, device: torch.device) -> T
         optimizer=optimizer,
         schedule=Schedule(config.schedule, config.optimizer.lr, config.train.steps, rate_on_device),
         scaler=torch.amp.GradScaler(device.type, enabled=speed.precision == "float16"),
-        graphs=Graphs(device, speed.cuda_graph, captures_update),
+        graphs=Graphs(model, device, enabled=uses_graphs, on_trial=on_trial, captures_update=captures_update),
         clip_norm=config.optimizer.clip_norm,
         micro_batch_size=config.train.micro_batch_size,
     )

@@ -41,7 +41,7 @@ class TrainStep:
     optimizer: torch.optim.Optimizer
     schedule: Schedule
     scaler: torch.amp.GradScaler  # disabled except for float16
-    graphs: Graphs  # just calls the functions that it is given, unless speed.cuda_graph is on
+    graphs: Graphs  # calls the functions that it is given, or on a GPU replays them
     clip_norm: float | None
     micro_batch_size: int | None
     replicas: Replicas | None = None  # under torchrun

@@ -60,5 +60,6 @@ def stand_ins() -> dict[str, Any]:
         "graph_pool_handle": object,
         "stream": nullcontext,
         **dict.fromkeys(("Stream", "current_stream"), lambda *_: stream),
+        "get_sync_debug_mode": lambda: 0,
         **dict.fromkeys(("synchronize", "_sleep", "set_sync_debug_mode"), lambda *_: None),
     }

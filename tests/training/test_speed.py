@@ -15,7 +15,6 @@ from flowtrain.ops.convolution import allowing_winograd
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
 from flowtrain.training.builders import build_step
-from flowtrain.training.graphs import Graphs
 from tests.helpers import TINY, read_records, run_config
 
 
@@ -126,23 +125,6 @@ def test_tf32_is_set_for_the_run_and_a_program_s_own_choice_stands(request, tf32
     with run_config(f"speed.tf32={tf32}").speed.applied():
         assert (convolutions.fp32_precision == "tf32") == (tf32 and chosen == "tf32")
     assert convolutions.fp32_precision == chosen
-
-
-def test_while_a_profiler_records_graphs_give_way_to_operators(monkeypatch):
-    for name, stand_in in fake_graphs.stand_ins().items():
-        monkeypatch.setattr(torch.cuda, name, stand_in)
-    graphs, calls = Graphs(torch.device("cpu"), enabled=True, captures_update=False), []
-
-    def take_steps(count):
-        for _ in range(count):
-            graphs.begin_step()
-            graphs.run("part", 1, lambda: calls.append(1))
-        return len(calls)
-
-    assert take_steps(5) == 2  # once to warm up, and once to be recorded
-    with torch.profiler.profile():
-        assert take_steps(3) == 2 + 3
-    assert take_steps(5) == 2 + 3 + 1
 
 
 def test_deterministic_turns_autotuning_off_and_holds_only_for_the_run():

@@ -183,7 +183,7 @@ class Watcher(Listener):
             self._is_heap_steady = True
 
     def _do_peak_memory(self) -> dict[str, Any]:
-        on_device = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else None
+        on_device = _peak_device_bytes() if torch.cuda.is_initialized() else None
         return {"peak_memory_bytes": self._heap.peak_bytes(), "peak_device_memory_bytes": on_device}
 
     def _do_start_profile(self, with_modules: bool) -> None:
@@ -197,3 +197,13 @@ class Watcher(Listener):
     def _do_probe_correlation(self, calls: list[dict[str, Any]], backend: str) -> None:
         assert self._recorder is not None
         self._recorder.probe_correlation(calls, backend)
+
+
+def _peak_device_bytes() -> int:
+    """A CUDA graph's replay allocates nothing, so torch's peak leaves out the scratch that graphs keep."""
+    scratch = sum(
+        segment["total_size"] - segment["allocated_size"]
+        for segment in torch.cuda.memory_snapshot()
+        if segment["device"] == torch.cuda.current_device() and any(segment.get("segment_pool_id", ()))
+    )
+    return max(torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated() + scratch)

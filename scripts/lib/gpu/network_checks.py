@@ -4,7 +4,9 @@ import multiprocessing
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -91,11 +93,11 @@ def switches(bench: Bench) -> None:
         "recompute_activations": (replace(GRAPHED, recompute_activations=True), 1e-3),
         "deterministic": (replace(GRAPHED, deterministic=True), 1e-3),
         "defaults": (SpeedConfig(), 1e-2),
-        "defaults and cuda_graph": (SpeedConfig(cuda_graph=True), 1e-2),
+        "no cuda_graph": (SpeedConfig(cuda_graph=False), 1e-2),
         "autotune": (SpeedConfig(autotune=True), 1e-2),
         "bfloat16": (SpeedConfig(precision="bfloat16"), 5e-2),
         "float16": (SpeedConfig(precision="float16"), 5e-2),
-        "float16 and cuda_graph": (SpeedConfig(precision="float16", cuda_graph=True), 5e-2),
+        "float16, no cuda_graph": (SpeedConfig(precision="float16", cuda_graph=False), 5e-2),
     }
     names = bench.pick(list(variants), rehearsal=["deterministic", "bfloat16"])
     for model in bench.pick((PWCNET, RECURRENT), rehearsal=(SMALL,)):
@@ -108,11 +110,31 @@ def switches(bench: Bench) -> None:
         twice = [_trained(_steps(bench, SpeedConfig(deterministic=True), model)) for _ in range(2)]
         assert torch.equal(*twice), f"{model.name} does not repeat itself with speed.deterministic"
 
-        steps = _steps(bench, SpeedConfig(), model)
-        steps(2)
-        torch.cuda.set_sync_debug_mode("error")  # the default step must never wait for the GPU
-        steps(1)
-        torch.cuda.set_sync_debug_mode("default")
+        for speed in (SpeedConfig(), SpeedConfig(cuda_graph=False)):
+            steps = _steps(bench, speed, model)
+            steps(2)
+            torch.cuda.set_sync_debug_mode("error")  # the step must never wait for the GPU
+            steps(1)
+            torch.cuda.set_sync_debug_mode("default")
+
+
+def graphs_by_default(bench: Bench) -> None:
+    """Our own step is replayed. One whose loss reads a value from the GPU is not, and trains the same."""
+    if bench.is_rehearsal:
+        raise Skipped("only a GPU tells of a wait")
+    losses = []
+    for reads_a_value in (False, True):
+        steps, calls = _steps(bench, SpeedConfig(), RECURRENT), list[float]()
+        steps.step.loss = partial(_noting_calls, steps.step.loss, calls, reads_a_value)
+        losses.append(_trained(steps, 5))
+        assert len(calls) == (5 if reads_a_value else 2), f"{len(calls)} of 5 steps ran as Python"
+    _check_alike(bench, "not replayed", losses[1], losses[0], 1e-2)
+
+
+def _noting_calls(loss: Any, calls: list[float], reads_a_value: bool, *arguments: Any) -> Tensor:
+    result = loss(*arguments)
+    calls.append(result.item() if reads_a_value else 0.0)
+    return result
 
 
 def compiled(bench: Bench) -> None:
