@@ -1,5 +1,7 @@
 import gc
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,47 @@ def cli(capsys, tmp_path, monkeypatch):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def vision_python():
+    """The Python of an environment that has torchvision, and flowtrain's dependencies."""
+    python = os.environ.get("FLOWTRAIN_VISION_PYTHON")
+    if not python:
+        pytest.skip("FLOWTRAIN_VISION_PYTHON is not set")
+    return Path(python).absolute()
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """It is built from the sdist, as a release's is."""
+    folder, checkout = tmp_path_factory.mktemp("dist"), Path(__file__).parent.parent
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", folder, checkout], check=True)
+    [path] = folder.glob("*.whl")
+    return path
+
+
+@pytest.fixture
+def installed(wheel, tmp_path, tmp_path_factory):
+    """`installed(python)` installs the wheel outside the checkout, and returns a function like `cli`'s.
+
+    That function runs the wheel's own `flowtrain` command in `tmp_path`.
+    """
+
+    def install(python=sys.executable):
+        site = tmp_path_factory.mktemp("site")
+        pip = [python, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-compile"]
+        subprocess.run([*pip, "--target", site, wheel], check=True)
+
+        def run(*arguments):
+            command = [site / "bin" / "flowtrain", *map(str, arguments)]
+            environment = os.environ | {"PYTHONPATH": str(site)}
+            done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            return done.returncode, done.stdout, done.stderr
+
+        return run
+
+    return install
 
 
 def pytest_collection_finish():

@@ -36,9 +36,7 @@ def test_a_folder_imports_only_from_those_below_it():
         assert not [name for name in imported_names(file) if f"{name}.".startswith(tuple(forbidden))], file
 
 
-def test_a_wheel_built_from_the_sdist_trains_away_from_the_checkout(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, ROOT], check=True)
-    [wheel] = tmp_path.glob("*.whl")
+def test_a_wheel_built_from_the_sdist_trains_away_from_the_checkout(wheel, tmp_path):
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
 
     def python(*arguments):
