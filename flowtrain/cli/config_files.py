@@ -10,6 +10,7 @@ import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from flowtrain.errors import FlowtrainError
+from flowtrain.targets import TARGET
 
 SUFFIXES = (".yaml", ".yml")
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -40,15 +41,24 @@ def read_overrides(path: Path, group: str | None, sections: Collection[str]) -> 
         if key in lines:
             raise FlowtrainError(f"{place}: {key} is set already, in line {lines[key]}")
         lines[key] = number
-        if key.rpartition(".")[2] == "defaults":
+        if _is_part(node):
+            yield f"{key}.{TARGET}={yaml.serialize(node)}", place
+        elif key.rpartition(".")[2] == "defaults":
             yield from ((override, place) for override in _defaults(node, group, place))
         else:
             yield f"{key}={_text(node, place)}", place
 
 
+def _is_part(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.MappingNode) and any(name.value == TARGET for name, _ in node.value)
+
+
 def _flatten(path: Path, node: yaml.Node, prefix: str, sections: Collection[str]) -> Iterator[_Entry]:
     if not isinstance(node, yaml.MappingNode):
         raise FlowtrainError(f"{path}: expected lines of `key: value`")
+    if prefix and _is_part(node):
+        yield prefix[:-1], node.start_mark.line + 1, node
+        return
     entries = _merged(path, node, {})
     merged_elsewhere = [
         one for _, value in entries if isinstance(value, yaml.MappingNode) for one in _sources(value)

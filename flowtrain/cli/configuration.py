@@ -1,12 +1,13 @@
 """From the command line to a typed config, through Hydra."""
 
 import argparse
+import copy
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_type_hints
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -20,7 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from flowtrain.cli.config_files import SUFFIXES
 from flowtrain.cli.inheritance import is_same_data, model_overrides, recipe_overrides
 from flowtrain.cli.layers import Layers
-from flowtrain.cli.overrides import schema_keys
+from flowtrain.cli.overrides import schema_keys, section_class
 from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.loading import MODEL_CONFIGS, load_model, stored_config
 from flowtrain.paths import resource_dir, user_path
@@ -65,35 +66,40 @@ def compose_config(
     layers = Layers(keys, _groups(schema), _own_options(config_dir))
     overrides = layers.merge(arguments)
     if "model.name" in keys and (given := layers.override_of("checkpoint")):
-        checkpoint = _compose(name, [given], keys).checkpoint
+        checkpoint = _composed(name, (given,)).checkpoint
         if checkpoint is not None:
-            return cast(Config, _compose_from_weights(name, checkpoint, arguments, layers))
-    return cast(Config, _compose(name, overrides, keys))
+            return cast(Config, _compose_from_weights(name, schema, checkpoint, arguments, layers))
+    return cast(Config, _compose(name, schema, overrides, layers))
 
 
-def _compose_from_weights(name: str, checkpoint: str, typed: Sequence[str], layers: Layers) -> Any:
+def _compose_from_weights(
+    name: str, schema: type, checkpoint: str, typed: Sequence[str], layers: Layers
+) -> Any:
     """With no experiment named, the weights' own recipe goes on, unless the data is other data."""
     names_recipe = layers.override_of("experiment")
     names_data = any(map(layers.override_of, ("data", "data.name", "data.sets")))
     arguments = [*model_overrides(load_model(checkpoint).config, checkpoint, typed), *typed]
     if names_recipe:
-        return _compose(name, layers.merge(arguments), layers.keys)
+        return _compose(name, schema, layers.merge(arguments), layers)
     stored = stored_config(checkpoint)
     if names_data or not stored:
-        config = _compose(name, layers.merge(["experiment=finetune", *arguments]), layers.keys)
+        config = _compose(name, schema, layers.merge(["experiment=finetune", *arguments]), layers)
         if not is_same_data(stored, config.data):
             return config
     inherited = recipe_overrides(stored, layers.keys)
-    return _compose(name, layers.merge(["experiment=none", *arguments], inherited), layers.keys)
+    return _compose(name, schema, layers.merge(["experiment=none", *arguments], inherited), layers)
 
 
-def _compose(name: str, overrides: list[str], keys: Iterable[str]) -> Any:
+def _compose(name: str, schema: type, overrides: list[str], layers: Layers) -> Any:
     try:
         composed = _composed(name, tuple(overrides))
         note_configs_read(partial(_files_of, name, overrides))
-        for key in keys:
+        for key in layers.keys:
             _check_numbers(key, OmegaConf.select(composed, key))
-        return OmegaConf.to_object(composed)
+        values = vars(OmegaConf.to_object(composed))
+        for section, part in layers.parts.items():
+            values[section] = OmegaConf.to_container(OmegaConf.create(part, parent=composed), resolve=True)
+        return schema(**values)
     except (HydraException, OmegaConfBaseException) as error:
         raise FlowtrainError(_explain(error)) from error
 
@@ -102,7 +108,12 @@ def _compose(name: str, overrides: list[str], keys: Iterable[str]) -> Any:
 def _registered(name: str, schema: type) -> dict[str, Any]:
     """Gives Hydra the schemas, and returns their keys' types."""
     store, keys = ConfigStore.instance(), schema_keys(schema)
-    store.store(f"{name}_schema", schema)
+    hints = get_type_hints(schema)
+    fields = [
+        (one.name, section_class(hints[one.name]) or hints[one.name], copy.copy(one))
+        for one in dataclasses.fields(schema)
+    ]
+    store.store(f"{name}_schema", dataclasses.make_dataclass(schema.__name__, fields))
     for model in MODEL_CONFIGS if "model.name" in keys else ():
         store.store(f"{model.name}_schema", model, group="model")
         keys |= schema_keys(model, "model.")

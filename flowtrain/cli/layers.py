@@ -6,12 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from omegaconf import OmegaConf
+
 from flowtrain.cli.config_files import SUFFIXES, read_overrides
 from flowtrain.cli.overrides import prepare_override
 from flowtrain.data.config import DATA_NAMES
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
 from flowtrain.profiling.provenance import note_configs_read
+from flowtrain.targets import TARGET
 
 _EXPERIMENT, _INHERITED, _GROUP, _CONFIG, _TYPED = range(5)  # each overrides those before it
 _KEPT_ON_SWAP = ("augment.crop", "data.root", "data.split_file", "data.generator.")
@@ -22,11 +25,13 @@ class Layers:
     keys: dict[str, Any]
     groups: dict[str, list[str]]
     own_options: dict[str, Path] = field(default_factory=dict)  # the user's files, by GROUP=NAME
+    parts: dict[str, Any] = field(default_factory=dict)  # the sections that hold `_target_`
     _chosen: dict[str, tuple[str, int]] = field(default_factory=dict)  # each key's override and layer
 
     def merge(self, arguments: Sequence[str], inherited: Sequence[str] = ()) -> list[str]:
         """`inherited` are the keys of a checkpoint's recipe, which stand where an experiment's would."""
         self._chosen.clear()
+        self.parts.clear()
         for argument in inherited:
             self._chosen[_split(argument)[0]] = prepare_override(argument, self.keys, self.groups), _INHERITED
         for argument in sorted(arguments, key=self._layer):
@@ -52,7 +57,14 @@ class Layers:
 
     def _add(self, argument: str, layer: int, within: tuple[Path, ...]) -> None:
         key, value = _split(argument)
-        if path := self._file(argument, within):
+        section, _, inner = key.partition(".")
+        if key in self.groups:
+            self.parts.pop(key, None)
+        if inner == TARGET:
+            self.parts[section] = OmegaConf.create(value if "\n" in value else {TARGET: value})
+        elif section in self.parts:
+            self.parts[section].merge_with_dotlist([f"{inner}={value}"])
+        elif path := self._file(argument, within):
             self._add_file(key, path, layer, within)
         elif key == "data" and key in self.groups and "," in value:
             self._add("data=mixture", layer, within)

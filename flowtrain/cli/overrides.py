@@ -5,7 +5,7 @@ import difflib
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
@@ -15,12 +15,18 @@ _NUMBER = re.compile(r"(?<![\w.])\d{1,20}(?:\.\d{0,20})?(?:[eE][-+]?\d{1,2})?(?!
 _MOST_BRACKETS = 50  # Hydra's parser recurses into them
 
 
+def section_class(kind: Any) -> type | None:
+    """The dataclass in a hint such as `LossConfig | Part`."""
+    kinds = (kind, *get_args(kind))
+    return next((one for one in kinds if isinstance(one, type) and dataclasses.is_dataclass(one)), None)
+
+
 def schema_keys(schema: type, prefix: str = "") -> dict[str, Any]:
     """The type of every dotted key of a dataclass."""
     keys: dict[str, Any] = {}
     for name, kind in get_type_hints(schema).items():
-        if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-            keys |= schema_keys(kind, f"{prefix}{name}.")
+        if section := section_class(kind):
+            keys |= schema_keys(section, f"{prefix}{name}.")
         else:
             keys[prefix + name] = kind
     return keys

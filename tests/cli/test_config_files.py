@@ -167,3 +167,13 @@ def test_a_file_that_is_ambiguous_gets_a_short_error(cli, tmp_path, text, messag
     (tmp_path / "own.yaml").write_text(text)
     code, _, error = cli("train", "config=own.yaml")
     assert code == 2 and message in error and len(error) < 200
+
+
+def test_a_section_with_a_target_arrives_as_written(tmp_path):
+    (tmp_path / "net.yaml").write_text("_target_: my.Net\nwidth: 8\nhead: {rate: 1e-3, name: '7'}")
+    (tmp_path / "optimizer").mkdir()
+    (tmp_path / "optimizer" / "sgd.yaml").write_text("_target_: torch.optim.SGD\nlr: 0.1")
+    typed = [f"model={tmp_path}/net.yaml", "optimizer=sgd", "model.width=4", "+optimizer.momentum=0.9"]
+    config = compose_config("train", RunConfig, typed, str(tmp_path))
+    assert config.model == {"_target_": "my.Net", "width": 4, "head": {"rate": 1e-3, "name": "7"}}
+    assert config.optimizer == {"_target_": "torch.optim.SGD", "lr": 0.1, "momentum": 0.9}
