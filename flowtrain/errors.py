@@ -35,12 +35,27 @@ class OutOfMemoryError(FlowtrainError):
     """The host or the GPU has too little."""
 
 
+class PartError(FlowtrainError):
+    """A part that `_target_` names has raised an exception, or does not keep to its contract."""
+
+
 class StoppedError(FlowtrainError):
     """A signal asked the run to stop, and it has saved its state."""
 
     def __init__(self, message: str, signal_number: int = 2) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def what_ran_out_of_memory(error: BaseException) -> str | None:
+    """ "GPU", "machine", or None for any other error. torch mostly says so in a plain RuntimeError."""
+    if not isinstance(error, MemoryError | RuntimeError):
+        return None
+    kind, text = type(error).__name__, str(error)
+    if kind == "OutOfMemoryError" or "CUDA error: out of memory" in text or "_ALLOC_FAILED" in text:
+        return "GPU"
+    signs = ("can't allocate memory", "bad_alloc", "not enough memory")  # of torch's CPU allocators
+    return "machine" if isinstance(error, MemoryError) or any(sign in text for sign in signs) else None
 
 
 def require(condition: bool, key: str, expected: str, value: object) -> None:

@@ -7,11 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import FlowtrainError, PartError, what_ran_out_of_memory
 from flowtrain.paths import PACKAGE_DIR
 
 TARGET = "_target_"
 Part = dict[str, Any]  # a config section that holds `_target_` and the arguments for it
+# A stored file may name these without trust_code. A prefix would also reach our modules' imports, like `os`.
+OWN_CLASSES = (
+    "flowtrain.PWCNet",
+    "flowtrain.PWCNetRecurrent",
+    "flowtrain.PWCNetSmall",
+)
 _PLUMBING = ("hydra", "omegaconf", "importlib", "contextlib")
 
 
@@ -19,7 +25,8 @@ def maker(key: str, part: Mapping[str, Any]) -> Callable[..., Any]:
     """Import the class or function of the section `key`, and bind its arguments. This runs its module."""
     from hydra.utils import instantiate  # here, since `import flowtrain` must not need Hydra
 
-    if (folder := str(Path.cwd())) not in sys.path:  # the `flowtrain` command leaves it out
+    # The `flowtrain` command leaves the current folder out. It may be a download, so our own parts do too.
+    if any(foreign_targets(key, part)) and (folder := str(Path.cwd())) not in sys.path:
         sys.path.append(folder)
     with blaming(key, part):
         return instantiate(dict(part), _partial_=True, _convert_="all")
@@ -31,20 +38,38 @@ def build(key: str, part: Mapping[str, Any], *arguments: Any, **keywords: Any) -
         return make(*arguments, **keywords)
 
 
+def foreign_targets(key: str, value: Any, is_argument: bool = False) -> Iterator[tuple[str, str]]:
+    """The dotted key and the name of each `_target_` within `value`, at any depth, that is not our own."""
+    if isinstance(value, Mapping):
+        if TARGET in value and value[TARGET] not in OWN_CLASSES:
+            yield key, str(value[TARGET])
+        for name, item in value.items():
+            if name != TARGET:
+                yield from foreign_targets(f"{key}.{name}".lstrip("."), item, is_argument or TARGET in value)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from foreign_targets(key, item, is_argument)
+    elif is_argument and "${" in str(value):  # `instantiate` resolves it, and ${oc.create:} can make a target
+        yield key, str(value)
+
+
 @contextmanager
-def blaming(key: str, part: Mapping[str, Any]) -> Iterator[None]:
+def blaming(key: str, part: Mapping[str, Any], occasion: str = "") -> Iterator[None]:
     """Turn an exception into a short error, with the lines of the user's code that led to it."""
     try:
         yield
-    except (FlowtrainError, MemoryError):
+    except FlowtrainError:
         raise
     except Exception as error:
+        if what_ran_out_of_memory(error):
+            raise
         cause: BaseException = error
         while cause.__cause__ and _is_plumbing(_frames(cause)[-1][0]):
             cause = cause.__cause__
         theirs = [place for module, place in _frames(cause) if _is_the_user_s(module, place.filename)]
-        summary = f"{key}: {part[TARGET]}: {type(cause).__name__}: {cause}"
-        raise FlowtrainError("\n".join([summary, "".join(traceback.format_list(theirs))]).rstrip()) from error
+        name = f"{part[TARGET]}, {occasion}" if occasion else part[TARGET]
+        summary = f"{key}: {name}: {type(cause).__name__}: {cause}"
+        raise PartError("\n".join([summary, "".join(traceback.format_list(theirs))]).rstrip()) from error
 
 
 def _frames(error: BaseException) -> list[tuple[str, traceback.FrameSummary]]:

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
+from torch import nn
+
 from flowtrain.devices import choose_device
 from flowtrain.errors import FlowtrainError, require_choice
-from flowtrain.models.base import FlowNetwork
-from flowtrain.models.loading import describe_weights, load_model
+from flowtrain.models.building import name_of
+from flowtrain.models.loading import build_stored, describe_weights
 from flowtrain.ops.backends import BACKENDS, prepare_backend
 
 
 @dataclass
 class CheckpointConfig:
     checkpoint: str | None = None
+    trust_code: bool = False  # whether to import the class that the checkpoint names
     device: str = "auto"
     backend: str = "auto"
 
@@ -19,13 +22,13 @@ class CheckpointConfig:
         require_choice("backend", self.backend, BACKENDS)
 
 
-def open_model(config: CheckpointConfig, command: str) -> tuple[FlowNetwork, str]:
+def open_model(config: CheckpointConfig, command: str) -> tuple[nn.Module, str]:
     """Return the network and the name of its correlation backend, and print both."""
     if config.checkpoint is None:
         raise FlowtrainError(f"{command} needs checkpoint=FILE")
     device = choose_device(config.device)
-    model = load_model(config.checkpoint, device, config.backend)
+    model = build_stored(config.checkpoint, config.backend, config.trust_code).to(device).eval()
     backend = prepare_backend(config.backend, device)
     print(f"weights: {describe_weights(config.checkpoint)}")
-    print(f"model: {model.config.name}, device: {device}, correlation backend: {backend}")
+    print(f"model: {name_of(model)}, device: {device}, correlation backend: {backend}")
     return model, backend

@@ -16,6 +16,7 @@ from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.evaluation import report
 from flowtrain.evaluation.estimates import Predictor, StoredEstimates
 from flowtrain.evaluation.runner import score
+from flowtrain.models import calling
 from flowtrain.outputs import claim_report
 from flowtrain.paths import user_path
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
@@ -62,7 +63,7 @@ def main(arguments: Sequence[str]) -> int:
     label, backend = "DIS" if config.predictions is None else "predictions", None
     if config.checkpoint is not None:
         model, backend = open_model(config, "evaluate")
-        predict, label = model.predict, "model"
+        predict, label = calling.Predictor(model), "model"
     baseline = dis_flow if config.baseline == "dis" and label != "DIS" else None
     if config.pictures is not None:
         check_writable(user_path(config.pictures) / "picture.png")

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from flowtrain.cli.configuration import parse_config
 from flowtrain.errors import FlowtrainError, require, require_size
+from flowtrain.models.building import name_of
 from flowtrain.models.export import export_onnx
-from flowtrain.models.loading import describe_weights, load_model
+from flowtrain.models.loading import build_stored, describe_weights
 from flowtrain.outputs import claim_file
 from flowtrain.paths import user_path
 
@@ -19,6 +20,7 @@ example:
 @dataclass
 class ExportConfig:
     checkpoint: str | None = None
+    trust_code: bool = False  # whether to import the class that the checkpoint names
     output: str = "flow.onnx"
     size: list[int] = field(default_factory=lambda: [436, 1024])  # height, width
     overwrite: bool = False
@@ -34,9 +36,9 @@ def main(arguments: Sequence[str]) -> int:
     if config.checkpoint is None:
         raise FlowtrainError("export needs checkpoint=FILE")
     claim_file(user_path(config.output), config.overwrite)
-    model, (height, width) = load_model(config.checkpoint), config.size
+    model, (height, width) = build_stored(config.checkpoint, "auto", config.trust_code), config.size
     print(f"weights: {describe_weights(config.checkpoint)}")
-    print(f"exporting {model.config.name} for frames of size=[{height},{width}]", flush=True)
+    print(f"exporting {name_of(model)} for frames of size=[{height},{width}]", flush=True)
     distance = export_onnx(model, (height, width), user_path(config.output))
     print(f"wrote {config.output}; onnxruntime's flow is {distance:.1e} px from torch's, on average")
     return 0

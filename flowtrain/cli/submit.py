@@ -9,6 +9,7 @@ from flowtrain.cli.configuration import parse_config
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_test_set
 from flowtrain.evaluation.submission import Submission
+from flowtrain.models.calling import Predictor
 from flowtrain.paths import user_path
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
         print(f"data: {dataset.describe()}")
         if dataset.is_partial:
             log.warning("%s lacks test pairs, and its server takes only the whole set", dataset.name)
-        submission.write(model.predict)
+        submission.write(Predictor(model))
     for folder, step in {one.folder: one.next_step() for one in submissions}.items():
         print(f"wrote {folder}; {step}")
     return 0

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,30 +107,40 @@ class FlowNetwork(nn.Module, ABC):
         return flow[0].permute(1, 2, 0).float().contiguous().cpu().numpy()
 
 
-def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8], network: FlowNetwork) -> None:
+def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8], network: nn.Module) -> None:
     frames = [np.asarray(frame) for frame in (first, second)]
     shape = frames[0].shape
     if any(f.dtype != np.uint8 or f.shape != shape or shape[2:] != (3,) or not f.size for f in frames):
         found = " and ".join(f"{frame.dtype} {frame.shape}" for frame in frames)
         raise FlowtrainError(f"predict expects two uint8 RGB frames of one shape (H, W, 3), got {found}")
-    require_memory(shape[0], shape[1], network.inference_bytes_per_pixel, next(network.parameters()).device)
+    if isinstance(network, FlowNetwork):
+        require_memory(shape[0], shape[1], network.inference_bytes_per_pixel, device_of(network))
+
+
+def device_of(network: nn.Module) -> torch.device:
+    tensors = chain(network.parameters(), network.buffers())
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
 
 def as_batch(frame: NDArray[np.uint8], network: nn.Module) -> Tensor:
-    """A uint8 (H, W, 3) frame as (1, 3, H, W) in [0, 1], with the type and device of the network."""
-    weight = next(network.parameters())
-    pixels = torch.from_numpy(np.array(frame)).to(weight.device)  # The copy has no negative stride.
-    return pixels[None].permute(0, 3, 1, 2).contiguous().to(weight.dtype).div_(255)
+    """A uint8 (H, W, 3) frame as (1, 3, H, W) in [0, 1], on the network's device."""
+    dtype = next(network.parameters()).dtype if isinstance(network, FlowNetwork) else torch.float32
+    pixels = torch.from_numpy(np.array(frame)).to(device_of(network))  # The copy has no negative stride.
+    return pixels[None].permute(0, 3, 1, 2).contiguous().to(dtype).div_(255)
 
 
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
-    was_training = network.training
+    """Afterwards each layer has its own mode again, so that a frozen BatchNorm stays frozen."""
+    modes = [(layer, layer.training) for layer in network.modules()]
     try:
         network.eval()
         yield
     finally:
-        network.train(was_training)
+        network.train(modes[0][1])
+        for layer, was_training in modes:
+            if layer.training != was_training:
+                layer.training = was_training
 
 
 def resize(images: Tensor, size: tuple[int, int]) -> Tensor:

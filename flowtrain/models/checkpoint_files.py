@@ -10,6 +10,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from torch.nn.parameter import is_lazy
 
 from flowtrain.errors import FlowtrainError, UnsupportedError, refuse_lfs_pointer
 
@@ -91,7 +92,7 @@ def check_fit(path: Path, network: str, expected: Mapping[str, Any], found: Mapp
         "of another shape": [
             f"{key} ({size(found[key])}, not {size(value)})"
             for key, value in expected.items()
-            if key in found and size(found[key]) != size(value)
+            if key in found and not is_lazy(value) and size(found[key]) != size(value)
         ],
         "missing": [key for key in expected if key not in found],
         "unknown": [str(key) for key in found if key not in expected],

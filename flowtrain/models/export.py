@@ -1,6 +1,5 @@
 """Write a network as ONNX, and check it with onnxruntime."""
 
-import copy
 import importlib.util
 import logging
 import warnings
@@ -11,18 +10,32 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
 from flowtrain.atomic import check_writable, write_bytes
 from flowtrain.errors import FlowtrainError
-from flowtrain.models.base import FlowNetwork
+from flowtrain.models.building import is_built_in
+from flowtrain.models.calling import Predictor, blaming_network, final_flow
 
 TOLERANCE_PIXELS = 0.001
 OPSET = 18
 
 
-def export_onnx(model: FlowNetwork, size: tuple[int, int], path: Path) -> float:
+class _FinalFlow(nn.Module):
+    """A user's network, with the one output at the frames' size that `predict` makes of its flows."""
+
+    def __init__(self, network: nn.Module, frames: tuple[Tensor, Tensor]) -> None:
+        super().__init__()
+        predictor = Predictor(network)
+        predictor.of_batches(*frames)
+        self.network, self.padded = network, bool(predictor.padded_sizes)
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return final_flow(self.network, first, second, self.padded)
+
+
+def export_onnx(network: nn.Module, size: tuple[int, int], path: Path) -> float:
     """The file takes frames of this height and width. Returns its mean distance from torch's flow in px."""
     for package in ("onnx", "onnxscript", "onnxruntime"):
         if importlib.util.find_spec(package) is None:
@@ -31,8 +44,9 @@ def export_onnx(model: FlowNetwork, size: tuple[int, int], path: Path) -> float:
                 'or pip install ".[onnx]" in a checkout'
             )
     check_writable(path)
-    model, frames = copy.deepcopy(model).cpu().eval(), _moving_texture(size)
-    with _quietly():
+    network, frames = network.cpu().eval(), moving_texture(size)
+    model = network if is_built_in(network) else _FinalFlow(network, frames).eval()
+    with _quietly(), blaming_network(network, "while it was exported"):
         program = torch.export.export(model, frames)
         # ONNX has no correlation, so plain operators take its place.
         program = program.run_decompositions({torch.ops.flowtrain.correlation.default: _cost_volume})
@@ -68,7 +82,7 @@ def _cost_volume(first: Tensor, second: Tensor, radius: int, dilation: int, *_: 
     return torch.stack([(first * rows[..., left : left + width]).mean(1) for left in starts], 2).flatten(1, 2)
 
 
-def _moving_texture(size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+def moving_texture(size: tuple[int, int]) -> tuple[Tensor, Tensor]:
     height, width = size
     noise = torch.rand(1, 3, height // 4 + 2, width // 4 + 2, generator=torch.Generator().manual_seed(0))
     scene = interpolate(noise, scale_factor=4, mode="bilinear")

@@ -1,60 +1,104 @@
-"""Build a network from its config, or from a checkpoint."""
+"""Load a network from a checkpoint."""
 
+import logging
 import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.base import FlowNetwork, ModelConfig
+from flowtrain.models.building import as_part, build_model, config_of, name_of
 from flowtrain.models.checkpoint_files import check_fit, read_checkpoint
 from flowtrain.models.ports import import_port
-from flowtrain.models.pwcnet import PWCNet, PWCNetConfig
-from flowtrain.models.recurrent import PWCNetRecurrent, RecurrentConfig
-from flowtrain.models.small import PWCNetSmall, SmallConfig
+from flowtrain.models.pwcnet import PWCNetConfig
+from flowtrain.models.recurrent import RecurrentConfig
+from flowtrain.models.small import SmallConfig
 from flowtrain.paths import PACKAGE_DIR, user_path
+from flowtrain.targets import TARGET, Part
+from flowtrain.trust import refuse_unasked_code
 from flowtrain.version import __version__
 
 CHECKPOINT_FORMAT_VERSION = 1
 SHIPPED = "pwcnet-small"  # the weights that come with the package
 SHIPPED_PATH = PACKAGE_DIR / "weights" / f"{SHIPPED}.pt"
 MODEL_CONFIGS = (PWCNetConfig, SmallConfig, RecurrentConfig)
+log = logging.getLogger(__name__)
 
 
-def build_model(config: ModelConfig, backend: str = "auto") -> FlowNetwork:
-    if isinstance(config, RecurrentConfig):
-        return PWCNetRecurrent(config, backend)
-    if isinstance(config, SmallConfig):
-        return PWCNetSmall(config, backend)
-    assert isinstance(config, PWCNetConfig), f"no network has the config {config}"
-    return PWCNet(
-        config.normalize_features, backend, context=config.context, warp_tolerance=config.warp_tolerance
-    )
-
-
-def model_entries(model: FlowNetwork) -> dict[str, Any]:
+def model_entries(model: nn.Module, config: ModelConfig | Part | None = None) -> dict[str, Any]:
     """The part of a checkpoint that `load_model` reads."""
+    config = config or config_of(model)
+    assert config is not None, "the network was not made by build_model"
     return {
         "format_version": CHECKPOINT_FORMAT_VERSION,
         "flowtrain_version": __version__,
-        "model_config": asdict(model.config),
+        "model_config": config if isinstance(config, dict) else asdict(config),
         "model": model.state_dict(),
     }
 
 
 def load_model(
-    path_or_name: str | os.PathLike[str], device: str | torch.device = "cpu", backend: str = "auto"
-) -> FlowNetwork:
-    """Loads a checkpoint, a run directory, a public port's file or "pwcnet-small", in evaluation mode."""
+    path_or_name: str | os.PathLike[str],
+    device: str | torch.device = "cpu",
+    backend: str = "auto",
+    *,
+    trust_code: bool = False,
+) -> Any:
+    """Loads a checkpoint, a run directory, a public port's file or "pwcnet-small", in evaluation mode.
+
+    A checkpoint of a user's own network names its class. That is imported only with `trust_code=True`.
+    """
+    return build_stored(path_or_name, backend, trust_code, "trust_code=True").to(device).eval()
+
+
+def build_stored(
+    path_or_name: str | os.PathLike[str], backend: str, trust_code: bool, flag: str = "trust_code=true"
+) -> nn.Module:
+    """`flag` is how the caller's user would allow the checkpoint's code."""
     path = weights_file(path_or_name)
-    checkpoint = read_checkpoint(path)
+    config, weights = read_model(path)
+    if trust_code is not True and isinstance(config, dict):
+        refuse_unasked_code(path, {"model": config}, {}, flag)
     # The weights are about to be replaced, so the caller's random state should not move.
     with torch.random.fork_rng(devices=[]):
-        is_ours = isinstance(checkpoint, dict) and "format_version" in checkpoint
-        model = _rebuild(path, checkpoint, backend) if is_ours else import_port(path, checkpoint, backend)
-    return model.to(device).eval()
+        model = build_model(config, backend)
+    _fill(model, path, weights)
+    return model
+
+
+def load_weights(model: nn.Module, path_or_name: str) -> None:
+    """Put a checkpoint's weights into a network that the user has chosen. This imports no code."""
+    path = weights_file(path_or_name)
+    stored, weights = read_model(path)
+    chosen = config_of(model)
+    if isinstance(model, FlowNetwork) and isinstance(stored, ModelConfig):
+        for key, value in vars(stored).items():
+            now = getattr(model.config, key, None)
+            require(now == value, f"model.{key}", f"{value!r}, as in {path_or_name}", now)
+    elif chosen is not None and (before := as_part(stored)) != (after := as_part(chosen)):
+        changed = [key for key in before | after if before.get(key) != after.get(key)]
+        changes = (f"model.{key}={after.get(key)!r} (it has {before.get(key)!r})" for key in changed)
+        log.warning("the network differs from the one in %s: %s", path_or_name, ", ".join(changes))
+    _fill(model, path, weights)
+
+
+def read_model(path: Path) -> tuple[ModelConfig | Part, dict[str, Any]]:
+    """A file's network config and weights. This imports no code."""
+    checkpoint = read_checkpoint(path)
+    if not (isinstance(checkpoint, dict) and "format_version" in checkpoint):
+        with torch.random.fork_rng(devices=[]):
+            port = import_port(path, checkpoint, "auto")
+        return port.config, port.state_dict()
+    refuse_newer_checkpoint(path, checkpoint)
+    if not all(isinstance(checkpoint.get(key), dict) for key in ("model", "model_config")):
+        raise FlowtrainError(
+            f"{path}: not a flowtrain checkpoint; expected the keys format_version, model and model_config"
+        )
+    return _model_config(path, checkpoint["model_config"]), checkpoint["model"]
 
 
 def weights_file(path_or_name: str | os.PathLike[str]) -> Path:
@@ -92,19 +136,14 @@ def refuse_newer_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
         )
 
 
-def _rebuild(path: Path, checkpoint: dict[str, Any], backend: str) -> FlowNetwork:
-    refuse_newer_checkpoint(path, checkpoint)
-    if not all(isinstance(checkpoint.get(key), dict) for key in ("model", "model_config")):
-        raise FlowtrainError(
-            f"{path}: not a flowtrain checkpoint; expected the keys format_version, model and model_config"
-        )
-    model = build_model(_model_config(path, checkpoint["model_config"]), backend)
-    check_fit(path, model.config.name, model.state_dict(), checkpoint["model"])
-    model.load_state_dict(checkpoint["model"])
-    return model
+def _fill(model: nn.Module, path: Path, weights: dict[str, Any]) -> None:
+    check_fit(path, name_of(model), model.state_dict(), weights)
+    model.load_state_dict(weights)
 
 
-def _model_config(path: Path, stored: dict[str, Any]) -> ModelConfig:
+def _model_config(path: Path, stored: dict[str, Any]) -> ModelConfig | Part:
+    if TARGET in stored:
+        return stored
     for kind in MODEL_CONFIGS:
         if kind.name == stored.get("name"):
             try:

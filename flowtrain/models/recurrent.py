@@ -4,7 +4,8 @@ As in small.py, no layer knows the level, the frame's size or the flow's absolut
 frame and not its features: a match is then centred and undistorted, which gives sub-pixel accuracy.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,8 +49,8 @@ class RecurrentConfig(SmallConfig):
 class PWCNetRecurrent(FlowNetwork):
     config: RecurrentConfig
 
-    def __init__(self, config: RecurrentConfig | None = None, backend: str = "auto") -> None:
-        config = config or RecurrentConfig()
+    def __init__(self, config: RecurrentConfig | None = None, backend: str = "auto", **settings: Any) -> None:
+        config = replace(config or RecurrentConfig(), **settings)
         super().__init__(config, backend)
         features = config.features
         self.inference_bytes_per_pixel = 200 + 10 * features

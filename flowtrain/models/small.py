@@ -5,7 +5,8 @@ the frame's size or the flow's absolute value, so what they learn on small crops
 frames, where more levels are simply added.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -51,8 +52,8 @@ class PWCNetSmall(FlowNetwork):
     config: SmallConfig
     inference_bytes_per_pixel = 240
 
-    def __init__(self, config: SmallConfig | None = None, backend: str = "auto") -> None:
-        config = config or SmallConfig()
+    def __init__(self, config: SmallConfig | None = None, backend: str = "auto", **settings: Any) -> None:
+        config = replace(config or SmallConfig(), **settings)
         super().__init__(config, backend)
         features = config.features
         self.encoder = Sequential(

@@ -6,21 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from flowtrain.data.checks.plausibility import require_fitting_flow
 from flowtrain.data.pipeline.augmentation import Augmentation
 from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.pipeline.mixture import training_pairs
-from flowtrain.errors import require
 from flowtrain.hooks.base import Hook
 from flowtrain.hooks.console import ConsoleHook
 from flowtrain.hooks.plateau import PlateauHook
 from flowtrain.hooks.records import RecordsHook
 from flowtrain.hooks.slow_epochs import SlowEpochHook
 from flowtrain.hooks.tensorboard import TensorBoardHook
-from flowtrain.models.base import FlowNetwork
-from flowtrain.models.loading import build_model, describe_weights, load_model
 from flowtrain.ops import routes
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.ops.convolution import prepare_convolution
@@ -31,6 +28,7 @@ from flowtrain.training.config import RunConfig
 from flowtrain.training.graphs import Graphs
 from flowtrain.training.held_out import open_run_data
 from flowtrain.training.losses import MultiscaleLoss
+from flowtrain.training.network import known_levels, prepare_for_training
 from flowtrain.training.optim.optimizers import build_optimizer
 from flowtrain.training.optim.schedules import Schedule
 from flowtrain.training.speed import Uploader
@@ -39,7 +37,6 @@ from flowtrain.training.summary import plateau_remedies
 from flowtrain.training.validation import Validator
 
 _MOST_SUBSTITUTES = 10  # if so many pairs in a row are unreadable, the storage is gone
-_MOST_FINE_TUNING_RATE = 1e-3
 log = logging.getLogger(__name__)
 
 
@@ -67,47 +64,14 @@ def build_data(
     return reader, pair_list, Validator(data.validation, data.is_held_out, config.validation, set_digest)
 
 
-def build_initial_model(config: RunConfig) -> FlowNetwork:
-    """The model that a new run starts from: a random one, or the one in `checkpoint=`."""
-    if config.checkpoint is None:
-        if config.follows:
-            log.warning(
-                "this recipe is meant to go on from experiment=%s, and starts from random weights; "
-                "set checkpoint=FILE",
-                config.follows,
-            )
-        return build_model(config.model, config.backend)
-    model = load_model(config.checkpoint, backend=config.backend)
-    for key, stored in vars(model.config).items():
-        chosen = getattr(config.model, key, None)
-        require(chosen == stored, f"model.{key}", f"{stored!r}, as in {config.checkpoint}", chosen)
-    log.info("starting from the weights in %s", describe_weights(config.checkpoint))
-    if config.optimizer.lr > _MOST_FINE_TUNING_RATE:
-        log.warning(
-            "optimizer.lr=%g suits training from scratch, and can undo what these weights have learned; "
-            "to fine-tune, try 2e-4, or experiment=finetune",
-            config.optimizer.lr,
-        )
-    return model
-
-
-def build_step(config: RunConfig, model: FlowNetwork, device: torch.device) -> TrainStep:
+def build_step(config: RunConfig, model: nn.Module, device: torch.device) -> TrainStep:
     speed = config.speed
-    model.to(device, memory_format=speed.layout(device)).train()  # type: ignore[call-overload]
-    model.recomputes_activations = speed.recompute_activations
-    levels = model.levels(*config.augment.crop)  # they can differ in evaluation mode
-    expected = f"above 0 for one of this model's levels, {levels}"
-    require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
-
+    forward = prepare_for_training(model, speed, device)
     augment: Callable[..., Any] = Augmentation(config.augment, device)
-    forward: Callable[..., list[Tensor]] = model
-    loss: Callable[..., Tensor] = MultiscaleLoss(config.loss, levels)
-    if speed.compile:  # `model` itself stays uncompiled, to validate on frames of every size
+    loss: Callable[..., Tensor] = MultiscaleLoss(config.loss, known_levels(model, config))
+    if speed.compile:
         augment = torch.compile(augment, fullgraph=True)
-        forward = torch.compile(forward, fullgraph=True, dynamic=False)
         loss = torch.compile(loss, fullgraph=True, dynamic=False)
-    if speed.precision != "float32":
-        forward = torch.autocast(device.type, getattr(torch, speed.precision))(forward)
 
     optimizer = build_optimizer(model, config.optimizer, speed.fused_optimizer)
     on_trial = speed.cuda_graph is None

@@ -9,6 +9,7 @@ from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.hooks.profilers import ProfileConfig
 from flowtrain.models.base import ModelConfig
 from flowtrain.ops.backends import BACKENDS
+from flowtrain.targets import Part
 from flowtrain.training.losses import LossConfig
 from flowtrain.training.optim.optimizers import OptimizerConfig
 from flowtrain.training.optim.schedules import ScheduleConfig
@@ -74,7 +75,7 @@ class ValidationConfig:
 
 @dataclass
 class RunConfig:
-    model: ModelConfig
+    model: ModelConfig | Part
     data: DataConfig = field(default_factory=DataConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     loss: LossConfig = field(default_factory=LossConfig)

@@ -1,7 +1,9 @@
 """Masked multi-scale losses."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
@@ -44,14 +46,14 @@ class LossConfig:
 @dataclass
 class MultiscaleLoss:
     config: LossConfig
-    levels: list[int]  # the pyramid level of each of the model's flows
+    levels: list[int] | None  # the pyramid level of each of the model's flows; None: by their sizes
 
     def __call__(self, flows: list[Tensor], batch: Batch) -> Tensor:
         return multiscale_loss(flows, self.levels, batch.flow, batch.valid, self.config)
 
 
 def multiscale_loss(
-    flows: list[Tensor], levels: list[int], target: Tensor, valid: Tensor, config: LossConfig
+    flows: list[Tensor], levels: list[int] | None, target: Tensor, valid: Tensor, config: LossConfig
 ) -> Tensor:
     """`flows` and `target` are in full-size pixels; `valid` is (B, 1, H, W)."""
     target = target * valid
@@ -68,15 +70,36 @@ def multiscale_loss(
 
 
 def _terms(
-    flows: list[Tensor], levels: list[int], full_size: tuple[int, int], config: LossConfig
+    flows: list[Tensor], levels: list[int] | None, full_size: tuple[int, int], config: LossConfig
 ) -> Iterator[tuple[float, str, Tensor]]:
     """Yield the weight, the name of the penalty and the flow of each term of the loss."""
+    weigh = config.weight
+    if levels is None:
+        levels = [_level_by_size(flow, full_size) for flow in flows]
+        weigh = partial(_weight_with_prediction, config, levels[-1])
     for flow, level in zip(flows, levels, strict=True):
-        if weight := config.weight(level):
+        if weight := weigh(level):
             factor = min(config.enlarge, 2**level)
             yield weight, config.name, resize(flow, (flow.shape[2] * factor, flow.shape[3] * factor))
     if config.full_size_weight:
         yield config.full_size_weight, "robust", resize(flows[-1], full_size)
+
+
+def _level_by_size(flow: Tensor, full_size: tuple[int, int]) -> int:
+    """The level whose stride is nearest to the flow's."""
+    return max(0, round(math.log2(full_size[0] * full_size[1] / (flow.shape[2] * flow.shape[3])) / 2))
+
+
+def _weight_with_prediction(config: LossConfig, finest: int, level: int) -> float:
+    """The weights were chosen for our networks, and must not leave another's last flow untrained.
+
+    So that flow counts as much as one at the nearest level that has a weight.
+    """
+    if level != finest or config.weight(level) or config.full_size_weight:
+        return config.weight(level)
+    weighted = [one for one, weight in enumerate(config.level_weights) if weight]
+    nearest = sorted((abs(one - level), one) for one in weighted)[0][1]
+    return config.weight(nearest) * (4.0 ** (level - nearest) if config.reduction == "sum" else 1.0)
 
 
 def _shrink_target(target: Tensor, valid: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:

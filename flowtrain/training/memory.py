@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
-from flowtrain.errors import OutOfMemoryError
+from flowtrain.errors import OutOfMemoryError, what_ran_out_of_memory
 
 IN_A_STEP = (
     "set train.micro_batch_size to fewer pairs at a time, which keeps the result, "
@@ -20,12 +18,7 @@ IN_READING = "lower train.workers or train.batch_size"
 def explaining_memory_errors(remedy: str) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise OutOfMemoryError(f"the GPU ran out of memory; {remedy}") from error
     except (MemoryError, RuntimeError) as error:
-        signs = ("can't allocate memory", "bad_alloc", "not enough memory")  # of torch's CPU allocators
-        if any(sign in str(error) for sign in ("CUDA error: out of memory", "_ALLOC_FAILED")):
-            raise OutOfMemoryError(f"the GPU ran out of memory; {remedy}") from error
-        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
+        if not (place := what_ran_out_of_memory(error)):
             raise
-        raise OutOfMemoryError(f"the machine ran out of memory; {remedy}") from error
+        raise OutOfMemoryError(f"the {place} ran out of memory; {remedy}") from error

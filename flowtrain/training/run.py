@@ -17,7 +17,6 @@ from flowtrain.hooks.base import Hook
 from flowtrain.hooks.hook_list import HookList
 from flowtrain.hooks.profilers import ProfilerHook
 from flowtrain.hooks.user import find_hook, make_hook
-from flowtrain.models.loading import build_model
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import timeline_for
 from flowtrain.profiling.usage import UsageMeter
@@ -36,8 +35,10 @@ from flowtrain.training.distributed.ranks import Ranks
 from flowtrain.training.distributed.replicas import Replicas
 from flowtrain.training.memory import IN_READING, explaining_memory_errors
 from flowtrain.training.meter import Meter
+from flowtrain.training.network import build_network
+from flowtrain.training.network_trial import try_network
 from flowtrain.training.state import TrainState
-from flowtrain.training.summary import describe_recipe
+from flowtrain.training.summary import describe_recipe, warn_of_a_wrong_start
 from flowtrain.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -87,11 +88,11 @@ def _build_trainer(
         positions = ranks.batch_positions(loop.batch_size)
         reader, pair_list, validator = builders.build_data(config, positions, earlier)
         batch_bytes = sum(tensor.nbytes for tensor in reader.batch(state.step))
-        torch.manual_seed(config.seed)  # the model is made on the CPU, so a seed means the same on any device
-        if checkpoint:
-            model = build_model(config.model, config.backend)
-        else:
-            model = builders.build_initial_model(config)
+        try_network(config, len(positions), device)
+        torch.manual_seed(config.seed)
+        model = build_network(config, is_resumed=bool(checkpoint))
+        if not checkpoint:
+            warn_of_a_wrong_start(config)
         step = builders.build_step(config, model, device)
         if checkpoint:
             restore(step, checkpoint)

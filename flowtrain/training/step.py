@@ -9,10 +9,10 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from flowtrain.data.pipeline.batch import Batch, RawBatch
-from flowtrain.models.base import FlowNetwork, resize
+from flowtrain.models.base import resize
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.training.distributed.replicas import Replicas
 from flowtrain.training.graphs import Graphs
@@ -33,7 +33,7 @@ class StepMetrics(NamedTuple):
 
 @dataclass
 class TrainStep:
-    model: FlowNetwork
+    model: nn.Module
     upload: Callable[[RawBatch], RawBatch]  # an Uploader, which copies a batch to the device
     augment: Callable[[RawBatch], Batch]  # an Augmentation
     forward: Callable[[Tensor, Tensor], list[Tensor]]  # the model, compiled or under autocast if asked

@@ -1,14 +1,19 @@
 """A recipe in words, so that a wrong one shows before its hours are spent."""
 
+import logging
 from collections.abc import Iterator
 
 from torch import nn
 
+from flowtrain.models.building import name_of
 from flowtrain.training.config import RunConfig
+
+_MOST_FINE_TUNING_RATE = 1e-3
+log = logging.getLogger(__name__)
 
 
 def describe_recipe(config: RunConfig, model: nn.Module) -> Iterator[str]:
-    yield f"model: {config.model.name}, {sum(weight.numel() for weight in model.parameters()):,} parameters"
+    yield f"model: {name_of(model)}, {_describe_parameters(model)}"
     train, loss, optimizer = config.train, config.loss, config.optimizer
     height, width = config.augment.crop
     exponent = f" (exponent {loss.exponent:g})" if loss.name == "robust" else ""
@@ -19,16 +24,41 @@ def describe_recipe(config: RunConfig, model: nn.Module) -> Iterator[str]:
     yield f"schedule: {_describe_schedule(config)}"
 
 
+def warn_of_a_wrong_start(config: RunConfig) -> None:
+    """For a new run, whose recipe may suit other weights than those it starts from."""
+    if config.checkpoint is None and config.follows:
+        log.warning(
+            "this recipe is meant to go on from experiment=%s, and starts from random weights; "
+            "set checkpoint=FILE",
+            config.follows,
+        )
+    if config.checkpoint is not None and config.optimizer.lr > _MOST_FINE_TUNING_RATE:
+        log.warning(
+            "optimizer.lr=%g suits training from scratch, and can undo what these weights have learned; "
+            "to fine-tune, try 2e-4, or experiment=finetune",
+            config.optimizer.lr,
+        )
+
+
 def plateau_remedies(config: RunConfig) -> list[str]:
     """What to try if this recipe learns nothing."""
     optimizer, remedies = config.optimizer, []
-    if not config.model.normalize_features:
+    if not isinstance(config.model, dict) and not config.model.normalize_features:
         remedies.append("model.normalize_features=true: without it the cost volume starts almost flat")
     remedies.append(f"another optimizer.lr (now {optimizer.lr:g}); 1e-4 to 4e-4 suits model=pwcnet")
     if optimizer.name == "adam" and optimizer.weight_decay and config.loss.reduction == "mean":
         remedies.append("loss.reduction=sum or optimizer=adamw: Adam's weight decay swamps a mean loss")
     remedies.append("milder augmentation (augment=none), and a look at the flow pictures in TensorBoard")
     return remedies
+
+
+def _describe_parameters(model: nn.Module) -> str:
+    text = f"{sum(weight.numel() for weight in model.parameters()):,} parameters"
+    if frozen := sum(weight.numel() for weight in model.parameters() if not weight.requires_grad):
+        text += f", of which {frozen:,} are frozen"
+    if resting := sum(not layer.training for layer in model.modules()):
+        text += f"; modules that stay in evaluation mode: {resting}"
+    return text
 
 
 def _describe_schedule(config: RunConfig) -> str:

@@ -5,15 +5,16 @@ import logging
 from dataclasses import dataclass
 
 import numpy as np
+from torch import nn
 
 from flowtrain.data.checks.identity import fingerprints
 from flowtrain.data.datasets import Dataset
 from flowtrain.data.layouts.pair_files import StoredPairs
 from flowtrain.data.sample import Frame
-from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError
+from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, PartError
 from flowtrain.evaluation.pictures import comparison_panels
 from flowtrain.evaluation.runner import PairSums, average_scores, estimate_pair, score_pair
-from flowtrain.models.base import FlowNetwork
+from flowtrain.models.calling import Predictor
 from flowtrain.profiling.records import CHANGED_SET, HELD_OUT, PART_OF_THE_SET, TRAINING_PAIRS
 from flowtrain.training.config import ValidationConfig
 from flowtrain.training.distributed.coordinator import Coordinator
@@ -52,13 +53,13 @@ class Validator:
                 "to score others, set validation.data=NAME validation.root=DIR"
             )
 
-    def __call__(self, model: FlowNetwork, coordinator: Coordinator) -> Score:
+    def __call__(self, model: nn.Module, coordinator: Coordinator) -> Score:
         """Each pair is scored by one rank."""
-        ranks, own = coordinator.ranks, dict[int, _Scored]()
+        ranks, predict, own = coordinator.ranks, Predictor(model), dict[int, _Scored]()
         for turn in range(0, len(self._indices), ranks.world_size):
             with coordinator.sync_after(), explaining_memory_errors(IN_VALIDATION):
                 if (place := turn + ranks.rank) < len(self._indices):
-                    own |= self._score(model, place, coordinator)
+                    own |= self._score(predict, place, coordinator)
         of_all = {place: one for of_rank in ranks.all_gather(own) for place, one in of_rank.items()}
         if not of_all:
             raise on_all_ranks(FlowtrainError("no validation pair could be read"))
@@ -83,10 +84,10 @@ class Validator:
         self._set_digest = self._set_digest or digest
         return HELD_OUT if digest == self._set_digest else CHANGED_SET
 
-    def _score(self, model: FlowNetwork, place: int, coordinator: Coordinator) -> dict[int, _Scored]:
+    def _score(self, predict: Predictor, place: int, coordinator: Coordinator) -> dict[int, _Scored]:
         try:
-            pair = estimate_pair(model.predict, self._dataset, self._indices[place], wants_frames=True)
-        except (DivergedError, OutOfMemoryError):
+            pair = estimate_pair(predict, self._dataset, self._indices[place], wants_frames=True)
+        except (DivergedError, OutOfMemoryError, PartError):
             raise
         except FlowtrainError as error:
             coordinator.note_unreadable([str(error)])

@@ -15,7 +15,7 @@ from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.pipeline.batch import RawBatch
 from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.models.base import ModelConfig
-from flowtrain.models.loading import build_model
+from flowtrain.models.building import build_model
 from flowtrain.models.pwcnet import LEVELS, PWCNetConfig
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline

@@ -9,7 +9,7 @@ from lib import fake_graphs
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.hooks import data_wait
-from flowtrain.models.loading import build_model
+from flowtrain.models.building import build_model
 from flowtrain.ops import routes
 from flowtrain.ops.convolution import allowing_winograd
 from flowtrain.profiling.clock import PhaseClock

@@ -3,7 +3,7 @@ import torch
 
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.pipeline.loader import BatchReader
-from flowtrain.models.loading import build_model
+from flowtrain.models.building import build_model
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
 from flowtrain.training.builders import build_step

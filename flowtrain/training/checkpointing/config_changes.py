@@ -22,9 +22,7 @@ log = logging.getLogger(__name__)
 
 def breaking_changes(stored: Mapping[str, Any], config: RunConfig) -> list[str]:
     """Describe each change that forbids a resume. A key that `stored` lacks counts as its default."""
-    defaults = RunConfig(
-        next((kind() for kind in MODEL_CONFIGS if kind.name == config.model.name), config.model)
-    )
+    defaults = RunConfig(next((kind() for kind in MODEL_CONFIGS if kind is type(config.model)), {}))
     before, now = dict(flatten(asdict(defaults))) | dict(flatten(stored)), dict(flatten(asdict(config)))
     changed = [key for key in now if before.get(key) != now[key] and not _is_free(key)]
     if "model.name" in changed:

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from flowtrain import load_model
 from flowtrain.data.generator.synthetic import GeneratedPairs
-from flowtrain.models.base import ModelConfig
-from flowtrain.models.loading import SHIPPED, build_model
+from flowtrain.models.base import FlowNetwork, ModelConfig
+from flowtrain.models.building import build_model
+from flowtrain.models.loading import SHIPPED
 from flowtrain.models.pwcnet import PWCNetConfig
 from flowtrain.models.recurrent import RecurrentConfig
 from flowtrain.models.small import SmallConfig
@@ -53,6 +54,7 @@ def against_the_cpu(bench: Bench) -> None:
     faults = []
     for config in (PWCNET, RECURRENT, SMALL):
         network = build_model(config)
+        assert isinstance(network, FlowNetwork)
         for bias in (weight for weight in network.parameters() if weight.dim() == 1):
             bias.data += 0.02 * torch.randn_like(
                 bias

@@ -1,0 +1,74 @@
+"""Make the run's network, and set it up for the training step."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from flowtrain.errors import FlowtrainError, PartError, require
+from flowtrain.models.base import FlowNetwork
+from flowtrain.models.building import build_model, is_built_in, name_of
+from flowtrain.models.calling import Predictor, flows_of
+from flowtrain.models.loading import describe_weights, load_weights
+from flowtrain.ops.tracing import has_foreign_layers
+from flowtrain.training.config import RunConfig
+from flowtrain.training.speed import SpeedConfig
+
+Forward = Callable[[Tensor, Tensor], list[Tensor]]
+log = logging.getLogger(__name__)
+
+
+def build_network(config: RunConfig, is_resumed: bool) -> nn.Module:
+    """On the CPU, so that a seed means the same on any device. A resumed run gets its weights later."""
+    model = build_model(config.model, config.backend)
+    if config.checkpoint is not None and not is_resumed:
+        load_weights(model, config.checkpoint)
+        log.info("starting from the weights in %s", describe_weights(config.checkpoint))
+    if any(map(is_lazy, model.parameters())):  # a layer such as LazyConv2d learns its shape from a call
+        Predictor(model).of_batches(*torch.zeros(2, 1, 3, *config.augment.crop))
+    if not any(weight.requires_grad for weight in model.parameters()):
+        raise PartError(f"model: {name_of(model)}: has no parameter to train; all are frozen or absent")
+    return model
+
+
+def prepare_for_training(model: nn.Module, speed: SpeedConfig, device: torch.device) -> Forward:
+    """Move the network and set its mode. Return the function that gives its flows in a step."""
+    is_ours = isinstance(model, FlowNetwork)
+    model.to(device)
+    if is_ours or speed.channels_last:  # anyone else's layers may `view` their weights or results
+        model.to(memory_format=speed.layout(device))  # type: ignore[call-overload]
+    # A part that the constructor has put in evaluation mode, such as a frozen BatchNorm, stays so.
+    frozen = [layer for layer in model.modules() if not layer.training] if model.training else []
+    model.train()
+    for layer in frozen:
+        layer.training = False
+
+    networks = [layer for layer in model.modules() if isinstance(layer, FlowNetwork)]
+    if speed.recompute_activations and not networks:
+        raise FlowtrainError(
+            f"speed.recompute_activations=true does nothing for {name_of(model)}; call "
+            "torch.utils.checkpoint in its forward, or set train.micro_batch_size"
+        )
+    for network in networks:
+        network.recomputes_activations = speed.recompute_activations
+
+    forward: Callable[..., Any] = model
+    if speed.compile:  # `model` itself stays uncompiled, to validate on frames of every size
+        forward = torch.compile(forward, fullgraph=not has_foreign_layers(model), dynamic=False)
+    if speed.precision != "float32":
+        forward = torch.autocast(device.type, getattr(torch, speed.precision))(forward)
+    return forward if is_built_in(model) else partial(flows_of, model, forward)
+
+
+def known_levels(model: nn.Module, config: RunConfig) -> list[int] | None:
+    """The level of each flow, if the network's `forward` is ours. Otherwise the flows' sizes tell."""
+    if not (isinstance(model, FlowNetwork) and type(model).forward.__module__.startswith("flowtrain.")):
+        return None
+    levels = model.levels(*config.augment.crop)  # they can differ in evaluation mode
+    expected = f"above 0 for one of this model's levels, {levels}"
+    require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
+    return levels
