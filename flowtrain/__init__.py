@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from flowtrain.models.loading import load_model
     from flowtrain.models.pwcnet import PWCNet
     from flowtrain.models.recurrent import PWCNetRecurrent
+    from flowtrain.models.saving import save_model
     from flowtrain.models.small import PWCNetSmall
     from flowtrain.ops.correlation import correlation
 
@@ -25,6 +26,7 @@ __all__ = [
     "correlation",
     "load_model",
     "read_flow",
+    "save_model",
     "write_flow",
 ]
 
@@ -37,6 +39,7 @@ _MODULES = {
     "correlation": "ops.correlation",
     "load_model": "models.loading",
     "read_flow": "data.io.flow_files",
+    "save_model": "models.saving",
     "write_flow": "data.io.flow_files",
 }
 

@@ -1,5 +1,7 @@
 import gc
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +41,21 @@ def cli(capsys, tmp_path, monkeypatch):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def own_networks(tmp_path, monkeypatch):
+    """Puts own_networks.py in the current folder. `own_networks(CLASS, ...)` gives a `model=` for a class."""
+    shutil.copy(Path(__file__).with_name("own_networks.py"), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if Path(path) != Path(__file__).parent])
+
+    def choose(name, **arguments):
+        (tmp_path / "net.yaml").write_text(json.dumps({"_target_": f"own_networks.{name}", **arguments}))
+        return "model=net.yaml"
+
+    yield choose
+    sys.modules.pop("own_networks", None)
 
 
 @pytest.fixture(scope="session")

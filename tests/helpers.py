@@ -34,6 +34,7 @@ TINY = [
     "train.steps=6",
     "train.steps_per_epoch=3",
 ]
+TINY_WITHOUT_MODEL = ["data=synthetic", *TINY[1:]]
 NINE_STEPS = [*TINY, "train.steps=9", "train.log_every=2", "augment=full"]
 
 
