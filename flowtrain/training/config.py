@@ -92,6 +92,7 @@ class RunConfig:
     checkpoint: str | None = None  # to start from; it also sets the model
     follows: str | None = None  # the recipe whose checkpoint this one is meant to start from
     resume: str | None = None  # a run directory, or "auto": run_dir's run if it has one, else a new one
+    trust_code: bool = False  # whether to import code that only `checkpoint` or the resumed run names
     speed: SpeedConfig = field(default_factory=SpeedConfig)
 
     def __post_init__(self) -> None:

@@ -40,6 +40,7 @@ from flowtrain.training.network_trial import try_network
 from flowtrain.training.state import TrainState
 from flowtrain.training.summary import describe_recipe, warn_of_a_wrong_start
 from flowtrain.training.trainer import Trainer
+from flowtrain.trust import named_code
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +60,12 @@ def train(config: RunConfig) -> Path:
             note_opened(earlier.folder)
             return earlier.folder
         # The config is stored with no `resume`, so that a new run can use the file without resuming this one.
-        config = replace(config, resume=None, run_dir=str(earlier.folder) if earlier else config.run_dir)
+        run_dir = str(earlier.folder) if earlier else config.run_dir
+        config = replace(config, resume=None, trust_code=False, run_dir=run_dir)
         trainer, folder = _build_trainer(config, earlier, ranks, device, launchers, stack)
         starts_from_weights = config.checkpoint is not None and not (earlier and earlier.checkpoint)
         del earlier  # it holds a whole checkpoint
-        with _saying_how_to_resume(folder, trainer), explaining_memory_errors(IN_READING):
+        with _saying_how_to_resume(folder, trainer, config), explaining_memory_errors(IN_READING):
             trainer.train(validate_first=starts_from_weights)
     return folder
 
@@ -168,7 +170,7 @@ def _make_user_hooks(classes: list[type[Hook]], folder: Path, config: RunConfig)
 
 
 @contextmanager
-def _saying_how_to_resume(folder: Path, trainer: Trainer) -> Iterator[None]:
+def _saying_how_to_resume(folder: Path, trainer: Trainer, config: RunConfig) -> Iterator[None]:
     """Add to an error's message which step is saved, and the command that goes on from there."""
     try:
         yield
@@ -186,6 +188,7 @@ def _saying_how_to_resume(folder: Path, trainer: Trainer) -> Iterator[None]:
             release_if_unused(folder)
         if isinstance(error, StoppedError) or not (saved is None or isinstance(error, DivergedError)):
             program = "flowtrain" if ranks.world_size == 1 else "torchrun [the same options] -m flowtrain"
-            lines.append(f"To go on: {program} train resume={shlex.quote(str(folder))}")
+            trust = " trust_code=true" if named_code(asdict(config)) else ""
+            lines.append(f"To go on: {program} train resume={shlex.quote(str(folder))}{trust}")
         error.args = ("\n".join(lines),)
         raise
