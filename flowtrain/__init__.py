@@ -15,13 +15,19 @@ if TYPE_CHECKING:
     from flowtrain.models.saving import save_model
     from flowtrain.models.small import PWCNetSmall
     from flowtrain.ops.correlation import correlation
+    from flowtrain.training.losses import MultiscaleLoss
+    from flowtrain.training.optim.schedules import Schedule
+    from flowtrain.training.optim.soap import Soap
 
 __all__ = [
     "FlowtrainError",
     "Hook",
+    "MultiscaleLoss",
     "PWCNet",
     "PWCNetRecurrent",
     "PWCNetSmall",
+    "Schedule",
+    "Soap",
     "__version__",
     "correlation",
     "load_model",
@@ -33,9 +39,12 @@ __all__ = [
 # Imported on first use: torch takes seconds, which `--help` and `read_flow` should not pay.
 _MODULES = {
     "Hook": "hooks.base",
+    "MultiscaleLoss": "training.losses",
     "PWCNet": "models.pwcnet",
     "PWCNetRecurrent": "models.recurrent",
     "PWCNetSmall": "models.small",
+    "Schedule": "training.optim.schedules",
+    "Soap": "training.optim.soap",
     "correlation": "ops.correlation",
     "load_model": "models.loading",
     "read_flow": "data.io.flow_files",

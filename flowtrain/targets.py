@@ -17,6 +17,8 @@ OWN_CLASSES = (
     "flowtrain.PWCNet",
     "flowtrain.PWCNetRecurrent",
     "flowtrain.PWCNetSmall",
+    *("flowtrain.MultiscaleLoss", "flowtrain.Schedule", "flowtrain.Soap"),
+    *("torch.optim.Adam", "torch.optim.AdamW"),
 )
 _PLUMBING = ("hydra", "omegaconf", "importlib", "contextlib")
 

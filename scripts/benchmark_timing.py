@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -27,7 +28,6 @@ from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.coordinator import Coordinator
 from flowtrain.training.distributed.ranks import Ranks
 from flowtrain.training.meter import Meter
-from flowtrain.training.optim.schedules import Schedule, ScheduleConfig
 from flowtrain.training.run import train
 from flowtrain.training.state import TrainState
 from flowtrain.training.step import StepMetrics
@@ -42,7 +42,7 @@ class Idle:
 
     def __init__(self, device: torch.device) -> None:
         self._metrics = StepMetrics(*torch.tensor([1.0, 1.0, 2.0, 1.0], device=device))
-        self.schedule = Schedule(ScheduleConfig(), 0.0, EPOCHS * STEPS)
+        self.schedule = SimpleNamespace(last_rate=0.0)
 
     def __call__(self, raw: None, step: int, clock: PhaseClock) -> StepMetrics:
         for name in ("data_wait", "augmentation", "forward", "backward", "optimizer"):

@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from flowtrain.data.checks.plausibility import require_fitting_flow
 from flowtrain.data.pipeline.augmentation import Augmentation
@@ -22,18 +25,27 @@ from flowtrain.ops import routes
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.ops.convolution import prepare_convolution
 from flowtrain.profiling.provenance import describe_machine
+from flowtrain.targets import TARGET, blaming
+from flowtrain.training.buffers import Buffers
 from flowtrain.training.checkpointing.pair_list import PairList
 from flowtrain.training.checkpointing.resuming import EarlierRun
 from flowtrain.training.config import RunConfig
 from flowtrain.training.graphs import Graphs
 from flowtrain.training.held_out import open_run_data
-from flowtrain.training.losses import MultiscaleLoss
 from flowtrain.training.network import known_levels, prepare_for_training
-from flowtrain.training.optim.optimizers import build_optimizer
+from flowtrain.training.optim.optimizers import (
+    ConditionalStep,
+    build_optimizer,
+    is_fused_adam,
+    optimizer_part,
+)
+from flowtrain.training.optim.schedulers import TorchSchedule, build_schedule
 from flowtrain.training.optim.schedules import Schedule
+from flowtrain.training.randomness import seed_generators
 from flowtrain.training.speed import Uploader
 from flowtrain.training.step import TrainStep
 from flowtrain.training.summary import plateau_remedies
+from flowtrain.training.user_loss import UserLoss, build_loss
 from flowtrain.training.validation import Validator
 
 _MOST_SUBSTITUTES = 10  # if so many pairs in a row are unreadable, the storage is gone
@@ -65,32 +77,69 @@ def build_data(
 
 
 def build_step(config: RunConfig, model: nn.Module, device: torch.device) -> TrainStep:
-    speed = config.speed
+    speed, seed = config.speed, partial(seed_generators, device, config.seed)
     forward = prepare_for_training(model, speed, device)
+    seed("parts")  # a loss's own weights must not depend on how the network got its
+    is_mixed = speed.precision != "float32"
+    autocast = torch.autocast(device.type, getattr(torch, speed.precision)) if is_mixed else nullcontext()
+    loss: Callable[..., Tensor] = build_loss(config.loss, model, known_levels(model, config), autocast)
+    is_our_loss = not isinstance(loss, UserLoss)
+    loss_module = loss.module.to(device) if isinstance(loss, UserLoss) else nn.Module()
     augment: Callable[..., Any] = Augmentation(config.augment, device)
-    loss: Callable[..., Tensor] = MultiscaleLoss(config.loss, known_levels(model, config))
     if speed.compile:
         augment = torch.compile(augment, fullgraph=True)
-        loss = torch.compile(loss, fullgraph=True, dynamic=False)
+        loss = torch.compile(loss, fullgraph=True, dynamic=False) if is_our_loss else loss
 
-    optimizer = build_optimizer(model, config.optimizer, speed.fused_optimizer)
-    on_trial = speed.cuda_graph is None
-    uses_graphs = routes.tries_cuda_graphs(model, device) if on_trial else bool(speed.cuda_graph)
-    captures_update = uses_graphs and bool(optimizer.defaults["fused"])
-    rate_on_device = torch.zeros((), device=device) if captures_update else None
+    part, clip_norm = optimizer_part(config.optimizer)
+    optimizer = build_optimizer(part, model, list(loss_module.parameters()), speed.fused_optimizer)
+    schedule = build_schedule(config.schedule, optimizer, config.train.steps)
     return TrainStep(
         model=model,
         upload=Uploader(device, speed.overlap_copies),
         augment=augment,
         forward=forward,
         loss=loss,
+        loss_module=loss_module,
+        backward=_backward_for(config),
+        buffers=Buffers(model, loss_module),
+        weights=[*model.parameters(), *loss_module.parameters()],
         optimizer=optimizer,
-        schedule=Schedule(config.schedule, config.optimizer.lr, config.train.steps, rate_on_device),
+        step_optimizer_if=ConditionalStep(optimizer, part),
+        schedule=schedule,
         scaler=torch.amp.GradScaler(device.type, enabled=speed.precision == "float16"),
-        graphs=Graphs(model, device, enabled=uses_graphs, on_trial=on_trial, captures_update=captures_update),
-        clip_norm=config.optimizer.clip_norm,
+        graphs=_build_graphs(speed.cuda_graph, model, is_our_loss, optimizer, schedule, device),
+        clip_norm=clip_norm,
         micro_batch_size=config.train.micro_batch_size,
+        seed=seed,
     )
+
+
+def _backward_for(config: RunConfig) -> Callable[[Tensor], None]:
+    """An error there is one of the user's network or loss, and does not say of which."""
+    sections = {"model": config.model, "loss": config.loss}
+    names = {key: part[TARGET] for key, part in sections.items() if isinstance(part, dict)}
+    if not names:
+        return Tensor.backward
+    suspects = {TARGET: " or ".join(names.values())}
+    return blaming(" or ".join(names), suspects, "in the backward pass")(Tensor.backward)
+
+
+def _build_graphs(
+    asked: bool | None,
+    model: nn.Module,
+    is_our_loss: bool,
+    optimizer: Optimizer,
+    schedule: Schedule | TorchSchedule,
+    device: torch.device,
+) -> Graphs:
+    """A replay runs no Python, so a user's code is recorded only if `asked`, and a user's update never."""
+    # A user's optimizer may also replace the gradients, which a replay expects at their old addresses.
+    is_ours = is_our_loss and type(optimizer).__module__.startswith(("torch.", "flowtrain."))
+    enabled = is_ours and routes.tries_cuda_graphs(model, device) if asked is None else asked
+    captures_update = False
+    if enabled and is_fused_adam(optimizer) and type(schedule) is Schedule and schedule.has_one_rate:
+        captures_update, schedule.rate_on_device = True, torch.zeros((), device=device)
+    return Graphs(model, device, enabled=enabled, on_trial=asked is None, captures_update=captures_update)
 
 
 def build_kernels(config: RunConfig, device: torch.device) -> dict[str, Any]:

@@ -78,9 +78,9 @@ class RunConfig:
     model: ModelConfig | Part
     data: DataConfig = field(default_factory=DataConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
-    loss: LossConfig = field(default_factory=LossConfig)
-    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
-    schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
+    loss: LossConfig | Part = field(default_factory=LossConfig)
+    optimizer: OptimizerConfig | Part = field(default_factory=OptimizerConfig)
+    schedule: ScheduleConfig | Part = field(default_factory=ScheduleConfig)
     train: LoopConfig = field(default_factory=LoopConfig)
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     run_dir: str | None = None  # None: a new folder under runs/

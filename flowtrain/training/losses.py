@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
@@ -43,10 +44,13 @@ class LossConfig:
         return self.level_weights[min(level, len(self.level_weights) - 1)]
 
 
-@dataclass
 class MultiscaleLoss:
-    config: LossConfig
-    levels: list[int] | None  # the pyramid level of each of the model's flows; None: by their sizes
+    """`levels` has each flow's pyramid level; None goes by their sizes. `settings` make a LossConfig."""
+
+    def __init__(self, levels: list[int] | None = None, **settings: Any) -> None:
+        self.levels, self.config = levels, LossConfig(**settings)
+        expected, weights = f"above 0 for one of this model's levels, {levels}", self.config.level_weights
+        require(not levels or any(map(self.config.weight, levels)), "loss.level_weights", expected, weights)
 
     def __call__(self, flows: list[Tensor], batch: Batch) -> Tensor:
         return multiscale_loss(flows, self.levels, batch.flow, batch.valid, self.config)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from flowtrain.errors import FlowtrainError, PartError, require
+from flowtrain.errors import FlowtrainError, PartError
 from flowtrain.models.base import FlowNetwork
 from flowtrain.models.building import build_model, is_built_in, name_of
 from flowtrain.models.calling import Predictor, flows_of
@@ -68,7 +68,4 @@ def known_levels(model: nn.Module, config: RunConfig) -> list[int] | None:
     """The level of each flow, if the network's `forward` is ours. Otherwise the flows' sizes tell."""
     if not (isinstance(model, FlowNetwork) and type(model).forward.__module__.startswith("flowtrain.")):
         return None
-    levels = model.levels(*config.augment.crop)  # they can differ in evaluation mode
-    expected = f"above 0 for one of this model's levels, {levels}"
-    require(any(map(config.loss.weight, levels)), "loss.level_weights", expected, config.loss.level_weights)
-    return levels
+    return model.levels(*config.augment.crop)  # they can differ in evaluation mode

@@ -12,7 +12,7 @@ import torch
 
 from flowtrain.allocator import keep_freed_memory
 from flowtrain.data.pipeline.loader import choose_workers, load_batches
-from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, StoppedError
+from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, PartError, StoppedError
 from flowtrain.hooks.base import Hook
 from flowtrain.hooks.hook_list import HookList
 from flowtrain.hooks.profilers import ProfilerHook
@@ -37,6 +37,7 @@ from flowtrain.training.memory import IN_READING, explaining_memory_errors
 from flowtrain.training.meter import Meter
 from flowtrain.training.network import build_network
 from flowtrain.training.network_trial import try_network
+from flowtrain.training.randomness import seed_generators
 from flowtrain.training.state import TrainState
 from flowtrain.training.summary import describe_recipe, warn_of_a_wrong_start
 from flowtrain.training.trainer import Trainer
@@ -65,7 +66,10 @@ def train(config: RunConfig) -> Path:
         trainer, folder = _build_trainer(config, earlier, ranks, device, launchers, stack)
         starts_from_weights = config.checkpoint is not None and not (earlier and earlier.checkpoint)
         del earlier  # it holds a whole checkpoint
-        with _saying_how_to_resume(folder, trainer, config), explaining_memory_errors(IN_READING):
+        with (
+            _saying_how_to_resume(folder, trainer, config, starts_from_weights),
+            explaining_memory_errors(IN_READING),
+        ):
             trainer.train(validate_first=starts_from_weights)
     return folder
 
@@ -91,6 +95,7 @@ def _build_trainer(
         reader, pair_list, validator = builders.build_data(config, positions, earlier)
         batch_bytes = sum(tensor.nbytes for tensor in reader.batch(state.step))
         try_network(config, len(positions), device)
+        seed_generators(device, config.seed, "network")
         torch.manual_seed(config.seed)
         model = build_network(config, is_resumed=bool(checkpoint))
         if not checkpoint:
@@ -109,7 +114,7 @@ def _build_trainer(
     if ranks.world_size > 1:
         log.info("%d ranks share each batch of %d pairs", ranks.world_size, loop.batch_size)
         with clock.phase("warmup"):
-            step.replicas = Replicas(model, loop.batch_size)
+            step.replicas = Replicas(step.weights, step.buffers, loop.batch_size, ranks)
 
     pairs = len(reader.pairs)
     facts |= {"workers": workers, "training_pairs": pairs, "ranks": ranks.world_size, "launchers": launchers}
@@ -170,7 +175,9 @@ def _make_user_hooks(classes: list[type[Hook]], folder: Path, config: RunConfig)
 
 
 @contextmanager
-def _saying_how_to_resume(folder: Path, trainer: Trainer, config: RunConfig) -> Iterator[None]:
+def _saying_how_to_resume(
+    folder: Path, trainer: Trainer, config: RunConfig, starts_from_weights: bool
+) -> Iterator[None]:
     """Add to an error's message which step is saved, and the command that goes on from there."""
     try:
         yield
@@ -179,12 +186,15 @@ def _saying_how_to_resume(folder: Path, trainer: Trainer, config: RunConfig) -> 
         if not ranks.is_main:
             raise
         saved, path = trainer.checkpointer.last_step, trainer.checkpointer.last_path
+        if starts_from_weights and isinstance(error, PartError) and saved == 0:
+            trainer.checkpointer.discard()  # it has only saved copies of those weights
+            saved = None
         lines = [str(error)]
         if saved == trainer.state.step:
             lines.append(f"Step {saved} is saved in {path}")
         elif saved is not None:
             lines.append(f"The previous checkpoint, of step {saved}, is kept: {path}")
-        elif isinstance(error, OutOfMemoryError):
+        elif isinstance(error, OutOfMemoryError | PartError):
             release_if_unused(folder)
         if isinstance(error, StoppedError) or not (saved is None or isinstance(error, DivergedError)):
             program = "flowtrain" if ranks.world_size == 1 else "torchrun [the same options] -m flowtrain"

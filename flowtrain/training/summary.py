@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterator
+from typing import Any
 
 from torch import nn
 
 from flowtrain.models.building import name_of
+from flowtrain.targets import TARGET
 from flowtrain.training.config import RunConfig
 
 _MOST_FINE_TUNING_RATE = 1e-3
@@ -14,12 +16,16 @@ log = logging.getLogger(__name__)
 
 def describe_recipe(config: RunConfig, model: nn.Module) -> Iterator[str]:
     yield f"model: {name_of(model)}, {_describe_parameters(model)}"
-    train, loss, optimizer = config.train, config.loss, config.optimizer
+    train, rate = config.train, _learning_rate(config)
     height, width = config.augment.crop
-    exponent = f" (exponent {loss.exponent:g})" if loss.name == "robust" else ""
+    loss = config.loss
+    exponent = (
+        f" (exponent {loss.exponent:g})" if not isinstance(loss, dict) and loss.name == "robust" else ""
+    )
     yield (
         f"recipe: {train.steps:,} steps of {train.batch_size} pairs, crop {height}x{width}, "
-        f"loss {loss.name}{exponent}, optimizer {optimizer.name}, learning rate {optimizer.lr:g}"
+        f"loss {_name(loss)}{exponent}, optimizer {_name(config.optimizer)}"
+        + ("" if rate is None else f", learning rate {rate:g}")
     )
     yield f"schedule: {_describe_schedule(config)}"
 
@@ -32,24 +38,42 @@ def warn_of_a_wrong_start(config: RunConfig) -> None:
             "set checkpoint=FILE",
             config.follows,
         )
-    if config.checkpoint is not None and config.optimizer.lr > _MOST_FINE_TUNING_RATE:
+    optimizer = config.optimizer
+    if (
+        config.checkpoint is not None
+        and not isinstance(optimizer, dict)
+        and optimizer.lr > _MOST_FINE_TUNING_RATE
+    ):
         log.warning(
             "optimizer.lr=%g suits training from scratch, and can undo what these weights have learned; "
             "to fine-tune, try 2e-4, or experiment=finetune",
-            config.optimizer.lr,
+            optimizer.lr,
         )
 
 
 def plateau_remedies(config: RunConfig) -> list[str]:
     """What to try if this recipe learns nothing."""
-    optimizer, remedies = config.optimizer, []
+    optimizer, loss, remedies = config.optimizer, config.loss, []
     if not isinstance(config.model, dict) and not config.model.normalize_features:
         remedies.append("model.normalize_features=true: without it the cost volume starts almost flat")
-    remedies.append(f"another optimizer.lr (now {optimizer.lr:g}); 1e-4 to 4e-4 suits model=pwcnet")
-    if optimizer.name == "adam" and optimizer.weight_decay and config.loss.reduction == "mean":
-        remedies.append("loss.reduction=sum or optimizer=adamw: Adam's weight decay swamps a mean loss")
+    if isinstance(optimizer, dict):
+        remedies.append("another optimizer.lr")
+    else:
+        remedies.append(f"another optimizer.lr (now {optimizer.lr:g}); 1e-4 to 4e-4 suits model=pwcnet")
+        is_mean = not isinstance(loss, dict) and loss.reduction == "mean"
+        if optimizer.name == "adam" and optimizer.weight_decay and is_mean:
+            remedies.append("loss.reduction=sum or optimizer=adamw: Adam's weight decay swamps a mean loss")
     remedies.append("milder augmentation (augment=none), and a look at the flow pictures in TensorBoard")
     return remedies
+
+
+def _name(section: Any) -> str:
+    return section[TARGET] if isinstance(section, dict) else section.name
+
+
+def _learning_rate(config: RunConfig) -> float | None:
+    rate = config.optimizer.get("lr") if isinstance(config.optimizer, dict) else config.optimizer.lr
+    return rate if isinstance(rate, int | float) else None
 
 
 def _describe_parameters(model: nn.Module) -> str:
@@ -63,6 +87,8 @@ def _describe_parameters(model: nn.Module) -> str:
 
 def _describe_schedule(config: RunConfig) -> str:
     schedule, steps = config.schedule, config.train.steps
+    if isinstance(schedule, dict):
+        return f"{schedule[TARGET]}, stepped after every training step"
     if schedule.name == "one_cycle":
         return (
             f"one_cycle, which peaks at step {max(1, int(schedule.warmup_share * steps)):,} and falls to zero"

@@ -54,9 +54,8 @@ class Trainer:
             self.meter.add(self.train_step(batch, self.state.step, clock))
             self.state.step += 1
 
-            learning_rate = self.train_step.schedule.rate(self.state.step - 1)
             self.hooks.after_step(self.state.step)
-            if progress := self.meter.progress_if_due(learning_rate, ends_epoch):
+            if progress := self.meter.progress_if_due(self.train_step.schedule.last_rate, ends_epoch):
                 self.hooks.on_progress(progress)
 
     def _start(self, validate_first: bool) -> None:
@@ -64,6 +63,7 @@ class Trainer:
         score = None
         if validate_first and self.validator:
             with self.meter.clock.phase("warmup"):
+                self.train_step.seed(self.state.step, "validation")
                 score = self.validator(self.train_step.model, self.coordinator)
         self.hooks.before_training()
         if score:
@@ -75,6 +75,7 @@ class Trainer:
             return None
         with self.meter.clock.phase("validation"):
             self.train_step.graphs.make_room()
+            self.train_step.seed(self.state.step, "validation")
             score = self.validator(self.train_step.model, self.coordinator)
         self.hooks.on_pictures(self.state.step, score.pictures)
         return score
@@ -98,6 +99,7 @@ class Trainer:
         except FlowtrainError as error:
             # Saving takes every rank, and one that did not get this error would never join in.
             all_ranks_failed = self.coordinator.ranks.world_size == 1 or error.on_all_ranks
-            if all_ranks_failed and self.state.step > self.state.open_epoch.first_step:
+            has_new_steps = self.state.step > self.state.open_epoch.first_step
+            if all_ranks_failed and has_new_steps and not self.train_step.is_half_updated:
                 self._checkpoint()
             raise

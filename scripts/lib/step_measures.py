@@ -22,6 +22,7 @@ from flowtrain.profiling.timelines import HostTimeline
 from flowtrain.training.builders import build_step
 from flowtrain.training.config import RunConfig
 from flowtrain.training.losses import LossConfig, multiscale_loss
+from flowtrain.training.optim.schedules import ScheduleConfig
 from flowtrain.training.speed import SpeedConfig
 from flowtrain.training.step import StepMetrics
 
@@ -107,7 +108,7 @@ def share_outside_convolutions(job: Job) -> float:
 
 
 class Steps:
-    """The real training step of a seeded network on generated pairs, with no need of Hydra."""
+    """The real training step of a seeded network on generated pairs."""
 
     def __init__(
         self,
@@ -121,7 +122,7 @@ class Steps:
         if not isinstance(config.model, PWCNetConfig):
             config.loss = EVERY_LEVEL
         config.augment, config.train.batch_size = replace(config.augment, crop=crop), batch
-        config.schedule = replace(config.schedule, name="one_cycle")  # so that the rate changes in each step
+        config.schedule = ScheduleConfig("one_cycle")  # so that the rate changes in each step
         torch.manual_seed(0)
         self.step = build_step(config, build_model(config.model), device)
         source = BatchReader(GeneratedPairs((crop[0], crop[1]), 32, 1000), config.augment, batch, 0)

@@ -6,7 +6,6 @@ from flowtrain.cli.configuration import compose_config
 from flowtrain.models.loading import model_entries
 from flowtrain.paths import resource_dir
 from flowtrain.training.config import RunConfig
-from flowtrain.training.optim.schedules import Schedule
 from tests.helpers import CHECKPOINT, TINY, read_records, run_config, write_dataset
 
 RECIPES = {path.stem for path in resource_dir("configs").glob("experiment/*.yaml")} - {
@@ -77,8 +76,8 @@ def test_every_published_recipe_sums_its_loss_and_has_its_kind_of_decay(name):
 )
 def test_the_published_learning_rates(name, rates):
     config = recipe(name)
-    schedule = Schedule(config.schedule, config.optimizer.lr, config.train.steps)
-    assert {step: schedule.rate(step) for step in rates} == pytest.approx(rates)
+    fractions = {step: config.schedule.fraction_of_peak(step, config.train.steps) for step in rates}
+    assert {step: config.optimizer.lr * fractions[step] for step in rates} == pytest.approx(rates)
 
 
 def test_a_new_stage_starts_a_new_optimizer(cli):

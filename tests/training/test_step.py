@@ -7,7 +7,7 @@ from flowtrain.models.building import build_model
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline
 from flowtrain.training.builders import build_step
-from flowtrain.training.optim.schedules import Schedule, ScheduleConfig
+from flowtrain.training.optim.schedules import ScheduleConfig
 from tests.helpers import run_config
 
 
@@ -51,10 +51,10 @@ def test_the_kind_of_decay_follows_the_optimizer_and_spares_biases(name, decoupl
 
 def test_the_step_schedule_halves_at_each_milestone():
     config = ScheduleConfig("step", milestones=[2, 4])
-    assert [Schedule(config, 1.0, 6).rate(step) for step in range(6)] == [1, 1, 0.5, 0.5, 0.25, 0.25]
+    assert [config.fraction_of_peak(step, 6) for step in range(6)] == [1, 1, 0.5, 0.5, 0.25, 0.25]
 
 
 def test_one_cycle_rises_then_falls_and_wastes_no_step():
     config = ScheduleConfig("one_cycle", warmup_share=1 / 3)
-    assert [Schedule(config, 1.0, 6).rate(step) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
-    assert Schedule(config, 1.0, 1).rate(0) == 1
+    assert [config.fraction_of_peak(step, 6) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+    assert config.fraction_of_peak(0, 1) == 1

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from flowtrain.atomic import replacing, write_bytes
+from flowtrain.errors import FlowtrainError
 from flowtrain.models.loading import model_entries
 from flowtrain.profiling.records import HELD_OUT
 from flowtrain.training.optim.optimizers import restore_state
+from flowtrain.training.plain_data import as_plain_data
 from flowtrain.training.state import TrainState
 from flowtrain.training.step import TrainStep
 from flowtrain.training.validation import Score
@@ -41,6 +43,8 @@ class Checkpointer:
         checkpoint = {
             **model_entries(step.model),
             "optimizer": step.optimizer.state_dict(),
+            "schedule": step.schedule.state_dict(),
+            "loss": step.loss_module.state_dict(),
             "loss_scaler": _stored_scaler(step.scaler),
             "config": self._config,
             **state.state_dict(),
@@ -50,7 +54,7 @@ class Checkpointer:
         }
         # Through memory, because torch reports a full disk as an obscure RuntimeError.
         buffer = io.BytesIO()
-        torch.save(_on_cpu(checkpoint), buffer)
+        torch.save(as_plain_data(checkpoint), buffer)
         with replacing(self.last_path) as scratch:
             scratch.write_bytes(buffer.getvalue())
             self._keep_the_one_before()
@@ -60,6 +64,12 @@ class Checkpointer:
                 old.unlink()
         if is_best:
             write_bytes(self.best_path, buffer.getvalue())
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            for path in (self.last_path, self.best_path):
+                path.unlink(missing_ok=True)
+            self.last_path.parent.rmdir()
 
     def _keep_the_one_before(self) -> None:
         if self.last_step is None or not self._keep or not self.last_path.exists():
@@ -79,8 +89,17 @@ def earlier_checkpoints(folder: Path) -> list[Path]:
 
 
 def restore(step: TrainStep, checkpoint: Checkpoint) -> None:
-    step.model.load_state_dict(checkpoint["model"])
-    restore_state(step.optimizer, checkpoint["optimizer"]["state"])
+    try:
+        step.model.load_state_dict(checkpoint["model"])
+        step.loss_module.load_state_dict(checkpoint.get("loss", {}))
+        restore_state(step.optimizer, checkpoint["optimizer"])
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise FlowtrainError(
+            "the run's checkpoint does not fit its network, loss or optimizer; "
+            f"has their code changed?\n{error}"
+        ) from error
+    if schedule := checkpoint.get("schedule"):
+        step.schedule.restore(schedule, checkpoint["step"])
     if stored := checkpoint.get("loss_scaler"):
         values = {"scale": float(stored["scale"]), "_growth_tracker": int(stored["good_steps"])}
         step.scaler.load_state_dict(step.scaler.state_dict() | values)
@@ -94,10 +113,3 @@ def _stored_scaler(scaler: torch.amp.GradScaler) -> dict[str, torch.Tensor] | No
         "scale": torch.tensor(state["scale"]),
         "good_steps": torch.tensor(float(state["_growth_tracker"])),
     }
-
-
-def _on_cpu(value: Any) -> Any:
-    """Move every tensor, so that a plain torch.load opens the file on a machine with no GPU."""
-    if isinstance(value, dict):
-        return {key: _on_cpu(item) for key, item in value.items()}
-    return value.cpu().contiguous() if isinstance(value, torch.Tensor) else value

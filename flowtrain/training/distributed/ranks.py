@@ -51,6 +51,13 @@ class Ranks:
                 return []
         return [one for one in self.all_gather(value) if one is not None]
 
+    def any_of_each(self, flags: list[bool]) -> list[bool]:
+        """For each place in the list, whether any rank's flag is set."""
+        counts = torch.tensor(flags, dtype=torch.int32)
+        if self.world_size > 1:
+            dist.all_reduce(counts, group=self.group)
+        return counts.bool().tolist()
+
     def broadcast(self, value: Value) -> Value:
         """Return rank 0's value on every rank."""
         values = [value]

@@ -1,14 +1,16 @@
-"""The learning rate as a function of the step, so there is no state to save."""
+"""Our schedules. The learning rate is a function of the step, so there is no state to save."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import Adam, AdamW, Optimizer
 
 from flowtrain.errors import require, require_choice
+from flowtrain.training.optim.soap import Soap
 
 
 @dataclass
@@ -31,49 +33,76 @@ class ScheduleConfig:
         in_range = bool(factors) and all(0 < factor <= 1 for factor in factors)
         require(in_range, "schedule.stage_factors", "numbers above 0 and at most 1", factors)
 
+    def fraction_of_peak(self, step: int, total_steps: int) -> float:
+        """The learning rate of `step`, counting from 0, as a fraction of optimizer.lr."""
+        if self.name == "step":
+            stage, step = divmod(step, self.stage_steps) if self.stage_steps else (0, step)
+            highest = self.stage_factors[min(stage, len(self.stage_factors) - 1)]
+            return highest * self.factor ** sum(step >= milestone for milestone in self.milestones)
+        rising_steps = int(self.warmup_share * total_steps)
+        if step < rising_steps:
+            return (step + 1) / rising_steps
+        return (total_steps - step) / (total_steps - rising_steps)
 
-@dataclass
+    def starts_stage(self, step: int) -> bool:
+        length = self.stage_steps
+        return self.name == "step" and length is not None and step > 0 and step % length == 0
+
+
 class Schedule:
-    config: ScheduleConfig
-    peak_rate: float
-    total_steps: int
-    rate_on_device: Tensor | None = None  # for an update in a CUDA graph, where a number would be frozen
+    """`settings` are the fields of ScheduleConfig. Each group's present rate is taken as its highest."""
 
-    def rate(self, step: int) -> float:
-        """The learning rate of `step`, counting from 0."""
-        return self.peak_rate * self._fraction_of_peak(step)
+    def __init__(self, optimizer: Optimizer, total_steps: int, **settings: Any) -> None:
+        self.last_rate = 0.0  # of the first group, in the latest step
+        self.rate_on_device: Tensor | None = (
+            None  # for an update in a CUDA graph, which would freeze a number
+        )
+        self._optimizer, self._total_steps, self._config = optimizer, total_steps, ScheduleConfig(**settings)
+        self._peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
+        needs_copy = self._config.stage_steps and type(optimizer) not in (Adam, AdamW, Soap)
+        self._first_state = copy.deepcopy(optimizer.state_dict()) if needs_copy else None
+
+    @property
+    def has_one_rate(self) -> bool:
+        return len(set(self._peak_rates)) == 1
 
     @contextmanager
-    def applied(self, optimizer: Optimizer, step: int) -> Iterator[None]:
+    def applied(self, step: int) -> Iterator[None]:
         """Set the optimizer up for `step`. Afterwards its rate is a plain number, for checkpoints."""
-        if self._starts_stage(step):
-            for state in optimizer.state.values():
-                for tensor in state.values():
-                    tensor.zero_()
-        rate = self.rate(step)
-        settings: dict[str, Any] = {"lr": rate}
-        if self.rate_on_device is not None:
-            settings = {"lr": self.rate_on_device.fill_(rate), "capturable": True}
-            vars(optimizer)["_warned_capturable_if_run_uncaptured"] = True  # the first step is never captured
-        for group in optimizer.param_groups:
-            group.update(settings)
+        if self._config.starts_stage(step):
+            self._renew_optimizer()
+        groups, fraction = (
+            self._optimizer.param_groups,
+            self._config.fraction_of_peak(step, self._total_steps),
+        )
+        for group, peak_rate in zip(groups, self._peak_rates, strict=True):
+            group["lr"] = peak_rate * fraction
+        self.last_rate = groups[0]["lr"]
+        if self.rate_on_device is None:
+            yield
+            return
+        vars(self._optimizer)["_warned_capturable_if_run_uncaptured"] = (
+            True  # the first step is never captured
+        )
+        self.rate_on_device.fill_(self.last_rate)
+        for group in groups:
+            group.update(lr=self.rate_on_device, capturable=True)
         try:
             yield
         finally:
-            for group in optimizer.param_groups:
-                group.update(lr=rate, capturable=False)
+            for group in groups:
+                group.update(lr=self.last_rate, capturable=False)
 
-    def _starts_stage(self, step: int) -> bool:
-        length = self.config.stage_steps
-        return self.config.name == "step" and length is not None and step > 0 and step % length == 0
+    def state_dict(self) -> None:
+        return None
 
-    def _fraction_of_peak(self, step: int) -> float:
-        config = self.config
-        if config.name == "step":
-            stage, step = divmod(step, config.stage_steps) if config.stage_steps else (0, step)
-            highest = config.stage_factors[min(stage, len(config.stage_factors) - 1)]
-            return highest * config.factor ** sum(step >= milestone for milestone in config.milestones)
-        rising_steps = int(config.warmup_share * self.total_steps)
-        if step < rising_steps:
-            return (step + 1) / rising_steps
-        return (self.total_steps - step) / (self.total_steps - rising_steps)
+    def restore(self, stored: None, steps_done: int) -> None:
+        pass
+
+    def _renew_optimizer(self) -> None:
+        if self._first_state is not None:
+            self._optimizer.load_state_dict(copy.deepcopy(self._first_state))
+            return
+        for state in self._optimizer.state.values():  # in place, where a CUDA graph expects it
+            for tensor in state.values():
+                tensor.zero_()

@@ -3,47 +3,65 @@
 A layer of K filters with N numbers each keeps a KxK and an NxN basis, so this suits small networks.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any
+import logging
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 _SIDES = ("rows", "columns")
 _EPSILON = 1e-8
+_MUCH_STATE_BYTES = 500e6
+log = logging.getLogger(__name__)
 
 
 class Soap(torch.optim.Optimizer):
-    def __init__(self, groups: Iterable[dict[str, Any]], lr: float, betas: tuple[float, float]) -> None:
-        super().__init__(groups, {"lr": lr, "betas": betas, "weight_decay": 0.0, "fused": None})
-        for group in self.param_groups:
-            for weight in group["params"]:
-                shape = _as_matrix(weight).shape
-                state = {"exp_avg": weight.new_zeros(shape), "exp_avg_sq": weight.new_zeros(shape)}
-                for side, size in zip(_SIDES, shape, strict=True) if weight.dim() > 1 else ():
-                    state |= {
-                        f"{side}_{part}": weight.new_zeros(size, size) for part in ("covariance", "basis")
-                    }
-                self.state[weight] = {"step": torch.zeros(()), **state}
-
-    @staticmethod
-    def matrix_bytes(weights: Iterable[Tensor]) -> int:
-        """The memory that the covariances and bases of these weights take."""
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float = 4e-3,
+        betas: Sequence[float] = (0.9, 0.99),
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": tuple(betas), "weight_decay": weight_decay})
+        weights = [one for group in self.param_groups for one in group["params"] if one.requires_grad]
         layers = [_as_matrix(weight) for weight in weights if weight.dim() > 1]
-        return sum(2 * side**2 * layer.element_size() for layer in layers for side in layer.shape)
+        size = sum(2 * side**2 * layer.element_size() for layer in layers for side in layer.shape)
+        if size > _MUCH_STATE_BYTES:
+            log.warning(
+                "optimizer=soap keeps %.1f GB for this network, in memory and in each checkpoint; "
+                "it suits the small ones",
+                size / 1e9,
+            )
+        self.state.update({weight: _first_state(weight) for weight in weights})
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
+                    if weight not in self.state:  # it was frozen at first
+                        self.state[weight] = _first_state(weight)
                     change = _direction(_as_matrix(weight.grad), self.state[weight], *group["betas"])
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                     weight.sub_(change.reshape(weight.shape), alpha=group["lr"])
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:
-    return tensor.reshape(len(tensor), -1)
+    return tensor.reshape(len(tensor) if tensor.dim() else 1, -1)
+
+
+def _first_state(weight: Tensor) -> dict[str, Tensor]:
+    shape = _as_matrix(weight).shape
+    state = {
+        "step": torch.zeros(()),
+        "exp_avg": weight.new_zeros(shape),
+        "exp_avg_sq": weight.new_zeros(shape),
+    }
+    for side, size in zip(_SIDES, shape, strict=True) if weight.dim() > 1 else ():
+        state |= {f"{side}_{part}": weight.new_zeros(size, size) for part in ("covariance", "basis")}
+    return state
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor], momentum: float, memory: float) -> Tensor:

@@ -20,6 +20,7 @@ from flowtrain.models.loading import SHIPPED
 from flowtrain.models.pwcnet import PWCNetConfig
 from flowtrain.models.recurrent import RecurrentConfig
 from flowtrain.models.small import SmallConfig
+from flowtrain.training.distributed.ranks import Ranks
 from flowtrain.training.distributed.replicas import Replicas
 from flowtrain.training.speed import SpeedConfig
 from lib.gpu.bench import Bench, Skipped
@@ -172,7 +173,8 @@ def _train_as_a_rank(bench: Bench, backend: str, rank: int, count: int) -> None:
     with nullcontext() if bench.is_rehearsal else torch.cuda.device(bench.device):
         steps = _steps(bench, GRAPHED, bench.pick(PWCNET, rehearsal=SMALL))
         steps.batches = [raw.split(len(raw.first) // count)[rank] for raw in steps.batches]
-        steps.step.replicas = Replicas(steps.step.model, batch_size=2)
+        ranks = Ranks(rank, count, count, dist.new_group(backend="gloo"))
+        steps.step.replicas = Replicas(steps.step.weights, steps.step.buffers, 2, ranks)
         torch.save(_trained(steps), f"{backend}-{rank}.pt")
     dist.destroy_process_group()
 

@@ -5,7 +5,6 @@ import torch
 from lib.training_jobs import differences
 
 from flowtrain import PWCNet, PWCNetRecurrent
-from flowtrain.training.optim.optimizers import OptimizerConfig, build_optimizer
 from flowtrain.training.optim.soap import Soap
 from tests.helpers import NINE_STEPS
 
@@ -50,5 +49,5 @@ def test_the_shipped_recipe_resumes_to_the_same_bits(cli, stop_at):
 
 @pytest.mark.parametrize(("kind", "warning"), [(PWCNet, "keeps 4.3 GB"), (PWCNetRecurrent, None)])
 def test_a_network_that_is_too_large_for_it_gets_a_warning(caplog, kind, warning):
-    build_optimizer(kind().to("meta"), OptimizerConfig("soap"), fused=False)
+    Soap(kind().to("meta").parameters())
     assert warning in caplog.text if warning else not caplog.text

@@ -1,0 +1,73 @@
+"""Build a loss from its config. One that the user wrote is checked each time that the step calls it."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from flowtrain import targets
+from flowtrain.data.pipeline.batch import Batch
+from flowtrain.targets import TARGET, Part
+from flowtrain.training.losses import LossConfig, MultiscaleLoss
+
+
+class UserLoss:
+    """Calls `loss(flows, batch)`, or `loss(flows, batch, model=model)` if it has that argument."""
+
+    def __init__(
+        self, loss: Callable[..., Any], part: Part, model: nn.Module, autocast: AbstractContextManager[Any]
+    ) -> None:
+        self.module = loss if isinstance(loss, nn.Module) else nn.Module()  # its own weights and buffers
+        self._loss, self._part = loss, part
+        signature = inspect.signature(loss.forward if isinstance(loss, nn.Module) else loss)
+        asks_for_model = "model" in signature.parameters and "model" not in getattr(loss, "keywords", ())
+        self._extras = {"model": model} if asks_for_model else {}
+        # The model's further passes need the precision of its first.
+        self._precision = autocast if asks_for_model else nullcontext()
+        try:
+            signature.bind("flows", "batch", **self._extras)
+        except TypeError as error:
+            raise TypeError(f"cannot be called as loss(flows, batch): {error}") from None
+
+    def __call__(self, flows: list[Tensor], batch: Batch) -> Tensor:
+        with targets.blaming("loss", self._part), self._precision:
+            value = self._loss(list(flows), batch, **self._extras)
+            if not isinstance(value, Tensor):
+                raise TypeError(f"it must return a tensor with one number, not a {type(value).__name__}")
+            if value.dim():
+                raise ValueError(
+                    f"it must return one number, the mean over the batch, not the shape {tuple(value.shape)}"
+                )
+            if not value.requires_grad:
+                raise ValueError("its result has no gradient; was it detached, or computed outside torch?")
+            return value.to(batch.first.device, torch.float32)
+
+
+def build_loss(
+    config: LossConfig | Part,
+    model: nn.Module,
+    levels: list[int] | None,
+    autocast: AbstractContextManager[Any],
+) -> MultiscaleLoss | UserLoss:
+    """A class is constructed, and so is a function that needs no further argument. Any other is the loss."""
+    part = config if isinstance(config, dict) else {TARGET: "flowtrain.MultiscaleLoss", **asdict(config)}
+    make = targets.maker("loss", part)
+    target = getattr(make, "func", make)
+    with targets.blaming("loss", part):
+        if inspect.isclass(target):
+            loss = make(levels=levels) if issubclass(target, MultiscaleLoss) else make()
+        else:
+            loss = make if _needs_arguments(make) else make()
+        return loss if type(loss) is MultiscaleLoss else UserLoss(loss, part, model, autocast)
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    return False
