@@ -1,5 +1,4 @@
 defaults:
-  - check-data_schema
   - _self_
   - data: synthetic
 

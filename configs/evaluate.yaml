@@ -1,5 +1,4 @@
 defaults:
-  - evaluate_schema
   - _self_
   - data: synthetic
 

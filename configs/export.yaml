@@ -1,7 +1,3 @@
-defaults:
-  - export_schema
-  - _self_
-
 checkpoint: null # pwcnet-small, a file, or a run directory for its last checkpoint
 trust_code: false # true imports the class that the checkpoint names, if it is not one of ours
 output: flow.onnx

@@ -1,7 +1,3 @@
-defaults:
-  - predict_schema
-  - _self_
-
 input: null # a folder or a video, if none is among the arguments
 frames: null # which of a folder's images, such as 'left_#': * is any text, and # the frame's number
 max_step: null # of that number within a pair; null: by the usual step

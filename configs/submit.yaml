@@ -1,5 +1,4 @@
 defaults:
-  - submit_schema
   - _self_
   - data: synthetic
 

@@ -1,7 +1,6 @@
 # The experiment chooses an option from each group, then sets its own values on top.
 # The command line has the last word. `flowtrain train --show-config` prints the result.
 defaults:
-  - train_schema
   - _self_
   - model: pwcnet
   - data: synthetic
@@ -11,7 +10,8 @@ defaults:
   - schedule: step
   - profile: none
   - experiment: quickstart
-  - optional tuning: ${experiment}_${model} # what an experiment sets for one network only
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
 
 run_dir: null # a new folder under runs/
 resume: null # a run directory to go on with, or auto: run_dir's run, if it has one
@@ -21,3 +21,11 @@ seed: 0
 device: auto # cpu, cuda or cuda:N
 backend: auto # of the correlation: cuda, cpu or reference
 hooks: [] # your own, as FILE.py:Class or module.Class
+
+# A run makes its own directory and keeps its own records, so Hydra is to write nothing.
+hydra:
+  output_subdir: null
+  run:
+    dir: . # any other value stands for run_dir
+  sweep:
+    dir: "" # run_dir, or else a new folder under runs/

@@ -9,7 +9,7 @@ from tests.helpers import ROOT, TINY
 
 PACKAGE = ROOT / "flowtrain"
 # Each may import only from those after it. The package's loose modules, such as errors.py, are below all.
-LAYERS = ["cli", "compare", "training", "hooks", "evaluation", "profiling", "data", "models", "ops"]
+LAYERS = ["cli", "config", "compare", "training", "hooks", "evaluation", "profiling", "data", "models", "ops"]
 
 
 def imported_names(path):
@@ -32,7 +32,7 @@ def test_a_folder_imports_only_from_those_below_it():
         folder = file.relative_to(PACKAGE).parts[0]
         above = LAYERS[: LAYERS.index(folder)] if folder in LAYERS else LAYERS
         forbidden = [f"flowtrain.{name}." for name in above]
-        forbidden += [] if folder in ("cli", "targets.py") else ["hydra.", "omegaconf.", "argparse."]
+        forbidden += [] if folder in ("cli", "config", "targets.py") else ["hydra.", "omegaconf.", "argparse."]
         assert not [name for name in imported_names(file) if f"{name}.".startswith(tuple(forbidden))], file
 
 

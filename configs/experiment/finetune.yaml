@@ -1,6 +1,6 @@
 # @package _global_
 # Adapt trained weights to other data. `train checkpoint=ANY data=OTHER` takes it if no experiment is named.
-# These values are tuned on the shipped weights. tuning/ has those for pwcnet.
+# These values are tuned on the shipped weights.
 defaults:
   - override /model: pwcnet_recurrent
   - override /data: varied
@@ -33,3 +33,13 @@ train:
 
 validation:
   max_pairs: 8
+
+# The block of the chosen network overrides the keys above.
+for_model:
+  # Too large for SOAP, and its six levels need a larger crop. The rate is that of the paper's fine-tuning.
+  pwcnet:
+    augment: {crop: [320, 448], zoom: [0.9, 1.5], vertical_flip: 0}
+    loss: {level_weights: [0, 0, 1, 0.5, 0.25, 0.125]}
+    optimizer: {name: adamw, lr: 3.0e-5}
+    train: {steps: 10000, steps_per_epoch: 1000, batch_size: 4}
+    validation: {max_pairs: 64}

@@ -1,7 +1,5 @@
 # One encoder and one decoder for all levels, with several passes at each. It learns in minutes on a CPU.
-defaults:
-  - pwcnet_recurrent_schema
-
+name: pwcnet_recurrent
 normalize_features: true
 features: 24
 radius: 3

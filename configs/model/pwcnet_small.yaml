@@ -1,7 +1,5 @@
 # One encoder and one decoder, shared by all levels. It learns in minutes on a CPU.
-defaults:
-  - pwcnet_small_schema
-
+name: pwcnet_small
 normalize_features: true
 features: 24
 radius: 3

@@ -1,171 +1,99 @@
-"""From the command line to a typed config, through Hydra."""
+"""The flags of the commands that take `key=value`. Those that Hydra has too are answered by Hydra."""
 
 import argparse
-import copy
 import dataclasses
-import math
-from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
-from pathlib import Path
-from typing import Any, TypeVar, cast, get_type_hints
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, cast
 
 import yaml
-from hydra import compose, initialize_config_dir
-from hydra.core.config_store import ConfigStore
-from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException, OverrideParseException
-from hydra.types import RunMode
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from hydra._internal.hydra import Hydra
 
-from flowtrain.cli.config_files import SUFFIXES
-from flowtrain.cli.inheritance import is_same_data, model_overrides, recipe_overrides
-from flowtrain.cli.layers import Layers
-from flowtrain.cli.overrides import schema_keys, section_class
-from flowtrain.errors import FlowtrainError, require
-from flowtrain.models.loading import MODEL_CONFIGS, load_model, stored_config
-from flowtrain.paths import resource_dir, user_path
-from flowtrain.profiling.provenance import note_configs_read
+from flowtrain.config.inheritance import compose_new_run
+from flowtrain.config.loader import Loader, built_in_groups, explaining_hydra_errors
+from flowtrain.config.resuming import compose_run
+from flowtrain.config.schema import Config
+from flowtrain.errors import FlowtrainError
 
-Config = TypeVar("Config")
+FLAGS_WITH_A_VALUE = (
+    "--config-dir",
+    "-cd",
+    "--config-name",
+    "-cn",
+    "--cfg",
+    "-c",
+    "--package",
+    "-p",
+    "--info",
+    "-i",
+)
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
-def parse_config(
-    command: str,
-    schema: type[Config],
-    arguments: Sequence[str],
-    about: str,
-    composer: Callable[[str, type[Config], Sequence[str], str | None], Config] | None = None,
+def parse_config(command: str, schema: type[Config], arguments: Sequence[str], about: str) -> Config:
+    loader, options = parse_arguments(command, schema, arguments, about)
+    return loader.load(options.overrides)
+
+
+def compose_config(
+    command: str, schema: type[Config], arguments: Sequence[str], config_dir: str | None = None
 ) -> Config:
-    """Exits after --help and --show-config."""
-    groups = "".join(f"\n  {name}={'|'.join(options)}" for name, options in _groups(schema).items())
+    """configs/`command`.yaml with the arguments applied, checked against `schema`."""
+    loader = Loader(command, schema, config_dir)
+    if command == "train":
+        loader.compose_job = compose_new_run
+    return loader.load(arguments)
+
+
+def parse_arguments(
+    command: str, schema: type[Config], arguments: Sequence[str], about: str
+) -> tuple[Loader[Config], argparse.Namespace]:
+    """Exits after a flag that only prints something."""
+    parser = _parser(command, schema, about)
+    options = parser.parse_intermixed_args(arguments)
+    loader = Loader(options.config_name, schema, options.config_dir)
+    hydra, name = Hydra(command, loader), options.config_name
+    if command == "train":
+        loader.compose_job = compose_run
+    if options.shell_completion:
+        with suppress(FlowtrainError), explaining_hydra_errors():  # the line is only half typed
+            hydra.shell_completion(name, options.overrides)
+    elif options.show_config:
+        print(
+            yaml.safe_dump(dataclasses.asdict(cast(Any, loader.load(options.overrides))), sort_keys=False),
+            end="",
+        )
+    elif options.cfg:
+        with explaining_hydra_errors():
+            hydra.show_cfg(name, options.overrides, options.cfg, options.package, options.resolve)
+    elif options.info:
+        hydra.show_info(options.info, name, options.overrides)
+    else:
+        return loader, options
+    raise SystemExit(0)
+
+
+def _parser(command: str, schema: type, about: str) -> argparse.ArgumentParser:
+    """Hydra's own parser takes no flag between two keys, and cannot be made on Python 3.14."""
+    groups = "".join(f"\n  {name}={'|'.join(options)}" for name, options in built_in_groups(schema).items())
     parser = argparse.ArgumentParser(
         prog=f"flowtrain {command}",
         description=about,
         epilog=f"config groups:{groups}" if groups else None,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "overrides", nargs="*", metavar="key=value", help="a config key or group, or config=FILE.yaml"
+    add, add_mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("overrides", nargs="*", metavar="key=value", help="a config key or group, or config=FILE.yaml")
+    add("--config-dir", "-cd", metavar="DIR", help="your own options, as DIR/GROUP/NAME.yaml")
+    add("--config-name", "-cn", metavar="NAME", default=command, help="start from DIR/NAME.yaml")
+    if command == "train":
+        add_mode("--multirun", "-m", action="store_true", help="sweep: run a job for each value in key=a,b")
+    add_mode("--show-config", action="store_true", help="print every key with its final value, and exit")
+    add_mode("--cfg", "-c", choices=("job", "hydra", "all"), help="print the config as Hydra composes it")
+    add("--package", "-p", metavar="KEY", help="with --cfg: print only this section")
+    add("--resolve", action="store_true", help="with --cfg: resolve each ${...}")
+    add_mode("--info", "-i", nargs="?", const="all", choices=_INFO, help="print what Hydra finds and chooses")
+    add_mode(
+        "--shell-completion", "-sc", action="store_true", help="with install=bash: set up tab completion"
     )
-    parser.add_argument("--show-config", action="store_true", help="print every key with its value, and exit")
-    parser.add_argument("--config-dir", metavar="DIR", help="your own options, as DIR/GROUP/NAME.yaml")
-    options = parser.parse_intermixed_args(arguments)
-    config = (composer or compose_config)(command, schema, options.overrides, options.config_dir)
-    if options.show_config:
-        print(yaml.safe_dump(dataclasses.asdict(cast(Any, config)), sort_keys=False), end="")
-        parser.exit()
-    return config
-
-
-def compose_config(
-    name: str, schema: type[Config], arguments: Sequence[str], config_dir: str | None = None
-) -> Config:
-    """configs/`name`.yaml with the overrides applied, checked against `schema`."""
-    keys = _registered(name, cast(Any, schema))
-    layers = Layers(keys, _groups(schema), _own_options(config_dir))
-    overrides = layers.merge(arguments)
-    if "model.name" in keys and (given := layers.override_of("checkpoint")):
-        checkpoint = _composed(name, (given,)).checkpoint
-        if checkpoint is not None:
-            return cast(Config, _compose_from_weights(name, schema, checkpoint, arguments, layers))
-    return cast(Config, _compose(name, schema, overrides, layers))
-
-
-def _compose_from_weights(
-    name: str, schema: type, checkpoint: str, typed: Sequence[str], layers: Layers
-) -> Any:
-    """With no experiment named, the weights' own recipe goes on, unless the data is other data."""
-    names_recipe = layers.override_of("experiment")
-    names_data = any(map(layers.override_of, ("data", "data.name", "data.sets")))
-    arguments = [*model_overrides(load_model(checkpoint).config, checkpoint, typed), *typed]
-    if names_recipe:
-        return _compose(name, schema, layers.merge(arguments), layers)
-    stored = stored_config(checkpoint)
-    if names_data or not stored:
-        config = _compose(name, schema, layers.merge(["experiment=finetune", *arguments]), layers)
-        if not is_same_data(stored, config.data):
-            return config
-    inherited = recipe_overrides(stored, layers.keys)
-    return _compose(name, schema, layers.merge(["experiment=none", *arguments], inherited), layers)
-
-
-def _compose(name: str, schema: type, overrides: list[str], layers: Layers) -> Any:
-    try:
-        composed = _composed(name, tuple(overrides))
-        note_configs_read(partial(_files_of, name, overrides))
-        for key in layers.keys:
-            _check_numbers(key, OmegaConf.select(composed, key))
-        values = vars(OmegaConf.to_object(composed))
-        for section, part in layers.parts.items():
-            values[section] = OmegaConf.to_container(OmegaConf.create(part, parent=composed), resolve=True)
-        return schema(**values)
-    except (HydraException, OmegaConfBaseException) as error:
-        raise FlowtrainError(_explain(error)) from error
-
-
-@cache
-def _registered(name: str, schema: type) -> dict[str, Any]:
-    """Gives Hydra the schemas, and returns their keys' types."""
-    store, keys = ConfigStore.instance(), schema_keys(schema)
-    hints = get_type_hints(schema)
-    fields = [
-        (one.name, section_class(hints[one.name]) or hints[one.name], copy.copy(one))
-        for one in dataclasses.fields(schema)
-    ]
-    store.store(f"{name}_schema", dataclasses.make_dataclass(schema.__name__, fields))
-    for model in MODEL_CONFIGS if "model.name" in keys else ():
-        store.store(f"{model.name}_schema", model, group="model")
-        keys |= schema_keys(model, "model.")
-    return keys
-
-
-@lru_cache(maxsize=256)  # it is slow, and reads only the built-in files: the user's own come as overrides
-def _composed(name: str, overrides: tuple[str, ...]) -> Any:
-    with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
-        return compose(name, list(overrides))
-
-
-def _files_of(name: str, overrides: list[str]) -> list[Path]:
-    with initialize_config_dir(str(resource_dir("configs")), version_base="1.3"):
-        listed = GlobalHydra.instance().config_loader().compute_defaults_list(name, overrides, RunMode.RUN)
-    return [resource_dir("configs") / f"{one.config_path}.yaml" for one in listed.defaults]
-
-
-def _own_options(config_dir: str | None) -> dict[str, Path]:
-    if config_dir is None:
-        return {}
-    folder = user_path(config_dir)
-    if not folder.is_dir():
-        raise FlowtrainError(f"--config-dir {folder}: no such folder")
-    return {f"{p.parent.name}={p.stem}": p for p in folder.glob("*/*") if p.suffix.lower() in SUFFIXES}
-
-
-def _groups(schema: type) -> dict[str, list[str]]:
-    sections = {key.partition(".")[0] for key in schema_keys(schema)}
-    if "train" in sections:
-        sections.add("experiment")
-    folders = (resource_dir("configs") / section for section in sorted(sections))
-    return {f.name: sorted(path.stem for path in f.glob("*.yaml")) for f in folders if f.is_dir()}
-
-
-def _check_numbers(key: str, value: Any) -> None:
-    """The schema lets infinity, NaN and nested lists through."""
-    for item in value if OmegaConf.is_list(value) else [value]:
-        require(not OmegaConf.is_config(item), key, "a flat list of numbers", value)
-        require(not isinstance(item, float) or math.isfinite(item), key, "finite", value)
-
-
-def _explain(error: Exception) -> str:
-    """Hydra's and OmegaConf's messages, without their internals."""
-    if isinstance(error, OverrideParseException):
-        return f"{error.override}: cannot be parsed; write a list as [1,2]"
-    summary = str(error).partition("\n")[0]
-    if summary.startswith("Ambiguous value"):
-        return f"{summary}: give one value, or write a list as [1,2]"
-    cause = error.__cause__ or error.__context__ or error
-    detail = str(cause).partition("\n")[0]
-    key = getattr(cause, "full_key", None) or getattr(error, "full_key", None)
-    if summary.startswith("Error merging override "):
-        key = summary.split(" ", 3)[-1].strip("'.")
-    return f"{key}: {detail}" if key else summary
+    return parser

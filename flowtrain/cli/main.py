@@ -3,12 +3,15 @@
 import argparse
 import io
 import logging
+import os
+import re
 import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -29,16 +32,19 @@ _COMMANDS = {
     "history": "find every commit in a range at which the time changed",
     "doctor": "check the correlation's backends, and say how to fix a missing one",
 }
+_WITH_KEYS = ("train", "evaluate", "predict", "submit", "export", "check-data")
 _ERROR = 2
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments[:1] in (["-sc"], ["--shell-completion"]) and not (arguments := _for_completion(arguments)):
+        return 0
     command = _parser().parse_args(arguments[:1]).command
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in any encoding
-    with _messages_above_progress_bars():
+    with messages_above_progress_bars():
         try:
             # Imported late, so that --help does not wait for torch.
             module = import_module(f"flowtrain.cli.{command.replace('-', '_')}")
@@ -66,6 +72,19 @@ def exit_code(error: FlowtrainError) -> int:
     return 128 + error.signal_number if isinstance(error, StoppedError) else _ERROR
 
 
+def _for_completion(arguments: list[str]) -> list[str]:
+    """Hydra's shell scripts know no commands, so take the command from the line that is being typed."""
+    if not arguments[-1].startswith("query="):
+        return ["train", *arguments]
+    line = re.fullmatch(r"(?s)\s*(\S*)\s*(\S*)(.*)", os.environ.get("COMP_LINE", ""))
+    assert line is not None
+    program, command, rest = line.groups()
+    if not rest:
+        print(*(name for name in _COMMANDS if name.startswith(command)), sep="\n")
+    os.environ["COMP_LINE"] = f"{Path(program).name}{rest}"
+    return [command, *arguments] if rest and command in _WITH_KEYS else []
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="flowtrain",
@@ -89,13 +108,17 @@ class _Handler(logging.Handler):
 
 
 @contextmanager
-def _messages_above_progress_bars() -> Iterator[None]:
+def messages_above_progress_bars(*other_loggers: str) -> Iterator[None]:
     log, handler = logging.getLogger("flowtrain"), _Handler()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
+    loggers = (log, *map(logging.getLogger, other_loggers))
+    without = [one for one in loggers if not any(isinstance(old, _Handler) for old in one.handlers)]
+    for one in without:
+        one.setLevel(logging.INFO)
+        one.addHandler(handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
             yield
     finally:
-        log.removeHandler(handler)
+        for one in without:
+            one.removeHandler(handler)

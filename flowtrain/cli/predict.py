@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tqdm import tqdm
 
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
-from flowtrain.cli.configuration import parse_config
+from flowtrain.cli.configuration import FLAGS_WITH_A_VALUE, parse_config
 from flowtrain.data.io.sequences import open_sequence
 from flowtrain.data.io.series import FrameChoice
 from flowtrain.errors import FlowtrainError
@@ -62,6 +62,6 @@ def main(arguments: Sequence[str]) -> int:
 
 def _is_path(before: str, word: str) -> bool:
     """A word that looks like key=value is still a path if such a file exists."""
-    if word.startswith("-") or before == "--config-dir":
+    if word.startswith("-") or before in FLAGS_WITH_A_VALUE:
         return False
     return not re.match(r"\+*[A-Za-z_][\w.]*=", word) or os.path.exists(word)  # noqa: PTH110 (never raises)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
-        super().__init__()
+        super().__init__(signal_number)  # so that it can be pickled
         self.signal_number = signal_number
 
 

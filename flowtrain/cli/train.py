@@ -3,9 +3,14 @@
 import shlex
 from collections.abc import Iterable, Sequence
 
-from flowtrain.cli.configuration import parse_config
+from hydra._internal.callbacks import Callbacks
+from hydra.core.utils import JobStatus, run_job
+from hydra.types import HydraContext, RunMode
+
+from flowtrain.cli.configuration import parse_arguments
 from flowtrain.cli.main import exit_code
-from flowtrain.cli.resuming import compose_run
+from flowtrain.cli.sweep import sweep
+from flowtrain.config.loader import explaining_hydra_errors
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
 from flowtrain.dotted_keys import as_typed
 from flowtrain.errors import FlowtrainError
@@ -21,12 +26,31 @@ examples:
   flowtrain train run_dir=runs/short seed=1 train.steps=40 train.steps_per_epoch=10
   flowtrain train checkpoint=pwcnet-small data=folder data.root=my_pairs
   flowtrain train resume=runs/short
+  flowtrain train -m optimizer.lr=1e-3,1e-4
   torchrun --nproc-per-node 2 -m flowtrain train"""
 _GENERATOR_KEYS = ("scenes", "max_motion", "val_size", "val_pairs")  # those that decide the validation pairs
 
 
 def main(arguments: Sequence[str]) -> int:
-    config = parse_config("train", RunConfig, arguments, _ABOUT, compose_run)
+    loader, options = parse_arguments("train", RunConfig, arguments, _ABOUT)
+    if options.multirun or "hydra.mode=MULTIRUN" in options.overrides:
+        return sweep(loader, options.overrides)
+    config = loader.load_configuration(loader.name, loader.quote(options.overrides, False), RunMode.RUN)
+    if config.hydra.mode == RunMode.MULTIRUN:  # a file asks for it
+        return sweep(loader, options.overrides)
+    # This is `Hydra.run`, for a config that is composed already.
+    with explaining_hydra_errors():
+        config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
+    callbacks.on_run_start(config=config, config_name=loader.name)
+    context = HydraContext(loader, callbacks)
+    job = run_job(lambda job: _run(loader.fill_job(job)), config, "hydra.run.dir", None, context)
+    callbacks.on_run_end(config=config, config_name=loader.name, job_return=job)
+    if job.status == JobStatus.FAILED:
+        raise job._return_value  # `return_value` would print a line of its own first
+    return job.return_value
+
+
+def _run(config: RunConfig) -> int:
     rank = rank_from_environment()
     try:
         checkpoint = train(config) / "checkpoints" / "last.pt"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from flowtrain.data.config import DATA_NAMES, DataConfig
 from flowtrain.data.pipeline.augment_params import AugmentConfig
@@ -94,6 +95,7 @@ class RunConfig:
     resume: str | None = None  # a run directory, or "auto": run_dir's run if it has one, else a new one
     trust_code: bool = False  # whether to import code that only `checkpoint` or the resumed run names
     speed: SpeedConfig = field(default_factory=SpeedConfig)
+    extra: dict[str, Any] = field(default_factory=dict)  # the user's own keys, such as `+note=text`
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", "from 0 to 2^32 - 1", self.seed)

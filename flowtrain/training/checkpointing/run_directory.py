@@ -91,10 +91,14 @@ def release_if_unused(folder: Path) -> None:
         folder.rmdir()
 
 
+def name_by_time() -> str:
+    return f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
+
+
 def _claim_a_folder(run_dir: str | None, stack: ExitStack) -> Path:
     try:
         if run_dir is None:
-            stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}"
+            stem = name_by_time()
             for name in itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2))):
                 with suppress(InUseError):
                     if _claim(RUNS / name, stack):

@@ -1,0 +1,159 @@
+"""`flowtrain train -m`: Hydra's sweeper and launcher run the jobs, and a table of their scores closes it."""
+
+import gc
+import json
+import logging
+import math
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from hydra._internal.hydra import Hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from flowtrain.atomic import naming_write_errors, write_bytes
+from flowtrain.cli.main import messages_above_progress_bars
+from flowtrain.cli.signals import Interrupted, stopping_like_ctrl_c
+from flowtrain.columns import align
+from flowtrain.config.loader import Loader, explaining_hydra_errors
+from flowtrain.config.quoting import in_quotes
+from flowtrain.errors import DivergedError, FlowtrainError, StoppedError
+from flowtrain.paths import user_path
+from flowtrain.profiling.records import FORMAT_VERSION, score_label
+from flowtrain.training.checkpointing.run_directory import RUNS, holds_a_run, name_by_time
+from flowtrain.training.config import RunConfig
+from flowtrain.training.distributed.launch import launcher_id
+from flowtrain.training.run import train
+
+_RESULTS = "jobs"  # holds a JSON file for each job, since a launcher may run them in other processes
+_SWEEP_FILES = (_RESULTS, "multirun.yaml", "optimization_results.yaml")
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class JobResult:
+    number: int
+    arguments: list[str]
+    run_dir: str
+    status: str = "stopped"  # or finished, diverged, failed
+    epe: float | None = None  # of the last validation
+    validated_on: str | None = None
+    format_version: int = FORMAT_VERSION
+
+
+def sweep(loader: Loader[RunConfig], arguments: Sequence[str]) -> int:
+    if launcher_id():
+        raise FlowtrainError("-m cannot run under torchrun, whose ranks would each choose their own jobs")
+    arguments = [*loader.quote(arguments, sweeping=True), "hydra.mode=MULTIRUN"]
+    config = loader.load_configuration(loader.name, arguments, RunMode.MULTIRUN)
+    with _claimed_folder(config) as folder, messages_above_progress_bars("hydra", "hydra_plugins"):
+        arguments.append(f"hydra.sweep.dir={in_quotes(str(folder))}")
+        try:
+            with stopping_like_ctrl_c(), explaining_hydra_errors():
+                Hydra(loader.name, loader).multirun(loader.name, _Task(loader, folder), arguments)
+        finally:
+            files = (folder / _RESULTS).glob("job_*.json")
+            if results := [JobResult(**json.loads(file.read_bytes())) for file in files]:
+                log.info("\n%s", "\n".join(_table(sorted(results, key=lambda one: one.number))))
+    if failed := sum(one.status != "finished" for one in results):
+        raise FlowtrainError(f"{failed} of {len(results)} jobs did not finish")
+    return 0
+
+
+@dataclass
+class _Task:
+    """What Hydra calls for each job. It returns the score, which is infinite for a job that has none."""
+
+    loader: Loader[RunConfig]
+    folder: Path
+
+    def __call__(self, composed: DictConfig) -> float:
+        hydra = HydraConfig.get()
+        job_dir = self.folder / str(hydra.sweep.subdir)
+        result = JobResult(hydra.job.num, list(hydra.overrides.task), str(job_dir))
+        self._record(result)  # so that a job which is killed still has its row
+        try:
+            with messages_above_progress_bars():
+                config = self.loader.fill_job(composed)
+                run = train(
+                    replace(config, run_dir=str(job_dir) if config.resume in (None, "auto") else None)
+                )
+            result.run_dir, result.status = str(run), "finished"
+            for record in map(json.loads, (run / "epochs.jsonl").read_text().splitlines()):
+                if record["validation"]:
+                    result.epe, result.validated_on = record["validation"]["epe"], record.get("validated_on")
+        except StoppedError as error:
+            print(str(error).partition("\nTo go on:")[0], file=sys.stderr)
+            raise Interrupted(error.signal_number) from error  # Hydra would catch an Exception, and go on
+        except FlowtrainError as error:
+            result.status = "diverged" if isinstance(error, DivergedError) else "failed"
+            print(f"error: job {result.number}: {error}", file=sys.stderr)
+        except Exception:
+            result.status = "failed"
+            traceback.print_exc()
+        finally:
+            self._record(result)
+            with suppress(OSError):
+                job_dir.rmdir()  # if it holds nothing but Hydra has made it
+            gc.collect()  # the next job needs this one's device memory
+        return math.inf if result.epe is None or math.isnan(result.epe) else result.epe
+
+    def _record(self, result: JobResult) -> None:
+        text = json.dumps(asdict(result), indent=2) + "\n"
+        write_bytes(self.folder / _RESULTS / f"job_{result.number}.json", text.encode())
+
+
+@contextmanager
+def _claimed_folder(config: DictConfig) -> Iterator[Path]:
+    """No two sweeps share a folder, and one that starts no job leaves none."""
+    with explaining_hydra_errors():
+        given, goes_on = config.hydra.sweep.dir or config.run_dir, config.resume == "auto"
+    if goes_on and not given:
+        raise FlowtrainError("resume=auto needs run_dir=DIR, so that the same command finds its jobs again")
+    stem = user_path(str(given)) if given else RUNS / name_by_time()
+    for folder in (Path(f"{stem}_{number}") if number > 1 else stem for number in count(1)):
+        is_taken = holds_a_run(folder) or any((folder / name).exists() for name in _SWEEP_FILES)
+        new = [one for one in (folder / _RESULTS, folder, *folder.parents) if not one.exists()]
+        if goes_on and any(folder.glob(f"{_RESULTS}/job_*.json")):
+            break
+        with naming_write_errors(folder), suppress(FileExistsError):  # another sweep has just taken it
+            if not is_taken:
+                (folder / _RESULTS).mkdir(parents=True)
+                break
+        if given:
+            raise FlowtrainError(
+                f"{folder} already holds a run or a sweep, which is never overwritten; "
+                "choose another run_dir, or add resume=auto to go on with a sweep"
+            )
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            if new and not any((folder / _RESULTS).iterdir()):
+                (folder / "multirun.yaml").unlink(missing_ok=True)
+                for one in new:
+                    one.rmdir()
+
+
+def _table(results: list[JobResult]) -> list[str]:
+    shared = set.intersection(*(set(one.arguments) for one in results))
+    labels = {score_label(one.validated_on) for one in results if one.epe is not None}
+    rows = [["job", "arguments", min(labels) if len(labels) == 1 else "EPE", "run directory"]]
+    for one in results:
+        score = one.status if one.status != "finished" else "not validated"
+        if one.epe is not None:
+            score = f"{one.epe:.3f}" + (f" ({score_label(one.validated_on)})" if len(labels) > 1 else "")
+        own = " ".join(argument for argument in one.arguments if argument not in shared)
+        rows.append([str(one.number), own, score, one.run_dir if Path(one.run_dir).exists() else ""])
+    lines = align(rows, "><><")
+    scores = [(one.epe, index) for index, one in enumerate(results) if one.epe is not None and one.epe >= 0]
+    if scores and len(labels) == 1:
+        number, own, score, run_dir = rows[min(scores)[1] + 1]
+        lines.append(f"best: job {number}{own and f' ({own})'}, with {min(labels)} {score}, in {run_dir}")
+    return lines

@@ -1,0 +1,74 @@
+"""Add the quotes that Hydra's grammar needs around a path, so that users need not know of them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from flowtrain.config.schema import TEXT
+from flowtrain.errors import FlowtrainError
+
+_MOST_BRACKETS = 50  # Hydra's parser recurses into them
+
+
+def quote(argument: str, types: Mapping[str, Any], sweeping: bool = False) -> str:
+    """`types` has each key's type. Quoting twice changes nothing."""
+    key, equals, value = argument.partition("=")
+    name = key.lstrip("+")
+    if key.startswith("~"):
+        return argument
+    if not equals or not _parsed(f"{key}=0"):
+        raise FlowtrainError(f"{argument}: expected key=value; put a value with spaces in quotes")
+    if not value and name in types:
+        raise FlowtrainError(f"{name} needs a value")
+    if sweeping and "," in value and not re.search(r"""[\[\](){}'"]""", value):
+        return f"{key}={','.join(_quoted(name, one.strip(), types.get(name)) for one in value.split(','))}"
+    if sweeping and is_sweep(argument):
+        return argument
+    return f"{key}={_quoted(name, value, types.get(name))}"
+
+
+def is_sweep(argument: str) -> bool:
+    return (override := _parsed(argument)) is not None and override.is_sweep_override()
+
+
+def value_of(quoted_argument: str) -> Any:
+    return OverridesParser.create().parse_override(quoted_argument).value()
+
+
+def in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _quoted(key: str, value: str, kind: Any) -> str:
+    override = _parsed(f"key={value}")
+    is_single = override is not None and not override.is_sweep_override()
+    parsed = override.value() if override and is_single else None
+    if is_single and (value == "null" or value.startswith(("'", '"', "['", '["'))):
+        return value
+    if kind in TEXT:  # a path may hold "=", commas, brackets or accents, or look like 1e5
+        return value if isinstance(parsed, str | int) and str(parsed) == value else in_quotes(value)
+    if kind == list[str]:
+        items = value[1:-1].split(",") if value[:1] + value[-1:] == "[]" else [value]
+        return f"[{','.join(_quoted(key, item.strip(), str) for item in items if item.strip())}]"
+    if is_single:
+        return value
+    if override and key == "data.flow_scale":
+        return f"[{value}]"
+    if override:
+        raise FlowtrainError(f"{key}={value}: give one value, write a list as [1,2], or sweep with train -m")
+    if value.startswith(("[", "{")):
+        raise FlowtrainError(f"{key}={value:.80}: cannot be parsed; write a list as [1,2]")
+    return in_quotes(value)
+
+
+def _parsed(argument: str) -> Override | None:
+    if sum(map(argument.count, "[{(")) > _MOST_BRACKETS:
+        return None
+    try:
+        return OverridesParser.create().parse_overrides([argument])[0]
+    except HydraException:
+        return None
