@@ -20,6 +20,7 @@ trust_code: false # true imports the classes and hooks that only `checkpoint` or
 seed: 0
 device: auto # cpu, cuda or cuda:N
 backend: auto # of the correlation: cuda, cpu or reference
+logger: [] # besides TensorBoard: csv, wandb, mlflow
 hooks: [] # your own, as FILE.py:Class or module.Class
 
 # A run makes its own directory and keeps its own records, so Hydra is to write nothing.

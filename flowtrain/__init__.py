@@ -8,6 +8,7 @@ from flowtrain.version import __version__
 
 if TYPE_CHECKING:
     from flowtrain.data.io.flow_files import read_flow, write_flow
+    from flowtrain.data.own.built_in import FlowPairs
     from flowtrain.hooks.base import Hook
     from flowtrain.models.loading import load_model
     from flowtrain.models.pwcnet import PWCNet
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from flowtrain.training.optim.soap import Soap
 
 __all__ = [
+    "FlowPairs",
     "FlowtrainError",
     "Hook",
     "MultiscaleLoss",
@@ -38,6 +40,7 @@ __all__ = [
 
 # Imported on first use: torch takes seconds, which `--help` and `read_flow` should not pay.
 _MODULES = {
+    "FlowPairs": "data.own.built_in",
     "Hook": "hooks.base",
     "MultiscaleLoss": "training.losses",
     "PWCNet": "models.pwcnet",

@@ -14,6 +14,7 @@ TARGET = "_target_"
 Part = dict[str, Any]  # a config section that holds `_target_` and the arguments for it
 # A stored file may name these without trust_code. A prefix would also reach our modules' imports, like `os`.
 OWN_CLASSES = (
+    "flowtrain.FlowPairs",
     "flowtrain.PWCNet",
     "flowtrain.PWCNetRecurrent",
     "flowtrain.PWCNetSmall",

@@ -26,7 +26,7 @@ from lib.step_measures import (
 from flowtrain import PWCNet
 from flowtrain.allocator import keep_freed_memory
 from flowtrain.cli.configuration import compose_config
-from flowtrain.data.datasets import open_dataset
+from flowtrain.data.datasets import open_datasets
 from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.pipeline.shared_batches import SharedBatch, open_slots
 from flowtrain.models.sequence import SequencePredictor
@@ -125,7 +125,7 @@ def reading(root: str) -> Iterator[Row]:
     keep_freed_memory()
     torch.set_num_threads(1)
     config = compose_config("train", RunConfig, ["experiment=chairs", f"data.root={root}"])
-    source = BatchReader(open_dataset(config.data, "train").pairs, config.augment, 8, 0)
+    source = BatchReader(open_datasets(config.data, "train")[0].pairs, config.augment, 8, 0)
     with open_slots(1) as [slot]:
         jobs = {
             "read": lambda: source.batch(0),

@@ -20,6 +20,7 @@ import torch
 from flowtrain.cli.configuration import compose_config
 from flowtrain.devices import choose_device
 from flowtrain.hooks.hook_list import HookList
+from flowtrain.hooks.loggers.choosing import LoggedRun
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import timeline_for
 from flowtrain.profiling.usage import UsageMeter
@@ -62,7 +63,9 @@ def idle_step_seconds(config: RunConfig, folder: Path) -> float:
     meter = Meter(state, config.train, clock, usage, lambda _: [], scales_loss=False)
     coordinator = Coordinator(Ranks(), state, 0, config.train.checkpoint_minutes)
     epoch_ends = [epoch * STEPS for epoch in range(1, EPOCHS + 1)]
-    with closing(HookList(build_standard_hooks(config, folder, None, EPOCHS, 0), [])) as hooks:
+    with closing(
+        HookList(build_standard_hooks(config, LoggedRun(folder, {}, None, []), EPOCHS, 0), [])
+    ) as hooks:
         trainer = Trainer(state, epoch_ends, batches, idle, None, idle, meter, coordinator, hooks)
         started = time.perf_counter()
         trainer.train(validate_first=False)

@@ -14,6 +14,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+os.environ |= {  # No test may contact a tracking service, or report to its makers.
+    "WANDB_MODE": "offline",
+    "WANDB_ERROR_REPORTING": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

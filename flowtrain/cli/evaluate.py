@@ -9,7 +9,7 @@ from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.checks.plausibility import require_fitting_flow
 from flowtrain.data.config import DataConfig
-from flowtrain.data.datasets import Dataset, open_dataset
+from flowtrain.data.datasets import Dataset, checks_flow, open_datasets
 from flowtrain.data.dis import dis_flow
 from flowtrain.data.layouts.pair_files import PairFiles
 from flowtrain.errors import FlowtrainError, require, require_choice
@@ -19,6 +19,7 @@ from flowtrain.evaluation.runner import score
 from flowtrain.models import calling
 from flowtrain.outputs import claim_report
 from flowtrain.paths import user_path
+from flowtrain.targets import Part
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 
 _ABOUT = """Score a checkpoint, another tool's predictions or OpenCV's DIS, as each benchmark defines it.
@@ -31,7 +32,7 @@ examples:
 
 @dataclass
 class EvaluateConfig(CheckpointConfig):
-    data: DataConfig = field(default_factory=DataConfig)
+    data: DataConfig | Part = field(default_factory=DataConfig)
     output: str | None = None  # a JSON file
     predictions: str | None = None  # a folder
     baseline: str = "none"
@@ -40,7 +41,8 @@ class EvaluateConfig(CheckpointConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.data.refuse_unused_keys()
+        if isinstance(self.data, DataConfig):
+            self.data.refuse_unused_keys()
         require_choice("baseline", self.baseline, ("none", "dis"))
         require(self.worst > 0, "worst", "1 or more", self.worst)
         if self.checkpoint is not None and self.predictions is not None:
@@ -68,6 +70,7 @@ def main(arguments: Sequence[str]) -> int:
     if config.pictures is not None:
         check_writable(user_path(config.pictures) / "picture.png")
 
+    is_mixture = isinstance(config.data, DataConfig) and config.data.name == "mixture"
     results: dict[str, report.Result] = {}
     for dataset, stored in benchmarks:
         print(f"data: {dataset.describe()}")
@@ -82,7 +85,7 @@ def main(arguments: Sequence[str]) -> int:
         }
         results[dataset.name] = report.result(scores, dataset, context)
         if config.output is not None:  # Write after each set, so that a bad file in the next loses nothing.
-            report.write_results(user_path(config.output), results, is_mixture=config.data.name == "mixture")
+            report.write_results(user_path(config.output), results, is_mixture)
         if config.pictures is not None:
             drawn = report.draw_worst(source, dataset, scores, config.worst, user_path(config.pictures))
             print(f"drew the {len(drawn)} worst in {config.pictures}")
@@ -96,8 +99,8 @@ def _open_benchmarks(config: EvaluateConfig) -> list[tuple[Dataset, StoredEstima
         needs_frames = config.predictions is None or config.baseline != "none"
         return (pair.missing_frames() if needs_frames else []) + pair.missing_truth()
 
-    datasets = [open_dataset(one.config, "val", one.root_key, find_missing) for one in config.data.members()]
-    for dataset in datasets if config.data.check_flow else ():
+    datasets = open_datasets(config.data, "val", find_missing)
+    for dataset in datasets if checks_flow(config.data) else ():
         require_fitting_flow(dataset)
     if config.predictions is None:
         return [(dataset, None) for dataset in datasets]

@@ -12,7 +12,7 @@ from flowtrain.cli.main import exit_code
 from flowtrain.cli.sweep import sweep
 from flowtrain.config.loader import explaining_hydra_errors
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
-from flowtrain.dotted_keys import as_typed
+from flowtrain.dotted_keys import as_typed, flatten
 from flowtrain.errors import FlowtrainError
 from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.launch import rank_from_environment
@@ -69,6 +69,10 @@ def _run(config: RunConfig) -> int:
 def _data_keys(config: RunConfig) -> list[str]:
     """The keys that make `evaluate` score the data set that the run validated on."""
     data = config.data
+    if not isinstance(data, DataConfig):
+        if config.validation.data is None:
+            return [f"+data.{key}={as_typed(value)}" for key, value in flatten(data)]
+        data = DataConfig()
     name, root = config.validation.data or data.name, config.validation.root or data.root
     if name == "synthetic":
         return _changed("data.generator", data.generator, GeneratorConfig(), _GENERATOR_KEYS)

@@ -1,4 +1,4 @@
-"""Open the data set that a config names. That lists its files, and reads none of them."""
+"""Open the data set that a config names. For a built-in one, that lists its files and reads none."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +9,12 @@ from flowtrain.data.generator.varied import VariedPairs
 from flowtrain.data.layouts.chairs_split import in_split
 from flowtrain.data.layouts.pair_files import FindMissing, PairFiles, StoredPairs
 from flowtrain.data.layouts.user_splits import UNASSIGNED, by_split, without_split_folder
+from flowtrain.data.own.pairs import OwnPairs
+from flowtrain.data.own.section import training_part, validation_part
 from flowtrain.data.roots import RootSearch
-from flowtrain.errors import FlowtrainError, require_choice
+from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.paths import user_path
+from flowtrain.targets import TARGET, Part
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Dataset:
 
     name: str
     split: str
-    pairs: StoredPairs | GeneratedPairs
+    pairs: StoredPairs | GeneratedPairs | OwnPairs
     official_pairs: int | None  # in a whole download
     root: Path | None = None
     find_missing: FindMissing = PairFiles.missing
@@ -48,6 +51,26 @@ class Dataset:
 
 class EmptySplitError(FlowtrainError):
     """The data set is there, but none of its pairs is in the split."""
+
+
+def open_datasets(
+    data: DataConfig | Part, purpose: str, missing: FindMissing = PairFiles.missing
+) -> list[Dataset]:
+    """Open what a `data` section names: one data set, each of a mixture's, or the user's own class."""
+    if isinstance(data, DataConfig):
+        return [open_dataset(one.config, purpose, one.root_key, missing) for one in data.members()]
+    validation = validation_part(data)
+    if validation and purpose == "val":
+        return [Dataset(str(validation[TARGET]), "val", OwnPairs.open("data.validation", validation), None)]
+    pairs = OwnPairs.open("data", training_part(data))
+    return [Dataset(str(data[TARGET]), "train" if validation else "all", pairs, None)]
+
+
+def checks_flow(data: DataConfig | Part) -> bool:
+    """Whether a few pairs' ground truth is to be tested against their frames."""
+    checks = data.check_flow if isinstance(data, DataConfig) else data.get("check_flow", True)
+    require(isinstance(checks, bool), "data.check_flow", "true or false", checks)
+    return bool(checks)
 
 
 def open_dataset(

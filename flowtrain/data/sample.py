@@ -42,3 +42,9 @@ class FlowDataset(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int) -> Sample: ...
+
+
+def spread_over(count: int, most: int | None) -> list[int]:
+    """At most `most` indices, evenly spread over a data set of `count` pairs."""
+    chosen = min(count, most or count)
+    return [n * count // chosen for n in range(chosen)]

@@ -38,10 +38,10 @@ class HookList(Hook):
 
     def close(self) -> None:
         with ExitStack() as closing:  # in reverse order, and all of them even if one fails
-            for hook in self._required:
-                closing.callback(hook.close)
             for hook in self._optional:
                 closing.callback(try_hook, hook, "close")
+            for hook in self._required:  # The progress bar ends its line before a logger prints.
+                closing.callback(hook.close)
 
     def _call(self, method: str, *arguments: Any) -> None:
         for hook in self._required:

@@ -1,4 +1,4 @@
-"""Curves and pictures for TensorBoard, against the step."""
+"""Curves, pictures and hyperparameters for TensorBoard."""
 
 import os
 import threading
@@ -8,12 +8,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
 from flowtrain.atomic import naming_write_errors
 from flowtrain.data.sample import Frame
 from flowtrain.hooks.base import Hook, Progress
-from flowtrain.profiling.records import HELD_OUT, EpochRecord
+from flowtrain.hooks.scalars import (
+    Hyperparameters,
+    Scalars,
+    epoch_scalars,
+    in_unicode,
+    progress_scalars,
+    score_scalars,
+)
+from flowtrain.profiling.records import EpochRecord
 
 _EVENT_FILES = "events.out.tfevents.*"  # the next part of the name is the time in seconds
 
@@ -21,7 +30,9 @@ _EVENT_FILES = "events.out.tfevents.*"  # the next part of the name is the time 
 class TensorBoardHook(Hook):
     """TensorBoard hides whatever an earlier start of the run wrote from `first_step` on."""
 
-    def __init__(self, run_dir: Path, first_step: int) -> None:
+    def __init__(
+        self, run_dir: Path, first_step: int, hyperparameters: Hyperparameters | None = None
+    ) -> None:
         with ExitStack() as stack, naming_write_errors(run_dir):
             stack.enter_context(_writer_errors_unprinted())
             _backdate_event_files(run_dir)
@@ -32,53 +43,40 @@ class TensorBoardHook(Hook):
             # TensorBoard ignores a run's first such event, and a stored run may have none yet.
             restart = Event(session_log=SessionLog(status=SessionLog.START))
             self._writer._get_file_writer().add_event(restart, first_step)
+            if hyperparameters:
+                # `add_hparams` would make a second run. With no trial id, the row is named after this run.
+                summary = hparams_pb(hyperparameters, trial_id="")
+                self._writer._get_file_writer().add_summary(summary, first_step)
             self._stack = stack.pop_all()
 
     def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
-        self._add_scalars(0, {_score_group(validated_on): scores})
+        self._add_scalars(0, score_scalars(scores, validated_on))
 
     def on_progress(self, progress: Progress) -> None:
-        metrics = {name: value for name, value in vars(progress).items() if name != "step"}
-        self._add_scalars(progress.step, {"train": metrics})
+        self._add_scalars(progress.step, progress_scalars(progress))
 
     def on_pictures(self, step: int, pictures: dict[str, Frame]) -> None:
         with self._writing() as writer:
             for name, picture in pictures.items():
-                tag = f"flow/{name}".encode(errors="replace").decode()
-                writer.add_image(tag, picture, step, dataformats="HWC")
+                writer.add_image(in_unicode(f"flow/{name}"), picture, step, dataformats="HWC")
 
     def before_checkpoint(self, step: int) -> None:
         with self._writing(), self._path.open("ab") as file:
             os.fsync(file.fileno())
 
     def after_epoch(self, record: EpochRecord) -> None:
-        timing = {
-            "wall_seconds": record.wall_seconds,
-            "cpu_seconds": record.cpu_seconds,
-            "pairs_per_second": record.pairs_per_second,
-            "peak_memory_bytes": record.peak_memory_bytes,
-            "interrupted": record.interrupted,
-            **{f"step_seconds_{name}": value for name, value in record.step_seconds.items()},
-        }
-        if record.peak_device_memory_bytes is not None:
-            timing["peak_device_memory_bytes"] = record.peak_device_memory_bytes
-        groups: dict[str, dict[str, float]] = {
-            "timing": timing,
-            "phase_seconds": record.phase_seconds,
-            _score_group(record.validated_on): record.validation or {},
-            "skipped": {"steps": record.skipped_steps, "pairs": len(record.skipped_pairs)},
-        }
-        self._add_scalars(record.step, groups)
+        self._add_scalars(record.step, epoch_scalars(record))
 
     def close(self) -> None:
         with suppress(OSError):  # `_writing` has reported it already
             self._stack.close()
 
-    def _add_scalars(self, step: int, groups: dict[str, dict[str, float]]) -> None:
+    def _add_scalars(self, step: int, scalars: Scalars) -> None:
         with self._writing() as writer:
-            for group, values in groups.items():
-                for name, value in values.items():
-                    writer.add_scalar(f"{group}/{name}", value, step)
+            for name, value in scalars.items():
+                writer.add_scalar(name, value, step)
+            if "validation/epe" in scalars:  # The HParams tab shows only the first few curves by name.
+                writer.add_scalar("hparams/validation_epe", scalars["validation/epe"], step)
 
     @contextmanager
     def _writing(self) -> Iterator[SummaryWriter]:
@@ -121,8 +119,3 @@ def _in_utf8(folder: Path, stack: ExitStack) -> str:
     descriptor = os.open(folder, os.O_RDONLY)
     stack.callback(os.close, descriptor)
     return f"/proc/self/fd/{descriptor}"
-
-
-def _score_group(validated_on: str | None) -> str:
-    """Scores of other pairs than the held-out ones get curves of their own."""
-    return "validation" if validated_on in (HELD_OUT, None) else f"on {validated_on}".replace(" ", "_")

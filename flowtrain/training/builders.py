@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,11 +11,14 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from flowtrain.data.checks.plausibility import require_fitting_flow
+from flowtrain.data.datasets import checks_flow
+from flowtrain.data.own.pairs import OwnPairs
 from flowtrain.data.pipeline.augmentation import Augmentation
 from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.pipeline.mixture import training_pairs
 from flowtrain.hooks.base import Hook
 from flowtrain.hooks.console import ConsoleHook
+from flowtrain.hooks.loggers.choosing import LoggedRun
 from flowtrain.hooks.plateau import PlateauHook
 from flowtrain.hooks.records import RecordsHook
 from flowtrain.hooks.slow_epochs import SlowEpochHook
@@ -63,14 +65,15 @@ def build_data(
     if earlier and earlier.checkpoint:
         pair_list.require_same_as(earlier.folder, earlier.facts.get("training_pairs"), earlier.skipped_pairs)
         set_digest = earlier.checkpoint.get("validation_set")
-    elif config.data.check_flow:
+    elif checks_flow(config.data):
         for dataset in data.training:
             require_fitting_flow(dataset)
         if data.validation is not data.training[0]:
             require_fitting_flow(data.validation)
-    pairs = training_pairs(config.data, data.training)
-    substitutes = _MOST_SUBSTITUTES if config.train.unreadable_limit(len(pairs)) else 0
-    reader = BatchReader(pairs, config.augment, config.train.batch_size, config.seed, positions, substitutes)
+    pairs, batch_size = training_pairs(config.data, data.training, data.to_leave_out), config.train.batch_size
+    is_own = isinstance(data.training[0].pairs, OwnPairs)  # Its faults may be bugs, and are never skipped.
+    substitutes = _MOST_SUBSTITUTES if config.train.unreadable_limit(len(pairs)) and not is_own else 0
+    reader = BatchReader(pairs, config.augment, batch_size, config.seed, positions, substitutes, is_own)
     if not config.validation.every:
         return reader, pair_list, None
     return reader, pair_list, Validator(data.validation, data.is_held_out, config.validation, set_digest)
@@ -153,15 +156,13 @@ def build_kernels(config: RunConfig, device: torch.device) -> dict[str, Any]:
     return facts
 
 
-def build_standard_hooks(
-    config: RunConfig, folder: Path, saved_step: int | None, epochs: int, workers: int
-) -> list[Hook]:
-    """The hooks that every run has. `saved_step` is the step of a resumed run's checkpoint."""
-    train = config.train
+def build_standard_hooks(config: RunConfig, run: LoggedRun, epochs: int, workers: int) -> list[Hook]:
+    """The hooks that every run has."""
+    train, folder, saved_step = config.train, run.folder, run.saved_step
     steps = range(saved_step or 0, train.steps)
     return [
         # The curves come before the record, because a resume restores both only if the record is missing.
-        TensorBoardHook(folder, first_step=0 if saved_step is None else saved_step + 1),
+        TensorBoardHook(folder, 0 if saved_step is None else saved_step + 1, run.hyperparameters),
         RecordsHook(folder),
         ConsoleHook(steps, epochs, train.batch_size, workers),
         PlateauHook(train.plateau_steps, steps, train.log_every, plateau_remedies(config)),

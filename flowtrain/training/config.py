@@ -7,6 +7,7 @@ from typing import Any
 from flowtrain.data.config import DATA_NAMES, DataConfig
 from flowtrain.data.pipeline.augment_params import AugmentConfig
 from flowtrain.errors import FlowtrainError, require, require_choice
+from flowtrain.hooks.loggers.choosing import LOGGERS
 from flowtrain.hooks.profilers import ProfileConfig
 from flowtrain.models.base import ModelConfig
 from flowtrain.ops.backends import BACKENDS
@@ -77,7 +78,7 @@ class ValidationConfig:
 @dataclass
 class RunConfig:
     model: ModelConfig | Part
-    data: DataConfig = field(default_factory=DataConfig)
+    data: DataConfig | Part = field(default_factory=DataConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     loss: LossConfig | Part = field(default_factory=LossConfig)
     optimizer: OptimizerConfig | Part = field(default_factory=OptimizerConfig)
@@ -89,6 +90,7 @@ class RunConfig:
     device: str = "auto"
     backend: str = "auto"  # of the correlation
     profile: ProfileConfig = field(default_factory=ProfileConfig)
+    logger: list[str] = field(default_factory=list)  # besides TensorBoard
     hooks: list[str] = field(default_factory=list)  # the user's own
     checkpoint: str | None = None  # to start from; it also sets the model
     follows: str | None = None  # the recipe whose checkpoint this one is meant to start from
@@ -100,10 +102,13 @@ class RunConfig:
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "seed", "from 0 to 2^32 - 1", self.seed)
         require_choice("backend", self.backend, BACKENDS)
+        for name in self.logger:
+            require_choice("logger", name, LOGGERS)
         if self.resume == "auto" and self.run_dir is None:
             raise FlowtrainError(
                 "resume=auto needs run_dir=DIR, so that the same command finds its run again"
             )
-        self.data.refuse_unused_keys(self.validation.data)
-        if self.data.generator.size is None:
-            self.data.generator.size = list(self.augment.crop)
+        if isinstance(self.data, DataConfig):
+            self.data.refuse_unused_keys(self.validation.data)
+            if self.data.generator.size is None:
+                self.data.generator.size = list(self.augment.crop)

@@ -1,16 +1,22 @@
 """Which pairs a run trains on and which it validates on. No pair is among both, unless the score says so."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from flowtrain.data.checks.identity import KnownPairs
+from flowtrain.data.checks.identity import KnownContents, KnownPairs
 from flowtrain.data.config import DataConfig
-from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset
+from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset, open_datasets
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
-from flowtrain.errors import FlowtrainError
+from flowtrain.data.own.pairs import OwnPairs
+from flowtrain.data.sample import Sample, spread_over
+from flowtrain.errors import FlowtrainError, PartError
+from flowtrain.targets import Part
 from flowtrain.training.config import ValidationConfig
 
+_PROBES = 16
+_MOST_READ_AHEAD = 2000  # Of a larger validation set, only the pairs that are scored are held out.
 log = logging.getLogger(__name__)
 
 
@@ -19,10 +25,11 @@ class RunData:
     training: list[Dataset]  # several, for a mixture
     validation: Dataset
     is_held_out: bool  # no validation pair is trained on
+    to_leave_out: KnownContents | None = None  # the validation pairs, where only reading can tell them
 
 
-def open_run_data(data: DataConfig, config: ValidationConfig) -> RunData:
-    training = [open_dataset(one.config, "train", one.root_key) for one in data.members()]
+def open_run_data(data: DataConfig | Part, config: ValidationConfig) -> RunData:
+    training = open_datasets(data, "train")
     try:
         validation = _open_validation(data, config, training[0])
     except FlowtrainError:
@@ -31,6 +38,8 @@ def open_run_data(data: DataConfig, config: ValidationConfig) -> RunData:
         validation = None
     if validation is None:
         return RunData(training, training[0], is_held_out=False)
+    if not isinstance(data, DataConfig):
+        return _held_out_by_contents(training[0], validation, config.max_pairs)
     if not isinstance(validation.pairs, StoredPairs):
         is_trained_on = any((one.name, one.split) == (validation.name, validation.split) for one in training)
         return RunData(training, validation, not is_trained_on)
@@ -46,8 +55,12 @@ def open_run_data(data: DataConfig, config: ValidationConfig) -> RunData:
     return RunData(training, validation, is_held_out=False)  # as when Sintel is named for both
 
 
-def _open_validation(data: DataConfig, config: ValidationConfig, training: Dataset) -> Dataset | None:
+def _open_validation(data: DataConfig | Part, config: ValidationConfig, training: Dataset) -> Dataset | None:
     """`training` is the data set that is trained on, or the first one of a mixture."""
+    if not isinstance(data, DataConfig):
+        if config.data is None:
+            return open_datasets(data, "val")[0] if training.split == "train" else None
+        data = DataConfig()
     if (name := config.data) is not None:
         # Only a mixture's root is a folder of several data sets.
         shared = data.root if data.name in ("mixture", name) else None
@@ -58,6 +71,36 @@ def _open_validation(data: DataConfig, config: ValidationConfig, training: Datas
             found = open_dataset(replace(data.members()[0].config, split="auto"), "val")
             return found if found.split in ("val", "test") else None
     return None
+
+
+def _held_out_by_contents(training: Dataset, validation: Dataset, max_pairs: int | None) -> RunData:
+    """Reading all the training pairs now would take too long, so the loader checks each as it reads it."""
+    own, count = training.pairs, len(validation.pairs)
+    assert isinstance(own, OwnPairs)
+    if isinstance(validation.pairs, OwnPairs) and validation.pairs.part == own.part:
+        return RunData([training], validation, is_held_out=False)
+    indices = spread_over(count, max_pairs if count > _MOST_READ_AHEAD else None)
+    known = KnownContents(_read(validation, indices))
+    if all(own[index] in known for index in spread_over(len(own), _PROBES)):
+        return RunData([training], validation, is_held_out=False)
+    if own.is_random():
+        log.warning(
+            "the items of %s are random, so flowtrain cannot recognise a validation pair among them; "
+            "make sure that the two sets share none",
+            training.name,
+        )
+    rest = replace(training, left_out=("any that equals a validation pair is left out",))
+    return RunData([rest], validation, is_held_out=True, to_leave_out=known)
+
+
+def _read(dataset: Dataset, indices: Iterable[int]) -> Iterator[Sample]:
+    for index in indices:
+        try:
+            yield dataset.pairs[index]
+        except PartError:
+            raise
+        except FlowtrainError:
+            continue  # An unreadable file is reported when the run needs it.
 
 
 def _warn_of_copies(validation: StoredPairs, training: list[Dataset]) -> None:

@@ -15,7 +15,9 @@ from flowtrain.data.pipeline.loader import choose_workers, load_batches
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, PartError, StoppedError
 from flowtrain.hooks.base import Hook
 from flowtrain.hooks.hook_list import HookList
+from flowtrain.hooks.loggers.choosing import LoggedRun, require_installed, start_loggers
 from flowtrain.hooks.profilers import ProfilerHook
+from flowtrain.hooks.scalars import hyperparameters
 from flowtrain.hooks.user import find_hook, make_hook
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import timeline_for
@@ -91,6 +93,7 @@ def _build_trainer(
         config.speed.check_against(device)
         profiled_steps = config.profile.window(loop.steps, state.step)
         hook_classes = [find_hook(name) for name in config.hooks] if ranks.is_main else []
+        require_installed(config.logger if ranks.is_main else ())
         positions = ranks.batch_positions(loop.batch_size)
         reader, pair_list, validator = builders.build_data(config, positions, earlier)
         batch_bytes = sum(tensor.nbytes for tensor in reader.batch(state.step))
@@ -128,12 +131,13 @@ def _build_trainer(
         if ranks.is_main:
             folder = _open_directory(config, facts, earlier, stack)
             pair_list.write(folder)
-            optional = _make_user_hooks(hook_classes, folder, config)
+            saved_step = state.step if checkpoint else None
+            run = LoggedRun(folder, hyperparameters(asdict(config)), saved_step, epoch_ends)
+            optional = _make_optional_hooks(hook_classes, run, config)
             if profiled_steps:
                 tools, reports = config.profile.tools, folder / "profile"
                 optional.append(ProfilerHook(tools, profiled_steps, reports, clock, device, state.step))
-            saved_step, epochs = state.step if checkpoint else None, state.epoch + len(epoch_ends)
-            standard = builders.build_standard_hooks(config, folder, saved_step, epochs, workers)
+            standard = builders.build_standard_hooks(config, run, state.epoch + len(epoch_ends), workers)
             hooks = stack.enter_context(closing(HookList(standard, optional)))
     folder = ranks.broadcast(folder)
     note_opened(folder)
@@ -166,11 +170,12 @@ def _open_directory(
     return earlier.folder
 
 
-def _make_user_hooks(classes: list[type[Hook]], folder: Path, config: RunConfig) -> list[Hook]:
+def _make_optional_hooks(classes: list[type[Hook]], run: LoggedRun, config: RunConfig) -> list[Hook]:
     try:
-        return [make_hook(hook_class, run_dir=folder, config=config) for hook_class in classes]
+        own = [make_hook(hook_class, run_dir=run.folder, config=config) for hook_class in classes]
+        return [*start_loggers(config.logger, run), *own]
     except FlowtrainError:
-        release_if_unused(folder)
+        release_if_unused(run.folder)
         raise
 
 

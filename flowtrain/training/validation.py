@@ -10,7 +10,8 @@ from torch import nn
 from flowtrain.data.checks.identity import fingerprints
 from flowtrain.data.datasets import Dataset
 from flowtrain.data.layouts.pair_files import StoredPairs
-from flowtrain.data.sample import Frame
+from flowtrain.data.own.pairs import OwnPairs
+from flowtrain.data.sample import Frame, spread_over
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, PartError
 from flowtrain.evaluation.pictures import comparison_panels
 from flowtrain.evaluation.runner import PairSums, average_scores, estimate_pair, score_pair
@@ -22,6 +23,9 @@ from flowtrain.training.distributed.ranks import on_all_ranks
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
 
 _PICTURES = 3
+_OWN_TRAINING_PAIRS = (
+    64  # to score by default. The user's data set may be endless, and the score chooses nothing.
+)
 _Scored = tuple[PairSums, Frame | None]
 log = logging.getLogger(__name__)
 
@@ -42,15 +46,17 @@ class Validator:
         self.every = config.every  # epochs
         self._dataset, self._is_held_out, self._set_digest = dataset, is_held_out, set_digest
         count = len(dataset.pairs)
-        chosen = min(count, config.max_pairs or count)
-        self._indices = [n * count // chosen for n in range(chosen)]
+        is_capped = isinstance(dataset.pairs, OwnPairs) and not is_held_out
+        self._indices = spread_over(count, config.max_pairs or (_OWN_TRAINING_PAIRS if is_capped else None))
+        chosen = len(self._indices)
         # A wrong file is better found now than after the first epoch.
         dataset.pairs[0]
         log.info("validation: %s%s", dataset.describe(), f"; using {chosen}" if chosen < count else "")
         if not is_held_out:
             log.warning(
                 "no pairs are held out, so the scores are on training pairs and choose no best.pt; "
-                "to score others, set validation.data=NAME validation.root=DIR"
+                "to score others, set validation.data=NAME validation.root=DIR%s",
+                ", or add a `validation:` section to data" if is_capped else "",
             )
 
     def __call__(self, model: nn.Module, coordinator: Coordinator) -> Score:
@@ -80,6 +86,8 @@ class Validator:
         if isinstance(self._dataset.pairs, StoredPairs):
             files = [self._dataset.pairs.files[index] for index in self._indices]
             marks = [*fingerprints(files), f"{metrics.get('zero_flow_epe', 0):.5g}"]
+        elif isinstance(self._dataset.pairs, OwnPairs):
+            marks.append(f"{metrics.get('zero_flow_epe', 0):.5g}")
         digest = hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
         self._set_digest = self._set_digest or digest
         return HELD_OUT if digest == self._set_digest else CHANGED_SET

@@ -64,6 +64,8 @@ class OwnTraining(Script):
         # No profiler, checkpoint or validation may fall in a timed step.
         keys = ["profile.tools=[]", "train.checkpoint_minutes=null"]
         keys.append("run_dir=" + json.dumps(str(self.run_dir(side)), ensure_ascii=False))
+        if "logger" in self._configs[side.name]:  # An old revision would refuse the key.
+            keys.append("logger=[]")
         if steps is None:
             keys.append("train.untimed_steps=2")
         else:

@@ -17,8 +17,9 @@ from flowtrain.data.io.images import read_mask, read_orientation, read_stored
 from flowtrain.data.io.reading import check_same_size
 from flowtrain.data.layouts.chairs_split import SplitFileError
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
+from flowtrain.data.own.pairs import OwnPairs
 from flowtrain.devices import usable_cores
-from flowtrain.errors import ConventionError, FlowtrainError, UnsupportedError
+from flowtrain.errors import ConventionError, FlowtrainError, PartError, UnsupportedError
 
 KINDS = ("missing", "damaged", "non-finite", "mismatched", "unsupported")
 _Shape = tuple[int, ...]  # height, width
@@ -70,6 +71,20 @@ def check_files(stored: StoredPairs) -> tuple[int, list[Finding]]:
     mismatched = {finding.path: finding for pair in pairs for finding in _mismatched(pair, shapes)}
     findings = [*(finding for _, finding in results if finding), *mismatched.values()]
     return len(files), sorted(findings, key=lambda finding: (KINDS.index(finding.kind), finding.path))
+
+
+def check_items(pairs: OwnPairs) -> list[Finding]:
+    """Read each item of the user's own data set, in turn, since its code may not be safe in threads."""
+    findings = []
+    for index in tqdm(range(len(pairs)), unit="item", leave=False, disable=None):
+        try:
+            if not pairs[index].valid.any():
+                findings.append(Finding("damaged", pairs.name(index), "no vector is valid"))
+        except PartError as error:
+            findings.append(
+                Finding("damaged", pairs.name(index), str(error).removeprefix(f"{pairs.name(index)}: "))
+            )
+    return findings
 
 
 def _check_file(path: Path, role: str, pair: PairFiles) -> tuple[_Shape | None, Finding | None]:

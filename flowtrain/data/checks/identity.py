@@ -1,16 +1,22 @@
 """Tell whether pairs are the same ones, cheaply enough to ask of a large data set at every start."""
 
 import filecmp
+import hashlib
 import math
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from flowtrain.data.layouts.pair_files import PairFiles
+from flowtrain.data.sample import Sample
 
 _SKETCH_BYTES = 4096
 _PAIRS_READ_WHOLE = 32
+_FEWEST_FLOW_VALUES = 200
 
 
 def fingerprints(pairs: list[PairFiles]) -> list[str]:
@@ -51,6 +57,33 @@ class KnownPairs:
                 alike = self._by_sketch.get(_sketch(pair.first), ())
                 return any(_is_copy(pair, other) for other in alike)
         return False
+
+
+class KnownContents:
+    """Recognises its pairs by their pixels, for a data set that does not say which files it reads.
+
+    As in KnownPairs, the two frames in either order identify a pair, and so does its flow. Different scenes
+    can share a simple motion, so flow counts only if it is rich and no two known pairs have it.
+    """
+
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self._frames, flows = set[frozenset[bytes]](), Counter[bytes]()
+        for sample in samples:
+            self._frames.add(_frames_digest(sample))
+            if len(np.unique(sample.flow[::4, ::4])) >= _FEWEST_FLOW_VALUES:
+                flows[_flow_digest(sample)] += 1
+        self._flows = {digest for digest, count in flows.items() if count == 1}
+
+    def __contains__(self, sample: Sample) -> bool:
+        return _flow_digest(sample) in self._flows or _frames_digest(sample) in self._frames
+
+
+def _frames_digest(sample: Sample) -> frozenset[bytes]:
+    return frozenset(hashlib.sha256(frame.tobytes()).digest() for frame in (sample.first, sample.second))
+
+
+def _flow_digest(sample: Sample) -> bytes:
+    return hashlib.sha256(sample.flow[::4, ::4].tobytes()).digest()
 
 
 def _inodes(pair: PairFiles) -> list[object]:

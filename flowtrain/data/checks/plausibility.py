@@ -5,8 +5,10 @@ it agrees with its own backward flow. There, the stored flow is contradicted if 
 matches the frames clearly worse.
 """
 
+import logging
 import math
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,7 +21,8 @@ from flowtrain.data.datasets import Dataset
 from flowtrain.data.dis import dis_flow
 from flowtrain.data.layouts.convention import Convention, warp_errors
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
-from flowtrain.data.sample import Sample
+from flowtrain.data.own.pairs import OwnPairs
+from flowtrain.data.sample import Sample, spread_over
 from flowtrain.errors import ConventionError, FlowtrainError
 
 _PAIRS = 6
@@ -29,6 +32,16 @@ _LEAST_MOTION = 0.3  # pixels
 _LEAST_MARKER = 500  # A smaller value is not suspected of marking unknown flow.
 _DECIMAL_FACTORS = (0.1, 10, 0.05, 20, 100, 0.01, 1000, 0.001)
 Array = NDArray[Any]
+log = logging.getLogger(__name__)
+
+
+class _OwnItem(NamedTuple):
+    """Stands in for a pair's files, which the user's own data set does not tell."""
+
+    flow: str  # the item, as errors name it
+
+
+_Source = PairFiles | _OwnItem
 
 
 class _Remedy(NamedTuple):
@@ -46,7 +59,7 @@ class _Remedy(NamedTuple):
 class _Evidence:
     """One pair's flow, with a row (u, v) for each pixel at which DIS is trusted and sees motion."""
 
-    pair: PairFiles
+    pair: _Source
     stored: Array
     measured: Array  # by DIS
     matches_worse: Array  # true where the stored flow matches the frames worse than DIS's does
@@ -73,17 +86,10 @@ class _Evidence:
 
 def require_fitting_flow(dataset: Dataset) -> None:
     """Raise if most of a few pairs clearly do not fit. A whole official download is taken as it is."""
-    if not isinstance(dataset.pairs, StoredPairs) or len(dataset.pairs) == dataset.official_pairs:
+    pairs, evidence = dataset.pairs, []
+    if not isinstance(pairs, StoredPairs | OwnPairs) or len(pairs) == dataset.official_pairs:
         return
-    files, evidence = dataset.pairs.files, []
-    count = min(_PAIRS, len(files))
-    for pair in (files[n * len(files) // count] for n in range(count)):
-        try:
-            sample = pair.read()
-        except ConventionError:
-            raise
-        except FlowtrainError:
-            continue  # Each command handles a missing or damaged file in its own way.
+    for pair, sample in _read_some(pairs):
         if (marker := _marker(sample)) is not None:
             raise _error(pair, _Remedy(unknown=marker))
         with suppress(cv2.error):  # DIS refuses some very narrow frames
@@ -91,14 +97,35 @@ def require_fitting_flow(dataset: Dataset) -> None:
     remedies = Counter(remedy for one in evidence for remedy in _fitted(one))
     for remedy in (*(one for one, _ in remedies.most_common()), _Remedy(unknown=0), _Remedy()):
         verdicts = [one.judge(remedy) for one in evidence]
-        if sum(verdicts) > 0:
+        if sum(verdicts) > 0 and remedy == _Remedy() and isinstance(pairs, OwnPairs):
+            # No slip explains it, and a researcher's labels may be noisy on purpose.
+            log.warning("%s: its flow does not fit its frames", evidence[verdicts.index(1)].pair.flow)
+        elif sum(verdicts) > 0:
             raise _error(evidence[verdicts.index(1)].pair, remedy)
         if remedy.scale and verdicts.count(1) > 1:
             wrong, right = (evidence[verdicts.index(verdict)].pair for verdict in (1, -1))
             raise ConventionError(
                 f"{wrong.flow}: seems to have another sign, order or scale than {right.flow}, which fits its "
-                "frames. Store them all alike. If they are right as they are, set data.check_flow=false"
+                "frames. Store them all alike. If they are right as they are, set {_off_switch(wrong)}"
             )
+
+
+def _read_some(pairs: StoredPairs | OwnPairs) -> Iterator[tuple[_Source, Sample]]:
+    for index in spread_over(len(pairs), _PAIRS):
+        try:
+            sample = pairs[index]
+        except ConventionError:
+            raise
+        except FlowtrainError:
+            continue  # Each command handles a missing or damaged file in its own way.
+        if isinstance(pairs, OwnPairs):
+            yield _OwnItem(pairs.name(index)), sample
+        else:
+            yield pairs.files[index], sample
+
+
+def _off_switch(pair: _Source) -> str:
+    return "+data.check_flow=false" if isinstance(pair, _OwnItem) else "data.check_flow=false"
 
 
 def _marker(sample: Sample) -> float | None:
@@ -112,7 +139,7 @@ def _marker(sample: Sample) -> float | None:
     return value if is_marked.sum() > 1 and rest.size and abs(value) > 2 * np.abs(rest).max() else None
 
 
-def _gather(pair: PairFiles, sample: Sample) -> list[_Evidence]:
+def _gather(pair: _Source, sample: Sample) -> list[_Evidence]:
     """Measure one pair with DIS. The list is empty if too few pixels can be trusted."""
     height, width = sample.valid.shape
     step = math.ceil(max(height, width) / _LONGEST_SIDE)
@@ -167,8 +194,9 @@ def _factor(stored: Array, measured: Array, side: int) -> float:
     return float(np.sign(inverse) * (nearest if abs(np.log(nearest / size)) < 0.1 else float(f"{size:.2g}")))
 
 
-def _error(pair: PairFiles, remedy: _Remedy) -> ConventionError:
-    now, causes, keys = pair.convention or Convention(), [], []
+def _error(pair: _Source, remedy: _Remedy) -> ConventionError:
+    convention = pair.convention if isinstance(pair, PairFiles) else None
+    now, causes, keys = convention or Convention(), [], []
     if remedy.unknown is not None:
         causes.append(f"the value {remedy.unknown:g} seems to mark unknown flow")
         keys.append(f"data.flow_unknown={remedy.unknown:.9g}")
@@ -182,7 +210,11 @@ def _error(pair: PairFiles, remedy: _Remedy) -> ConventionError:
         keys += ['"data.flow_scale=[{:g},{:g}]"'.format(*scale)] if scale != now.scale else []
     if not causes:
         causes.append("no other sign, order or scale does either, so it may belong to other frames")
-    advice = "If it is right as it is, set data.check_flow=false"
+    advice = f"If it is right as it is, set {_off_switch(pair)}"
+    if isinstance(pair, _OwnItem):
+        return ConventionError(
+            f"{pair.flow}: its flow does not fit its frames: {', and '.join(causes)}. {advice}"
+        )
     if keys:
         advice = f"Read it with {'' if pair.convention else 'data=folder and '}{' '.join(keys)}. {advice}"
     motion = f"the motion from {pair.first.name} to {pair.second.name}"

@@ -1,10 +1,9 @@
 """Read the batch of each step. A batch depends only on the seed and the step, not on who reads it."""
 
-import itertools
 import logging
 import shutil
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 
 import cv2
@@ -12,10 +11,11 @@ import torch
 
 from flowtrain.data.pipeline.augment_params import AugmentConfig, draw_params
 from flowtrain.data.pipeline.batch import Collator, RawBatch
+from flowtrain.data.pipeline.mixture import HeldOutError
 from flowtrain.data.pipeline.sampler import sample_indices
 from flowtrain.data.pipeline.shared_batches import SHARED_MEMORY
 from flowtrain.data.pipeline.workers import Delivery, read_in_workers
-from flowtrain.data.randomness import Stream, random_at
+from flowtrain.data.randomness import Stream, random_at, seeding_global_generators
 from flowtrain.data.sample import FlowDataset, Sample
 from flowtrain.devices import usable_cores
 from flowtrain.errors import FlowtrainError
@@ -31,6 +31,7 @@ class BatchReader:
     seed: int
     positions: range | None = None  # this rank's, in the batch; None: all
     substitutes: int = 0  # how many other pairs to try in place of an unreadable one
+    runs_own_code: bool = False  # The user's data set may draw from the global generators.
 
     def batch(self, step: int) -> RawBatch:
         return self.read(step)[0]
@@ -55,12 +56,20 @@ class BatchReader:
 
     def _sample(self, number: int, unreadable: list[str]) -> Sample:
         faults = []
-        for index in itertools.islice(sample_indices(self.pairs, self.seed, number), 1 + self.substitutes):
-            try:
-                return self.pairs[index]
-            except FlowtrainError as error:
-                faults.append(error)
-                unreadable.append(str(error))
+        seeding = seeding_global_generators(Stream.OWN_ITEM, self.seed, number)
+        with seeding if self.runs_own_code else nullcontext():
+            for index in sample_indices(self.pairs, self.seed, number):
+                try:
+                    return self.pairs[index]
+                except HeldOutError:
+                    continue
+                except FlowtrainError as error:
+                    faults.append(error)
+                    unreadable.append(str(error))
+                if len(faults) > self.substitutes:
+                    break
+        if not faults:
+            raise FlowtrainError("every training pair is a validation pair; check data.validation")
         if len(faults) == 1:
             raise faults[0]
         raise FlowtrainError(f"{faults[0]}\nNone of {len(faults) - 1} other pairs could be read in its place")

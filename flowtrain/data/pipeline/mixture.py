@@ -10,15 +10,28 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from flowtrain.data.checks.identity import KnownContents
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import Dataset
+from flowtrain.data.own.pairs import OwnPairs
 from flowtrain.data.sample import FlowDataset, Sample
+from flowtrain.targets import Part
 
 _TURNS = 5040  # The turns repeat after this many, a number that the usual weights divide exactly.
 
 
-def training_pairs(config: DataConfig, datasets: Sequence[Dataset]) -> FlowDataset:
+class HeldOutError(Exception):
+    """The pair that was read is a validation pair, so the loader takes another."""
+
+
+def training_pairs(
+    config: DataConfig | Part, datasets: Sequence[Dataset], held_out: KnownContents | None = None
+) -> FlowDataset:
     """Return the pairs as training sees them. `datasets` has one for each of the config's members."""
+    if not isinstance(config, DataConfig):
+        own = datasets[0].pairs
+        assert isinstance(own, OwnPairs)
+        return _Preprocessed(replace(own, seeds_by_index=False), held_out=held_out)
     members = config.members()
     sets: list[FlowDataset] = [
         _Preprocessed(dataset.pairs, member.config.is_halved, config.max_flow)
@@ -58,17 +71,20 @@ class Mixture:
 
 @dataclass(frozen=True)
 class _Preprocessed:
-    """Applies `data.max_flow` and `data.half_size` to each sample."""
+    """Keeps validation pairs out, and applies `data.max_flow` and `data.half_size` to each sample."""
 
     pairs: FlowDataset
-    halve: bool
-    max_flow: float | None
+    halve: bool = False
+    max_flow: float | None = None
+    held_out: KnownContents | None = None
 
     def __len__(self) -> int:
         return len(self.pairs)
 
     def __getitem__(self, index: int) -> Sample:
         sample = self.pairs[index]
+        if self.held_out and sample in self.held_out:
+            raise HeldOutError
         # This cheap upper bound spares most pairs the computation of every length.
         if self.max_flow and np.abs(sample.flow).max() * 2**0.5 > self.max_flow:
             valid = sample.valid & (np.hypot(*sample.flow.transpose(2, 0, 1)) <= self.max_flow)

@@ -14,10 +14,11 @@ from flowtrain.training.config import RunConfig
 
 # Keys and sections that say where and how a run goes on, and not what it learns.
 _FREE = (
-    *("run_dir", "resume", "trust_code", "device", "backend", "hooks", "follows", "extra"),
+    *("run_dir", "resume", "trust_code", "device", "backend", "hooks", "logger", "follows", "extra"),
     *("profile", "speed", "train"),
     *("data.root", "data.roots", "data.split_file", "data.check_flow", "validation.root", "validation.every"),
     "schedule.total_steps",  # it follows train.steps
+    "data.validation.root",
 )
 _UNSET = "<unset>"
 _FIXED = ("train.batch_size",)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import re
 import shlex
 from collections import defaultdict
@@ -14,11 +15,13 @@ from flowtrain.data.datasets import Dataset
 from flowtrain.data.io.folders import Folder, natural_order
 from flowtrain.data.io.images import FRAME_SUFFIXES
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
+from flowtrain.data.own.pairs import OwnPairs
 from flowtrain.errors import FlowtrainError
 from flowtrain.profiling.records import FORMAT_VERSION
 
 FILE_NAME = "pairs.json"
 _NAMED = 3
+log = logging.getLogger(__name__)
 
 
 class PairList:
@@ -27,6 +30,8 @@ class PairList:
         self._pairs: dict[str, PairFiles] = {}
         self._fingerprints: dict[str, str] = {}
         for dataset in datasets:
+            if isinstance(dataset.pairs, OwnPairs):
+                self._fingerprints |= _own_fingerprints(dataset.pairs)
             files = dataset.pairs.files if isinstance(dataset.pairs, StoredPairs) else []
             for pair, mark in zip(files, fingerprints(files), strict=True):
                 name = f"{dataset.name}/{pair.name}" if len(datasets) > 1 else pair.name
@@ -63,10 +68,10 @@ class PairList:
         # Damage, and its repair, leave a pair the same pair.
         edited = (
             name
-            for name, pair in self._pairs.items()
+            for name, mark in self._fingerprints.items()
             if not (gone or new)
-            and before[name] != self._fingerprints[name]
-            and not _is_or_was_unreadable(pair, skipped)
+            and before[name] != mark
+            and not (name in self._pairs and _is_or_was_unreadable(self._pairs[name], skipped))
         )
         for what, names in (("gone", gone), ("new", new), ("with other contents", edited)):
             if first := list(itertools.islice(names, _NAMED + 1)):
@@ -83,6 +88,17 @@ class PairList:
             if (second := following[folder].get(pair.first.stem, pair.second.stem)) != pair.second.stem:
                 yield f"{name} now leads to {pair.second.stem}, the next of its own series, not to {second}"
                 return
+
+
+def _own_fingerprints(pairs: OwnPairs) -> dict[str, str]:
+    if pairs.is_repeatable():
+        return pairs.fingerprints()
+    log.warning(
+        "%s differs each time it is read, so this run cannot be repeated or resumed exactly; draw random "
+        "numbers from `random`, `numpy.random` or `torch` directly, which flowtrain seeds for each item",
+        pairs.name(0),
+    )
+    return {}
 
 
 def _next_by_name(folder: Path) -> dict[str, str]:

@@ -22,8 +22,10 @@ from flowtrain.training.checkpointing.lock import LOCK_FILE, InUseError, locked
 from flowtrain.training.config import RunConfig
 
 RUNS = Path("runs")
+_LOGGER_FILES = ("metrics.csv", "wandb_run.json", "mlflow_run.json")
 # All that a run writes, and so may later replace, cut or delete.
 _RUN_FILES = (
+    *_LOGGER_FILES,
     *("config.yaml", "run.json", "epochs.jsonl", "pairs.json", "uncommitted*.patch"),
     *("checkpoints/*.pt", "profile/*", "events.out.tfevents.*"),
 )
@@ -83,7 +85,7 @@ def release_if_unused(folder: Path) -> None:
     if any((folder / name).exists() for name in ("epochs.jsonl", "checkpoints")):
         return
     events = folder.glob(f"events.out.tfevents.*.{os.getpid()}.*")
-    names = "uncommitted.patch", "pairs.json", "config.yaml", "run.json", LOCK_FILE
+    names = "uncommitted.patch", *_LOGGER_FILES, "pairs.json", "config.yaml", "run.json", LOCK_FILE
     others = (folder / name for name in names)
     with suppress(OSError):
         for path in (*events, *others):
