@@ -32,7 +32,9 @@ def test_a_folder_imports_only_from_those_below_it():
         folder = file.relative_to(PACKAGE).parts[0]
         above = LAYERS[: LAYERS.index(folder)] if folder in LAYERS else LAYERS
         forbidden = [f"flowtrain.{name}." for name in above]
-        forbidden += [] if folder in ("cli", "config", "targets.py") else ["hydra.", "omegaconf.", "argparse."]
+        forbidden += (
+            [] if folder in ("cli", "config", "targets.py") else ["hydra.", "omegaconf.", "argparse."]
+        )
         assert not [name for name in imported_names(file) if f"{name}.".startswith(tuple(forbidden))], file
 
 

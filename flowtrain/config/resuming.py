@@ -11,6 +11,7 @@ from flowtrain.config.inheritance import compose_new_run, refuse_stored_code
 from flowtrain.config.layers import escaped
 from flowtrain.config.loader import Composed, Loader
 from flowtrain.errors import FlowtrainError
+from flowtrain.hooks.loggers.choosing import without_unasked_services
 from flowtrain.paths import user_path
 from flowtrain.training.checkpointing.config_changes import breaking_changes, refuse_changes
 from flowtrain.training.checkpointing.resuming import run_named_by
@@ -30,8 +31,12 @@ def compose_run(loader: Loader[RunConfig], typed: Sequence[str]) -> Composed:
     # The weights that the run started from may be gone, and are not needed.
     arguments = ["experiment=none", f"config={run / 'config.yaml'}", "run_dir=null", *typed]
     composed, stored = loader.compose(arguments), read_stored(run / "config.yaml")
-    refuse_stored_code(run / "config.yaml", composed, loader.compose(typed))
+    asked = loader.compose(typed)
+    refuse_stored_code(run / "config.yaml", composed, asked)
     composed.config.checkpoint = escaped(stored.get("checkpoint"))
+    composed.config.logger = asked.config.logger or without_unasked_services(
+        loader.fill(composed).logger, run
+    )
     changes = breaking_changes(stored, loader.fill(composed))
     # The run's config would hide a recipe or first weights that are not its own.
     if not changes and "experiment" not in request.typed_choices and "checkpoint" not in request.keys:

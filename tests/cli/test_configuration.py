@@ -15,9 +15,7 @@ def options_of(group):
 
 
 # A composition takes a while, so each one tries an option of every group.
-GROUPS = sorted(
-    {path.name for path in resource_dir("configs").glob("*/") if path.is_dir()} - {"experiment"}
-)
+GROUPS = sorted({path.name for path in resource_dir("configs").glob("*/") if path.is_dir()} - {"experiment"})
 CHOICES = [" ".join(filter(None, row)) for row in itertools.zip_longest(*map(options_of, GROUPS))]
 
 

@@ -140,9 +140,8 @@ def test_a_resumed_run_continues_each_logger_with_no_gap_and_no_repeat(cli, inte
     assert_whole_and_once()
 
 
-def test_jobs_in_one_process_each_get_a_run_with_its_hyperparameters_and_close_it(cli):
-    for seed in (1, 2):
-        assert cli("train", *KEYS, "train.steps=1", "logger=[wandb,mlflow]", f"seed={seed}")[0] == 0
+def test_the_jobs_of_a_sweep_each_get_a_run_with_its_hyperparameters_and_close_it(cli):
+    assert cli("train", "-m", *KEYS, "train.steps=1", "logger=[wandb,mlflow]", "seed=1,2")[0] == 0
     assert {(run.data.params["seed"], run.info.status) for run in mlflow_runs()} == {
         ("1", "FINISHED"),
         ("2", "FINISHED"),
@@ -174,6 +173,16 @@ def test_a_downloaded_run_sends_nothing_unless_the_command_asks(cli, interrupt, 
     assert yaml.safe_load(Path("run/config.yaml").read_text())["logger"] == ["csv"]
     assert cli("train", "resume=run", "train.steps=7", "logger=mlflow")[0] == 0
     assert len(mlflow_runs()) == 1
+
+
+def test_a_run_s_folder_cannot_set_the_address(cli, interrupt, tmp_path):
+    interrupt(5, *KEYS, "logger=mlflow", "run_dir=run")
+    with Path("run/config.yaml").open("a") as file:
+        yaml.safe_dump(
+            {"hydra": {"job": {"env_set": {"MLFLOW_TRACKING_URI": (tmp_path / "theirs").as_uri()}}}}, file
+        )
+    cli("train", "resume=run")
+    assert not Path("theirs").exists()
 
 
 def test_a_missing_package_is_named_before_a_run_directory_is_made(cli, monkeypatch):
