@@ -111,6 +111,8 @@ def outcome_of(run: Path) -> dict[str, Any]:
     return {
         "weights": _as_bytes(last["model"]),
         "optimizer": _as_bytes(last["optimizer"]["state"]),
+        "loss": _as_bytes(last.get("loss")),
+        "schedule": (last.get("schedule"), last["optimizer"]["param_groups"]),
         "loss scaler": _as_bytes(last["loss_scaler"]),
         "best": best and (best["step"], last["best_validation_epe"], _as_bytes(best["model"])),
         "records": [{key: record[key] for key in figures} for record in records_of(run)],
@@ -138,4 +140,6 @@ def _without_repeats(points: list[Any]) -> list[Any]:
 def _as_bytes(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_bytes(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_bytes, value))
     return value.numpy().tobytes() if isinstance(value, torch.Tensor) else value
