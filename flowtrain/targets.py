@@ -1,9 +1,11 @@
 """Build a part that a config names by `_target_`, and report a mistake in it as the user's own."""
 
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,12 @@ def build(key: str, part: Mapping[str, Any], *arguments: Any, **keywords: Any) -
     make = maker(key, part)
     with blaming(key, part):
         return make(*arguments, **keywords)
+
+
+def parameters_of(make: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Those of a maker's class or function that the config leaves open."""
+    function, given = (make.func, make.keywords) if isinstance(make, partial) else (make, {})
+    return {name: one for name, one in inspect.signature(function).parameters.items() if name not in given}
 
 
 def foreign_targets(key: str, value: Any, is_argument: bool = False) -> Iterator[tuple[str, str]]:

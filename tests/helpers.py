@@ -1,6 +1,8 @@
 """What several test files need."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
 import cv2
@@ -40,6 +42,21 @@ NINE_STEPS = [*TINY, "train.steps=9", "train.log_every=2", "augment=full"]
 
 def run_config(*overrides):
     return compose_config("train", RunConfig, [*TINY, *overrides])
+
+
+def write_examples(page):
+    """Write each file that a page of the manual shows into the current folder. Its first line names it."""
+    text = (ROOT / "docs" / page).read_text()
+    for source, name in re.findall(r"^```\w+\n(# (\S+\.(?:py|yaml))\n.*?)^```", text, re.S | re.M):
+        Path(name).write_text(source)
+
+
+def commands_of(page):
+    """The arguments of each `flowtrain` command that a page of the manual shows."""
+    lines = re.findall(
+        r"^(?:\$ )?flowtrain ((?:train|evaluate) .*)", (ROOT / "docs" / page).read_text(), re.M
+    )
+    return [shlex.split(line) for line in lines]
 
 
 def read_records(run_dir):

@@ -40,7 +40,8 @@ def prepare_for_training(model: nn.Module, speed: SpeedConfig, device: torch.dev
     is_ours = isinstance(model, FlowNetwork)
     model.to(device)
     if is_ours or speed.channels_last:  # anyone else's layers may `view` their weights or results
-        model.to(memory_format=speed.layout(device))  # type: ignore[call-overload]
+        # Module.to would fail on the weight of a Conv3d.
+        model._apply(lambda one: one.to(memory_format=speed.layout(device)) if one.dim() == 4 else one)
     # A part that the constructor has put in evaluation mode, such as a frozen BatchNorm, stays so.
     frozen = [layer for layer in model.modules() if not layer.training] if model.training else []
     model.train()

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,13 +24,16 @@ class UserLoss:
     ) -> None:
         self.module = loss if isinstance(loss, nn.Module) else nn.Module()  # its own weights and buffers
         self._loss, self._part = loss, part
-        signature = inspect.signature(loss.forward if isinstance(loss, nn.Module) else loss)
-        asks_for_model = "model" in signature.parameters and "model" not in getattr(loss, "keywords", ())
+        call = loss.forward if isinstance(loss, nn.Module) else loss
+        asks_for_model = "model" in targets.parameters_of(call)
         self._extras = {"model": model} if asks_for_model else {}
         # The model's further passes need the precision of its first.
         self._precision = autocast if asks_for_model else nullcontext()
+        bound = call if isinstance(call, partial) else partial(call)
         try:
-            signature.bind("flows", "batch", **self._extras)
+            inspect.signature(bound.func).bind(
+                *bound.args, "flows", "batch", **bound.keywords, **self._extras
+            )
         except TypeError as error:
             raise TypeError(f"cannot be called as loss(flows, batch): {error}") from None
 
@@ -66,8 +70,5 @@ def build_loss(
 
 
 def _needs_arguments(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except TypeError:
-        return True
-    return False
+    parameters = targets.parameters_of(function).values()
+    return any(one.default is one.empty and one.kind != one.VAR_KEYWORD for one in parameters)

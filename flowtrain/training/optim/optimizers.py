@@ -58,7 +58,8 @@ def build_optimizer(
     is_adam = getattr(make, "func", None) in (Adam, AdamW)
     switches = {"fused": True} if fused and is_adam and not part.keys() & set(_SWITCHES) else {}
     with targets.blaming("optimizer", part):
-        asks_for_model = next(iter(inspect.signature(make).parameters), None) == "model"
+        _refuse_closure(getattr(make, "func", None))  # LBFGS would first complain of the two groups
+        asks_for_model = next(iter(targets.parameters_of(make)), None) == "model"
         optimizer = make(model if asks_for_model else _weight_groups(model), **switches)
         _check_usable(optimizer)
         if loss_weights:
@@ -88,11 +89,15 @@ def _weight_groups(model: nn.Module) -> list[dict[str, Any]]:
 def _check_usable(optimizer: object) -> None:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"expected a torch.optim.Optimizer, got {type(optimizer).__name__}")
-    closure = inspect.signature(optimizer.step).parameters.get("closure")
-    if closure and closure.default is closure.empty:
-        raise TypeError("its step() needs a closure, but flowtrain computes the loss only once in a step")
+    _refuse_closure(optimizer)
     if any(group.get("lr") is None for group in optimizer.param_groups):
         raise TypeError("it has no learning rate; each of its param_groups needs an `lr`")
+
+
+def _refuse_closure(optimizer: Any) -> None:
+    closure = hasattr(optimizer, "step") and inspect.signature(optimizer.step).parameters.get("closure")
+    if closure and closure.default is closure.empty:
+        raise TypeError("its step() needs a closure, but flowtrain computes the loss only once in a step")
 
 
 def _allocate_adam_state(optimizer: Optimizer) -> None:

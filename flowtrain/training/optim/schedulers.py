@@ -1,6 +1,5 @@
 """Build a schedule, and let any of torch's LRSchedulers stand in for ours."""
 
-import inspect
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,8 +77,8 @@ def build_schedule(
     part = config if isinstance(config, dict) else {TARGET: "flowtrain.Schedule", **asdict(config)}
     make = targets.maker("schedule", part)
     with targets.blaming("schedule", part):
-        has_length = part.get("total_steps") or part.get("epochs")
-        takes_length = "total_steps" in inspect.signature(make).parameters
+        has_length = "epochs" in part  # OneCycleLR's other way to give it
+        takes_length = "total_steps" in targets.parameters_of(make)
         length = {"total_steps": steps} if takes_length and not has_length else {}
         scheduler = make(optimizer, **length)
         if isinstance(scheduler, Schedule):
