@@ -21,7 +21,6 @@ OWN_CLASSES = (
     "flowtrain.PWCNetRecurrent",
     "flowtrain.PWCNetSmall",
     *("flowtrain.MultiscaleLoss", "flowtrain.Schedule", "flowtrain.Soap"),
-    *("torch.optim.Adam", "torch.optim.AdamW"),
 )
 _PLUMBING = ("hydra", "omegaconf", "importlib", "contextlib")
 
@@ -30,9 +29,10 @@ def maker(key: str, part: Mapping[str, Any]) -> Callable[..., Any]:
     """Import the class or function of the section `key`, and bind its arguments. This runs its module."""
     from hydra.utils import instantiate  # here, since `import flowtrain` must not need Hydra
 
-    # The `flowtrain` command leaves the current folder out. It may be a download, so our own parts do too.
-    if any(foreign_targets(key, part)) and (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
+    # The current folder comes first, as for a script. It may be a download, so built-in parts leave it out.
+    packages = {name.partition(".")[0] for _, name in foreign_targets(key, part)}
+    if packages - sys.modules.keys() and (folder := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, folder)
     with blaming(key, part):
         return instantiate(dict(part), _partial_=True, _convert_="all")
 

@@ -17,6 +17,7 @@ from flowtrain.errors import FlowtrainError
 from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.launch import rank_from_environment
 from flowtrain.training.run import train
+from flowtrain.trust import named_code
 
 _ABOUT = """Train a network. With no arguments: a small one on generated frames, with no download.
 
@@ -61,7 +62,8 @@ def _run(config: RunConfig) -> int:
             error.args = (f"rank {rank}: {error}",)
         raise
     if not rank:
-        keys = shlex.join([f"checkpoint={checkpoint}", *_data_keys(config)])
+        trust = ["trust_code=true"] if named_code({"model": config.model}) else []
+        keys = shlex.join([f"checkpoint={checkpoint}", *trust, *_data_keys(config)])
         print(f"finished. To score it: flowtrain evaluate {keys}")
     return 0
 
