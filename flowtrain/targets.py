@@ -1,6 +1,7 @@
 """Build a part that a config names by `_target_`, and report a mistake in it as the user's own."""
 
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -34,7 +35,8 @@ def maker(key: str, part: Mapping[str, Any]) -> Callable[..., Any]:
     if packages - sys.modules.keys() and (folder := str(Path.cwd())) not in sys.path:
         sys.path.insert(0, folder)
     with blaming(key, part):
-        return instantiate(dict(part), _partial_=True, _convert_="all")
+        # The config is resolved already, and `instantiate` would resolve it twice more.
+        return instantiate(escaped(escaped(dict(part))), _partial_=True, _convert_="all")
 
 
 def build(key: str, part: Mapping[str, Any], *arguments: Any, **keywords: Any) -> Any:
@@ -49,6 +51,15 @@ def parameters_of(make: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return {name: one for name, one in inspect.signature(function).parameters.items() if name not in given}
 
 
+def escaped(value: Any) -> Any:
+    """Make `${...}` plain text, or a stored ${oc.env:NAME} would copy the environment into the new run."""
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [escaped(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
 def foreign_targets(key: str, value: Any, is_argument: bool = False) -> Iterator[tuple[str, str]]:
     """The dotted key and the name of each `_target_` within `value`, at any depth, that is not our own."""
     if isinstance(value, Mapping):
@@ -60,7 +71,7 @@ def foreign_targets(key: str, value: Any, is_argument: bool = False) -> Iterator
     elif isinstance(value, list | tuple):
         for item in value:
             yield from foreign_targets(key, item, is_argument)
-    elif is_argument and "${" in str(value):  # `instantiate` resolves it, and ${oc.create:} can make a target
+    elif is_argument and "${" in str(value):  # if it were resolved, ${oc.create:} could make a target
         yield key, str(value)
 
 

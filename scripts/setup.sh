@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Make .venv and install pinned versions into it. Does nothing when it is up to date.
-# Usage: scripts/setup.sh [onnx] [test] [lint]      PYTHON chooses the interpreter for a new .venv.
+# Usage: scripts/setup.sh [onnx] [sweeps] [test] [lint]      PYTHON chooses the interpreter for a new .venv.
 set -euo pipefail
 
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"

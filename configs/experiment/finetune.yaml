@@ -38,6 +38,7 @@ validation:
 for_model:
   # Too large for SOAP, and its six levels need a larger crop. The rate is that of the paper's fine-tuning.
   pwcnet:
+    model: {normalize_features: false} # as released; a checkpoint brings its own value
     augment: {crop: [320, 448], zoom: [0.9, 1.5], vertical_flip: 0}
     loss: {level_weights: [0, 0, 1, 0.5, 0.25, 0.125]}
     optimizer: {name: adamw, lr: 3.0e-5}

@@ -66,6 +66,8 @@ def parse_arguments(
     elif options.cfg:
         with explaining_hydra_errors():
             hydra.show_cfg(name, options.overrides, options.cfg, options.package, options.resolve)
+    elif options.hydra_help:
+        hydra.hydra_help(name, parser, options)
     elif options.info:
         hydra.show_info(options.info, name, options.overrides)
     else:
@@ -96,4 +98,5 @@ def _parser(command: str, schema: type, about: str) -> argparse.ArgumentParser:
     add_mode(
         "--shell-completion", "-sc", action="store_true", help="with install=bash: set up tab completion"
     )
+    add_mode("--hydra-help", action="store_true", help="list Hydra's own groups, such as its sweepers")
     return parser

@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import math
+import shlex
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -11,18 +12,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import Any, cast
 
 from hydra._internal.hydra import Hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from flowtrain.atomic import naming_write_errors, write_bytes
 from flowtrain.cli.main import messages_above_progress_bars
 from flowtrain.cli.signals import Interrupted, stopping_like_ctrl_c
 from flowtrain.columns import align
 from flowtrain.config.loader import Loader, explaining_hydra_errors
-from flowtrain.config.quoting import in_quotes
+from flowtrain.config.quoting import in_quotes, is_sweep
 from flowtrain.errors import DivergedError, FlowtrainError, StoppedError
 from flowtrain.paths import user_path
 from flowtrain.profiling.records import FORMAT_VERSION, score_label
@@ -52,6 +54,12 @@ def sweep(loader: Loader[RunConfig], arguments: Sequence[str]) -> int:
         raise FlowtrainError("-m cannot run under torchrun, whose ranks would each choose their own jobs")
     arguments = [*loader.quote(arguments, sweeping=True), "hydra.mode=MULTIRUN"]
     config = loader.load_configuration(loader.name, arguments, RunMode.MULTIRUN)
+    named = str(cast(Any, OmegaConf.to_container(config))["run_dir"])
+    for key in (one.partition("=")[0].lstrip("+") for one in arguments if is_sweep(one)):
+        if key in ("run_dir", "hydra.run.dir") or f"${{{key}}}" in named:
+            raise FlowtrainError(
+                "under -m, run_dir is one folder for all jobs; hydra.sweep.subdir names each job's"
+            )
     with _claimed_folder(config) as folder, messages_above_progress_bars("hydra", "hydra_plugins"):
         arguments.append(f"hydra.sweep.dir={in_quotes(str(folder))}")
         try:
@@ -76,7 +84,9 @@ class _Task:
     def __call__(self, composed: DictConfig) -> float:
         hydra = HydraConfig.get()
         job_dir = self.folder / str(hydra.sweep.subdir)
-        result = JobResult(hydra.job.num, list(hydra.overrides.task), str(job_dir))
+        result = JobResult(
+            hydra.job.num, cast(Any, OmegaConf.to_container(hydra.overrides.task)), str(job_dir)
+        )
         self._record(result)  # so that a job which is killed still has its row
         try:
             with messages_above_progress_bars():
@@ -89,7 +99,9 @@ class _Task:
                 if record["validation"]:
                     result.epe, result.validated_on = record["validation"]["epe"], record.get("validated_on")
         except StoppedError as error:
-            print(str(error).partition("\nTo go on:")[0], file=sys.stderr)
+            keys = shlex.join([f"run_dir={self.folder}", "resume=auto"])
+            saved = str(error).partition("\nTo go on:")[0]
+            print(f"{saved}\nTo go on with the sweep, repeat its command with: {keys}", file=sys.stderr)
             raise Interrupted(error.signal_number) from error  # Hydra would catch an Exception, and go on
         except FlowtrainError as error:
             result.status = "diverged" if isinstance(error, DivergedError) else "failed"

@@ -2,18 +2,23 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import cast
 
 from hydra._internal.callbacks import Callbacks
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobStatus, run_job
 from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, read_write
 
 from flowtrain.cli.configuration import parse_arguments
 from flowtrain.cli.main import exit_code
 from flowtrain.cli.sweep import sweep
-from flowtrain.config.loader import explaining_hydra_errors
+from flowtrain.config.loader import Loader, explaining_hydra_errors
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
 from flowtrain.dotted_keys import as_typed, flatten
 from flowtrain.errors import FlowtrainError
+from flowtrain.paths import user_path
 from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.launch import rank_from_environment
 from flowtrain.training.run import train
@@ -44,14 +49,18 @@ def main(arguments: Sequence[str]) -> int:
         config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
     callbacks.on_run_start(config=config, config_name=loader.name)
     context = HydraContext(loader, callbacks)
-    job = run_job(lambda job: _run(loader.fill_job(job)), config, "hydra.run.dir", None, context)
+    job = run_job(partial(_run, loader), config, "hydra.run.dir", None, context)
     callbacks.on_run_end(config=config, config_name=loader.name, job_return=job)
     if job.status == JobStatus.FAILED:
         raise job._return_value  # `return_value` would print a line of its own first
     return job.return_value
 
 
-def _run(config: RunConfig) -> int:
+def _run(loader: Loader[RunConfig], composed: DictConfig) -> int:
+    if composed.run_dir is not None:
+        with read_write(runtime := cast(DictConfig, HydraConfig.get().runtime)):
+            runtime.output_dir = str(user_path(str(composed.run_dir)).absolute())
+    config = loader.fill_job(composed)
     rank = rank_from_environment()
     try:
         checkpoint = train(config) / "checkpoints" / "last.pt"

@@ -1,18 +1,19 @@
 """Sort a command's arguments into options for Hydra to choose, `config=` files and single keys."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from flowtrain.config.files import ConfigFile, read_stored
-from flowtrain.config.layers import Layer, escaped
+from flowtrain.config.layers import Layer
 from flowtrain.config.quoting import quote, value_of
 from flowtrain.config.source import OwnFiles, choose_by_name
 from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
-from flowtrain.targets import TARGET
+from flowtrain.targets import TARGET, escaped
 from flowtrain.training.checkpointing.run_directory import holds_a_run
 
 
@@ -22,6 +23,7 @@ class Request:
     choices: dict[str, str] = field(default_factory=dict)  # each built-in group's option
     layers: list[Layer] = field(default_factory=list)  # the values of each `config=` file
     keys: dict[str, str] = field(default_factory=dict)  # each typed key's argument
+    places: dict[str, str] = field(default_factory=dict)  # the file and line of each choice, as GROUP/OPTION
     typed_choices: dict[str, str] = field(default_factory=dict)  # those that are not from a file
     inherited: Layer | None = None  # the recipe of `checkpoint=`
     added: set[str] = field(default_factory=set)  # the keys typed with a `+`
@@ -33,7 +35,7 @@ class Request:
             key = argument.partition("=")[0].lstrip("+")
             if argument.startswith("+"):
                 self.added.add(key)
-            if key.partition("@")[0] == "config":
+            if re.fullmatch(r"config(@_\d+)?", key):
                 files.append((key, str(value_of(argument))))
             elif key in self.source.groups and not argument.partition("=")[2].lstrip("'").startswith("{"):
                 typed.choices[key] = _as_choice(value_of(argument))
@@ -43,8 +45,8 @@ class Request:
                 self.native.append(argument)
             else:
                 self.keys[key] = argument
-        # A sweeper may reorder the files, which is why `config@N` numbers them.
-        for _, path in sorted(files, key=lambda one: int(one[0].partition("@")[2] or 0)):
+        # A sweeper may reorder the files, which is why `config@_N` numbers them.
+        for _, path in sorted(files, key=lambda one: int(one[0].partition("@_")[2] or 0)):
             self._add_file(user_path(path), ())
         named = ConfigFile({group: {"name": self.typed(f"{group}.name")} for group in ("model", "data")})
         choose_by_name(named, self.source.groups)
@@ -98,6 +100,7 @@ class Request:
                 )  # it changes the recipe's network
                 continue
             self.choices[group] = option
+            self.places[f"{group}/{option}"] = file.places.get(f"{group}=", str(path or ""))
             for layer in self.layers:
                 layer.chosen_later.add(group)
         self.layers.append(Layer(file.values, file.places, is_config_file=True))
@@ -105,7 +108,7 @@ class Request:
 
 def argument_types(source: OwnFiles) -> dict[str, Any]:
     """The value of a group or of `config=` is text too, since it may be a path."""
-    paths = ("config", "hydra.run.dir", "hydra.sweep.dir", *(f"config@{number}" for number in range(99)))
+    paths = ("config", "hydra.run.dir", "hydra.sweep.dir", *(f"config@_{number}" for number in range(99)))
     return source.types | dict.fromkeys((*source.groups, *paths), str)
 
 

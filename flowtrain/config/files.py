@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 from omegaconf._utils import get_yaml_loader
 
+from flowtrain.config.layers import merge
 from flowtrain.errors import FlowtrainError
 from flowtrain.profiling.provenance import note_configs_read
 from flowtrain.targets import TARGET
@@ -90,7 +91,7 @@ class _Reader:
                     self.read_section(value, f"{key}.", self._inner(section, last, place))
                     continue
                 self._note(key, place)
-                section[last] = self.loader.construct_object(value, deep=True)
+                merge(section, {last: self.loader.construct_object(value, deep=True)})
                 is_scalar = isinstance(value, yaml.ScalarNode) and not is_null
                 is_text = kind in (str, str | None) and str(section[last]) != value.value
                 if is_scalar and (is_text or (kind and re.fullmatch(r"0\d+", value.value))):

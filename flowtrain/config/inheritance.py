@@ -7,7 +7,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from flowtrain.config.layers import Layer, escaped
+from flowtrain.config.layers import Layer
 from flowtrain.config.loader import Composed, Loader, explaining_hydra_errors
 from flowtrain.config.schema import is_part
 from flowtrain.data.config import DataConfig
@@ -15,7 +15,7 @@ from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError
 from flowtrain.models.loading import read_model, stored_config, weights_file
 from flowtrain.paths import user_path
-from flowtrain.targets import TARGET, Part
+from flowtrain.targets import TARGET, Part, escaped
 from flowtrain.training.config import RunConfig
 from flowtrain.trust import refuse_unasked_code
 

@@ -1,6 +1,5 @@
 """Merge the files that Hydra has chosen. Unlike Hydra's merge, it keeps one option's keys out of another."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -39,15 +38,6 @@ def merge(values: dict[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
         else:
             values[key] = deepcopy(value)
     return values
-
-
-def escaped(value: Any) -> Any:
-    """Make `${...}` plain text, or a stored ${oc.env:NAME} would copy the environment into the new run."""
-    if isinstance(value, dict):
-        return {key: escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [escaped(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _merged(layers: Sequence[Layer], own_choices: Collection[str], network: str | None) -> dict[str, Any]:

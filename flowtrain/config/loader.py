@@ -11,7 +11,7 @@ From the lowest layer to the highest:
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Generic, cast
@@ -22,7 +22,7 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.default_element import ResultDefault
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobRuntime, setup_globals
-from hydra.errors import HydraException
+from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -79,7 +79,7 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
         quoted = [quote(one, argument_types(self.source), sweeping) for one in arguments]
         files = [index for index, one in enumerate(quoted) if one.lstrip("+").startswith("config=")]
         for number, index in enumerate(files[1:], 2):
-            quoted[index] = quoted[index].replace("config=", f"config@{number}=", 1)
+            quoted[index] = quoted[index].replace("config=", f"config@_{number}=", 1)
         return quoted
 
     def compose(
@@ -90,7 +90,7 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
         request.add_arguments(arguments)
         request.inherited, request.layers = inherited, request.layers + ([network] if network else [])
         self._composing = composed = Composed(DictConfig({}), request)
-        with explaining_hydra_errors():
+        with explaining_hydra_errors(request.places):
             overrides = _for_hydra(request)
             composed.config = super().load_configuration(self.name, overrides, RunMode.RUN)
             if composed.config.hydra.job.chdir:
@@ -223,13 +223,19 @@ def _describe_arguments(config: DictConfig, arguments: Sequence[str]) -> None:
 
 
 @contextmanager
-def explaining_hydra_errors() -> Iterator[None]:
+def explaining_hydra_errors(places: Mapping[str, str] | None = None) -> Iterator[None]:
     """Hydra's and OmegaConf's messages, without their internals."""
     try:
         yield
     except RecursionError as error:
         raise FlowtrainError("a config file includes itself, through its defaults list") from error
     except (HydraException, OmegaConfBaseException, ValueError) as error:
+        if isinstance(error, MissingConfigException) and error.options:
+            group, _, option = str(error.missing_cfg_file).rpartition("/")
+            other = "install its plugin" if group.startswith("hydra/") else "give FILE.yaml"
+            message = f"{group}={option} is unknown; choose one of {', '.join(error.options)}, or {other}"
+            place = (places or {}).get(f"{group}/{option}")
+            raise FlowtrainError(f"{place}: {message}" if place else message) from error
         cause = error.__cause__ or error
         key = getattr(cause, "full_key", None)
         lines = str(cause if key or not str(error) else error).partition("Config search path:")[0].split("\n")
@@ -253,7 +259,10 @@ def _as_current(config: DictConfig) -> Iterator[None]:
 def _for_hydra(request: Request) -> list[str]:
     """Hydra may add any key, since `fill` refuses the unknown ones with a suggestion."""
     choices = (f"{group}={in_quotes(option)}" for group, option in request.choices.items())
-    return [*choices, *(f"++{one.lstrip('+')}" for one in request.keys.values()), *request.native]
+    # A new name may be a group on Hydra's search path, which takes only one `+`.
+    new = {key for key in request.added if "." not in key and key not in request.source.types}
+    keys = (one if key in new else f"++{one.lstrip('+')}" for key, one in request.keys.items())
+    return [*choices, *keys, *request.native]
 
 
 def _is_among(key: str, existing: list[str]) -> bool:

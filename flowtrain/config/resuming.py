@@ -8,11 +8,11 @@ from typing import Any
 from flowtrain.config.arguments import Request
 from flowtrain.config.files import read_stored
 from flowtrain.config.inheritance import compose_new_run, refuse_stored_code
-from flowtrain.config.layers import escaped
 from flowtrain.config.loader import Composed, Loader
 from flowtrain.errors import FlowtrainError
 from flowtrain.hooks.loggers.choosing import without_unasked_services
 from flowtrain.paths import user_path
+from flowtrain.targets import escaped
 from flowtrain.training.checkpointing.config_changes import breaking_changes, refuse_changes
 from flowtrain.training.checkpointing.resuming import run_named_by
 from flowtrain.training.checkpointing.run_directory import holds_a_run

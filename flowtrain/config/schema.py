@@ -80,7 +80,7 @@ def fill(schema: type[Config], values: Mapping[str, Any]) -> Config:
         hints = _hints(kind)
         for name in values:
             if name not in hints:
-                raise UnknownKeyError(f"{prefix}{name}", key_types(cast(type, schema)))
+                raise UnknownKeyError(f"{prefix}{name}", [*key_types(cast(type, schema)), prefix + TARGET])
         return kind(**{name: field(hints[name], value, prefix + name) for name, value in values.items()})
 
     def field(kind: Any, value: Any, key: str) -> Any:

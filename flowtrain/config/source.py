@@ -13,7 +13,6 @@ from omegaconf import OmegaConf
 from flowtrain.config.files import ConfigFile, read_file
 from flowtrain.config.schema import is_part
 from flowtrain.data.config import DATA_NAMES
-from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
 
 SUFFIXES = (".yaml", ".yml")
@@ -40,7 +39,13 @@ class OwnFiles(ConfigSource):
         return True
 
     def is_group(self, config_path: str) -> bool:
-        return self.folder is not None and os.path.isdir(self.folder / config_path)  # noqa: PTH112
+        """A folder named like a key, such as hooks/, does not turn that key into a group."""
+        is_section = any(key.startswith(f"{config_path}.") for key in self.types)
+        if self.folder is None or (
+            config_path in self.types and not (is_section or config_path in self.groups)
+        ):
+            return False
+        return os.path.isdir(self.folder / config_path)  # noqa: PTH112 (never raises)
 
     def is_config(self, config_path: str) -> bool:
         return self.file_of(config_path) is not None
@@ -59,11 +64,6 @@ class OwnFiles(ConfigSource):
             return _BY_PATH + quote(os.fsencode(value), safe="")
         if own and value in self.groups[group] and not (within and within.samefile(own)):
             return self.option(group, str(own))
-        if not own and value not in self.groups[group] and value != "???":
-            known = sorted({*self.groups[group], *self.list(group, ObjectType.CONFIG)})
-            raise FlowtrainError(
-                f"{group}={value} is unknown; choose one of {', '.join(known)}, or FILE.yaml"
-            )
         return value
 
     def read(self, path: Path, group: str = "") -> ConfigFile:
@@ -89,6 +89,8 @@ class OwnFiles(ConfigSource):
         file.choices = choices | file.choices
         if file.package == "_global_":
             choose_by_name(file, self.groups)
+        elif group == "data" and _names_an_option(group, file.values, self.groups):
+            file.defaults.insert(0, file.values.pop("name"))
         return file
 
     def load_config(self, config_path: str) -> ConfigResult:
@@ -118,11 +120,7 @@ class OwnFiles(ConfigSource):
         if group == "data" and "," in value and not _is_yaml(value):
             file.values.setdefault("data", {})["sets"] = [one.strip() for one in value.split(",")]
             return "mixture"
-        try:
-            return self.option(group, value, path) if group in self.groups else value
-        except FlowtrainError as error:
-            place = file.places.get(f"{group}=", path)
-            raise FlowtrainError(f"{place}: {error}") if place else error from None
+        return self.option(group, value, path) if group in self.groups else value
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         paths = (self.folder / config_path).iterdir() if self.folder and self.is_group(config_path) else []
@@ -132,12 +130,17 @@ class OwnFiles(ConfigSource):
 
 
 def choose_by_name(file: ConfigFile, groups: dict[str, list[str]]) -> None:
+    for group in ("model", "data"):
+        if _names_an_option(group, file.values.get(group), groups):
+            file.choices[group] = file.values[group]["name"]
+            if group == "data":
+                del file.values[group]["name"]  # the option knows its reader
+
+
+def _names_an_option(group: str, section: Any, groups: dict[str, list[str]]) -> bool:
     """Each network has its own keys, and `varied` is an option but no reader, so such a name is a choice."""
-    for group, readers in (("model", ()), ("data", (*DATA_NAMES, "mixture"))):
-        section = file.values.get(group)
-        name = section.get("name") if isinstance(section, dict) and not is_part(section) else None
-        if section and name in groups.get(group, ()) and name not in readers:
-            file.choices[group] = section.pop("name")
+    name = section.get("name") if isinstance(section, dict) and not is_part(section) else None
+    return name in groups.get(group, ()) and name not in (*DATA_NAMES, "mixture")
 
 
 def _is_yaml(name: str) -> bool:
