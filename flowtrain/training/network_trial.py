@@ -14,6 +14,7 @@ from flowtrain.models.calling import Predictor, blaming_network
 from flowtrain.training.config import RunConfig
 from flowtrain.training.memory import IN_A_STEP, explaining_memory_errors
 from flowtrain.training.network import build_network, prepare_for_training
+from flowtrain.training.plain_data import as_plain_data
 
 
 @explaining_memory_errors(IN_A_STEP)
@@ -30,5 +31,8 @@ def try_network(config: RunConfig, pairs: int, device: torch.device) -> None:
         raise PartError(f"model: {name_of(model)}: its last flow has no gradient; is it detached?")
     with blaming_network(model, "in the backward pass"):
         torch.stack([flow.mean() for flow in flows]).sum().backward()
+    if any(weight.grad is not None and weight.grad.is_sparse for weight in model.parameters()):
+        raise PartError(f"model: {name_of(model)}: has a sparse gradient; build its layers with sparse=False")
+    as_plain_data(model.state_dict(), "model")  # or only the first checkpoint would find a fault in it
     if config.validation.every:
         Predictor(model).of_batches(first[:1], second[:1])

@@ -14,6 +14,7 @@ from flowtrain import targets
 from flowtrain.data.pipeline.batch import Batch
 from flowtrain.targets import TARGET, Part
 from flowtrain.training.losses import LossConfig, MultiscaleLoss
+from flowtrain.training.plain_data import as_plain_data
 
 
 class UserLoss:
@@ -23,6 +24,9 @@ class UserLoss:
         self, loss: Callable[..., Any], part: Part, model: nn.Module, autocast: AbstractContextManager[Any]
     ) -> None:
         self.module = loss if isinstance(loss, nn.Module) else nn.Module()  # its own weights and buffers
+        as_plain_data(
+            self.module.state_dict(), "loss"
+        )  # or only the first checkpoint would find a fault in it
         self._loss, self._part = loss, part
         call = loss.forward if isinstance(loss, nn.Module) else loss
         asks_for_model = "model" in targets.parameters_of(call)

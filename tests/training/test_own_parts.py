@@ -74,8 +74,10 @@ RESUMED = {
 @pytest.mark.parametrize(
     ("name", "speed"),
     [
-        *((name, "precision=float32") for name in RESUMED),
-        *(("sgd", speed) for speed in ("precision=float16", "precision=bfloat16", "channels_last=true")),
+        *((name, "precision=float32") for name in ("rmsprop", "nadam", "own")),
+        ("sgd", "precision=float16"),
+        *(pytest.param(name, "channels_last=true", marks=pytest.mark.slow) for name in RESUMED),
+        pytest.param("sgd", "precision=bfloat16", marks=pytest.mark.slow),
     ],
 )
 def test_a_resumed_run_ends_with_the_same_bits(cli, stop_at, name, speed):
@@ -132,6 +134,15 @@ def test_any_layer_s_weights_decay_but_no_bias_or_norm():
     assert (decayed["weight_decay"], exempt["weight_decay"], len(exempt["params"])) == (0.1, 0, 6)
 
 
+@pytest.mark.parametrize("values", [torch.ones(3, dtype=torch.cfloat), torch.ones(3, 2)[:, 0]])
+def test_adam_updates_weights_that_its_fused_kernel_cannot(values):
+    weight = nn.Parameter(values)
+    optimizer = build_optimizer(torch_s("Adam", lr=0.25), nn.ParameterList([weight]), [], fused=True)
+    weight.abs().sum().backward()
+    optimizer.step()
+    assert weight.abs().tolist() == pytest.approx([0.75] * 3)
+
+
 def test_weights_that_the_optimizer_leaves_out_are_frozen(cli):
     code, output, _ = cli("train", *recipe(optimizer=own("only_the_last_layer", lr=0.1)), "run_dir=a")
     assert (code, "437 parameters, of which 427 are frozen" in output) == (0, True), output
@@ -177,6 +188,8 @@ def test_a_run_whose_part_failed_late_is_mended_and_resumed_exactly(cli, after_s
         ("loss", own("Missing"), "Missing"),
         ("loss", own("l1", scale="x"), 'own_parts.py", line'),
         ("loss", own("overwrites"), "in the backward pass"),
+        ("model", own("Odd", sparse=True), "sparse=False"),
+        ("model", own("Odd", extra=3), "_extra_state is a range"),
         ("optimizer", torch_s("LBFGS"), "closure"),
         ("optimizer", torch_s("SGD", momentun=0.9), "momentun"),
         ("optimizer", torch_s("SGD", clip_norm="high"), "clip_norm must be above 0"),

@@ -56,7 +56,8 @@ def build_optimizer(
     """A class or function gets two groups of weights. If its first argument is `model`, it gets that."""
     make = targets.maker("optimizer", part)
     is_adam = getattr(make, "func", None) in (Adam, AdamW)
-    switches = {"fused": True} if fused and is_adam and not part.keys() & set(_SWITCHES) else {}
+    may_fuse = is_adam and all(map(_can_be_fused, [*model.parameters(), *loss_weights]))
+    switches = {"fused": True} if fused and may_fuse and not part.keys() & set(_SWITCHES) else {}
     with targets.blaming("optimizer", part):
         _refuse_closure(getattr(make, "func", None))  # LBFGS would first complain of the two groups
         asks_for_model = next(iter(targets.parameters_of(make)), None) == "model"
@@ -69,6 +70,11 @@ def build_optimizer(
     if is_adam and not optimizer.defaults["amsgrad"]:
         _allocate_adam_state(optimizer)
     return optimizer
+
+
+def _can_be_fused(weight: Tensor) -> bool:
+    """The fused kernels take real numbers, with no gaps between them in memory."""
+    return weight.is_floating_point() and weight.stride() == torch.empty_like(weight, device="meta").stride()
 
 
 def _weight_groups(model: nn.Module) -> list[dict[str, Any]]:
