@@ -24,10 +24,10 @@ from flowtrain.compare.processes.programs import OwnTraining
 from flowtrain.hooks.console import ConsoleHook
 from flowtrain.hooks.loggers.mlflow_logger import MlflowLogger
 from flowtrain.hooks.records import RecordsHook
-from tests.helpers import TINY, read_records
+from tests.helpers import TINY, commands_of, read_records
 
 KEYS = [*TINY, "train.log_every=1"]
-EVERY = "logger=[csv,wandb,mlflow]"
+EVERY = "logger=csv,wandb,mlflow"
 
 
 class Killed(BaseException):
@@ -183,6 +183,14 @@ def test_a_run_s_folder_cannot_set_the_address(cli, interrupt, tmp_path):
         )
     cli("train", "resume=run")
     assert not Path("theirs").exists()
+
+
+def test_the_manual_s_commands_log(cli):
+    with_csv, with_services = commands_of("loggers.md")
+    assert cli(*with_csv, *KEYS, "train.steps=1")[0] == cli(*with_services, *KEYS, "train.steps=1")[0] == 0
+    header = Path("runs/logged/metrics.csv").read_text().splitlines()[0].split(",")
+    assert [header[column - 1] for column in (1, 2, 7)] == ["step", "train/loss", "validation/epe"]
+    assert len(mlflow_runs()) == len(list(wandb_records("history"))) == 1
 
 
 def test_a_missing_package_is_named_before_a_run_directory_is_made(cli, monkeypatch):
