@@ -58,7 +58,7 @@ class Faulty(Net):
 
     def forward(self, first, second):
         coarse, flow = super().forward(first, second)
-        if self.fault == "forward" or (self.fault == "evaluation" and not self.training):
+        if self.fault == ("training" if self.training else "evaluation"):
             return flow + first
         if self.fault == "wide frames" and first.shape[3] > first.shape[2] and first.shape[2] != 48:
             raise ValueError("too wide")

@@ -30,7 +30,10 @@ def flows_of(network: nn.Module, forward: Callable[..., Any], first: Tensor, sec
     frames = [one.clone(memory_format=torch.contiguous_format) for one in (first, second)]
     with blaming_network(network, f"given two batches of shape {tuple(first.shape)}"):
         output = forward(*frames)
-    return _checked(name_of(network), output, len(first))
+    flows = _checked(name_of(network), output, len(first))
+    if network.training and torch.is_grad_enabled() and not flows[-1].requires_grad:
+        raise PartError(f"model: {name_of(network)}: its last flow has no gradient; is it detached?")
+    return flows
 
 
 def blaming_network(network: nn.Module, occasion: str) -> AbstractContextManager[None]:

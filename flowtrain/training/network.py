@@ -1,5 +1,6 @@
 """Make the run's network, and set it up for the training step."""
 
+import gc
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -10,12 +11,13 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from flowtrain.errors import FlowtrainError, PartError
-from flowtrain.models.base import FlowNetwork
+from flowtrain.models.base import FlowNetwork, device_of, evaluating
 from flowtrain.models.building import build_model, is_built_in, name_of
-from flowtrain.models.calling import Predictor, flows_of
+from flowtrain.models.calling import final_flow, flows_of
 from flowtrain.models.loading import describe_weights, load_weights
 from flowtrain.ops.tracing import has_foreign_layers
 from flowtrain.training.config import RunConfig
+from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
 from flowtrain.training.speed import SpeedConfig
 
 Forward = Callable[[Tensor, Tensor], list[Tensor]]
@@ -29,10 +31,28 @@ def build_network(config: RunConfig, is_resumed: bool) -> nn.Module:
         load_weights(model, config.checkpoint)
         log.info("starting from the weights in %s", describe_weights(config.checkpoint))
     if any(map(is_lazy, model.parameters())):  # a layer such as LazyConv2d learns its shape from a call
-        Predictor(model).of_batches(*torch.zeros(2, 1, 3, *config.augment.crop))
+        _predict_noise(model, config)
     if not any(weight.requires_grad for weight in model.parameters()):
         raise PartError(f"model: {name_of(model)}: has no parameter to train; all are frozen or absent")
     return model
+
+
+def try_network(config: RunConfig, device: torch.device) -> None:
+    """Show a mistake in a user's evaluation mode now, and not an epoch later. Call this before seeding.
+
+    This network is thrown away, since a `forward` may change anything. Training mode is left to the first
+    step: `compare` would take a trial for that step.
+    """
+    if isinstance(config.model, dict) and config.validation.every:
+        with explaining_memory_errors(IN_VALIDATION):
+            _predict_noise(build_model(config.model, config.backend).to(device), config)
+        gc.collect()
+
+
+@torch.no_grad()
+def _predict_noise(model: nn.Module, config: RunConfig) -> None:
+    with evaluating(model):
+        final_flow(model, *torch.rand(2, 1, 3, *config.augment.crop, device=device_of(model)))
 
 
 def prepare_for_training(model: nn.Module, speed: SpeedConfig, device: torch.device) -> Forward:

@@ -37,8 +37,7 @@ from flowtrain.training.distributed.ranks import Ranks
 from flowtrain.training.distributed.replicas import Replicas
 from flowtrain.training.memory import IN_READING, explaining_memory_errors
 from flowtrain.training.meter import Meter
-from flowtrain.training.network import build_network
-from flowtrain.training.network_trial import try_network
+from flowtrain.training.network import build_network, try_network
 from flowtrain.training.randomness import seed_generators
 from flowtrain.training.state import TrainState
 from flowtrain.training.summary import describe_recipe, warn_of_a_wrong_start
@@ -97,7 +96,7 @@ def _build_trainer(
         positions = ranks.batch_positions(loop.batch_size)
         reader, pair_list, validator = builders.build_data(config, positions, earlier)
         batch_bytes = sum(tensor.nbytes for tensor in reader.batch(state.step))
-        try_network(config, len(positions), device)
+        try_network(config, device)
         seed_generators(device, config.seed, "network")
         torch.manual_seed(config.seed)
         model = build_network(config, is_resumed=bool(checkpoint))
