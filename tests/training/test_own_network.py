@@ -86,7 +86,8 @@ def test_a_network_may_view_or_change_its_inputs_and_view_its_weights(own_networ
 )
 def test_a_mistake_is_short_shows_the_user_s_line_and_leaves_no_run(cli, own_networks, fault, words, line):
     code, _, error = cli(*SHORT, own_networks("Faulty", fault=fault))
-    assert code == 2 and error.startswith("error: model: own_networks.Faulty") and words in error
+    error = error.partition("error: ")[2]  # after the progress bar
+    assert code == 2 and error.startswith("model: own_networks.Faulty") and words in error
     assert line in error and len(error.splitlines()) <= 4 and "site-packages" not in error
     assert not Path("run").exists()
 
@@ -164,7 +165,7 @@ def loss_of(sizes, config):
     frames = torch.zeros(1, 3, 64, 96)
     batch = Batch(frames, frames, torch.ones(1, 2, 64, 96), torch.ones(1, 1, 64, 96))
     flows = [torch.zeros(1, 2, *size) for size in sizes]
-    return MultiscaleLoss(config, None)(flows, batch), lambda levels: multiscale_loss(
+    return MultiscaleLoss(**vars(config))(flows, batch), lambda levels: multiscale_loss(
         flows, levels, *batch[2:4], config
     )
 
