@@ -16,6 +16,9 @@ class Net(nn.Module):
         )
         self.head = nn.Conv2d(width, 2, 3, 2, 1)
 
+    def train(self, mode=True):
+        super().train(mode)  # and it forgets to return itself
+
     def forward(self, first, second):
         flow = self._gain * self.head(self.body(torch.cat([first, second], 1)))
         return [nn.functional.avg_pool2d(flow, 2), flow]

@@ -7,7 +7,7 @@ from torch import nn
 from flowtrain.devices import choose_device
 from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.models.building import name_of
-from flowtrain.models.loading import build_stored, describe_weights
+from flowtrain.models.loading import describe_weights, load_stored
 from flowtrain.ops.backends import BACKENDS, prepare_backend
 
 
@@ -27,7 +27,7 @@ def open_model(config: CheckpointConfig, command: str) -> tuple[nn.Module, str]:
     if config.checkpoint is None:
         raise FlowtrainError(f"{command} needs checkpoint=FILE")
     device = choose_device(config.device)
-    model = build_stored(config.checkpoint, config.backend, config.trust_code).to(device).eval()
+    model = load_stored(config.checkpoint, device, config.backend, config.trust_code)
     backend = prepare_backend(config.backend, device)
     print(f"weights: {describe_weights(config.checkpoint)}")
     print(f"model: {name_of(model)}, device: {device}, correlation backend: {backend}")

@@ -7,7 +7,7 @@ from flowtrain.cli.configuration import parse_config
 from flowtrain.errors import FlowtrainError, require, require_size
 from flowtrain.models.building import name_of
 from flowtrain.models.export import export_onnx
-from flowtrain.models.loading import build_stored, describe_weights
+from flowtrain.models.loading import describe_weights, load_stored
 from flowtrain.outputs import claim_file
 from flowtrain.paths import user_path
 
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
     if config.checkpoint is None:
         raise FlowtrainError("export needs checkpoint=FILE")
     claim_file(user_path(config.output), config.overwrite)
-    model, (height, width) = build_stored(config.checkpoint, "auto", config.trust_code), config.size
+    model, (height, width) = load_stored(config.checkpoint, "cpu", "auto", config.trust_code), config.size
     print(f"weights: {describe_weights(config.checkpoint)}")
     print(f"exporting {name_of(model)} for frames of size=[{height},{width}]", flush=True)
     distance = export_onnx(model, (height, width), user_path(config.output))

@@ -36,7 +36,10 @@ class _FinalFlow(nn.Module):
 
 
 def export_onnx(network: nn.Module, size: tuple[int, int], path: Path) -> float:
-    """The file takes frames of this height and width. Returns its mean distance from torch's flow in px."""
+    """`network` is on the CPU, in evaluation mode. The file takes frames of this height and width.
+
+    Returns the file's mean distance from torch's flow in px.
+    """
     for package in ("onnx", "onnxscript", "onnxruntime"):
         if importlib.util.find_spec(package) is None:
             raise FlowtrainError(
@@ -44,7 +47,7 @@ def export_onnx(network: nn.Module, size: tuple[int, int], path: Path) -> float:
                 'or pip install ".[onnx]" in a checkout'
             )
     check_writable(path)
-    network, frames = network.cpu().eval(), moving_texture(size)
+    frames = moving_texture(size)
     model = network if is_built_in(network) else _FinalFlow(network, frames).eval()
     with _quietly(), blaming_network(network, "while it was exported"):
         program = torch.export.export(model, frames)

@@ -52,11 +52,11 @@ def load_model(
 
     A checkpoint of a user's own network names its class. That is imported only with `trust_code=True`.
     """
-    return build_stored(path_or_name, backend, trust_code, "trust_code=True").to(device).eval()
+    return load_stored(path_or_name, device, backend, trust_code, "trust_code=True")
 
 
-def build_stored(
-    path_or_name: str | os.PathLike[str], backend: str, trust_code: bool, flag: str = "trust_code=true"
+def load_stored(
+    path_or_name: str | os.PathLike[str], device: str | torch.device, backend: str, trust_code: bool, flag: str = "trust_code=true"
 ) -> nn.Module:
     """`flag` is how the caller's user would allow the checkpoint's code."""
     path = weights_file(path_or_name)
@@ -67,6 +67,8 @@ def build_stored(
     with torch.random.fork_rng(devices=[]):
         model = build_model(config, backend)
     _fill(model, path, weights)
+    model.to(device)
+    model.eval()  # not chained, since a user's own `train` often returns nothing
     return model
 
 

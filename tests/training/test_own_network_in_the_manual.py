@@ -1,6 +1,5 @@
 """The examples of docs/own-network.md and docs/change-a-network.md, read from those pages."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -53,7 +52,8 @@ def test_torchvision_s_raft_learns_and_every_command_takes_it(
     assert "raft.Raft (model)" in flowtrain(*untrusted)[2]
     error = flowtrain(*mistaken)[2]
     print(error)
-    assert "divisible by 8" in error and "return self.raft(" in error and os.listdir("runs") == ["raft"]
+    assert "divisible by 8" in error and "return self.raft(" in error
+    assert [path.name for path in Path("runs").iterdir()] == ["raft"]
 
     assert subprocess.check_output([vision_python, "share.py"], text=True) == "<class 'raft.Raft'>\n"
     frames = moving_frames(7, (131, 165))[::6]
