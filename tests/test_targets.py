@@ -39,7 +39,7 @@ def test_an_exception_shows_only_the_user_s_own_lines():
 @pytest.mark.parametrize(
     ("part", "words"),
     [
-        ({"_target_": "own_parts.mkae"}, "mkae"),
+        ({"_target_": "own_parts.mkae"}, r"own_parts\.py\) has nothing named mkae"),
         ({"_target_": "absent.Net"}, "No module named 'absent'"),
         ({"_target_": "own_parts.fail", "depth": 3}, "unexpected keyword argument 'depth'"),
     ],

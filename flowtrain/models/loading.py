@@ -56,7 +56,11 @@ def load_model(
 
 
 def load_stored(
-    path_or_name: str | os.PathLike[str], device: str | torch.device, backend: str, trust_code: bool, flag: str = "trust_code=true"
+    path_or_name: str | os.PathLike[str],
+    device: str | torch.device,
+    backend: str,
+    trust_code: bool,
+    flag: str = "trust_code=true",
 ) -> nn.Module:
     """`flag` is how the caller's user would allow the checkpoint's code."""
     path = weights_file(path_or_name)
