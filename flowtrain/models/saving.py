@@ -43,6 +43,8 @@ def save_model(
         entries["model"][name] = value.cpu().contiguous() if isinstance(value, Tensor) else value
     buffer = io.BytesIO()  # given a path, torch would store the file's name
     torch.save(entries, buffer)
+    if objects := torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(buffer.getvalue())):
+        raise FlowtrainError(f"{path}: not written, since the state_dict holds a Python object: {objects[0]}")
     write_bytes(path, buffer.getvalue())
 
 

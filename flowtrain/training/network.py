@@ -18,6 +18,7 @@ from flowtrain.models.loading import describe_weights, load_weights
 from flowtrain.ops.tracing import has_foreign_layers
 from flowtrain.training.config import RunConfig
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
+from flowtrain.training.plain_data import as_plain_data
 from flowtrain.training.speed import SpeedConfig
 
 Forward = Callable[[Tensor, Tensor], list[Tensor]]
@@ -34,6 +35,9 @@ def build_network(config: RunConfig, is_resumed: bool) -> nn.Module:
         _predict_noise(model, config)
     if not any(weight.requires_grad for weight in model.parameters()):
         raise PartError(f"model: {name_of(model)}: has no parameter to train; all are frozen or absent")
+    if any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.sparse for layer in model.modules()):
+        raise PartError(f"model: {name_of(model)}: has a sparse gradient; build its layers with sparse=False")
+    as_plain_data(model.state_dict(), "model")  # or only the first checkpoint would find a fault in it
     return model
 
 

@@ -16,6 +16,14 @@ class Wider(PWCNetSmall):
     pass
 
 
+class Stateful(PWCNetSmall):
+    def get_extra_state(self):
+        return range(3)
+
+    def set_extra_state(self, state):
+        pass
+
+
 @pytest.fixture
 def theirs(own_networks, tmp_path):
     sys.path.append(str(tmp_path))
@@ -77,6 +85,7 @@ def test_what_could_not_be_rebuilt_or_shared_is_refused_and_the_old_file_stays(t
         (theirs.Net(), {"activation": nn.ReLU()}, "activation is a ReLU"),
         (theirs.Net(), {"notes": {"from": ["/home/me/a.pt"]}}, "notes holds the local path /home/me/a.pt"),
         (theirs.Net(), {"notes": "a.pt"}, "local path a.pt"),
+        (Stateful(), None, "Python object: builtins.range"),
         (Local(), None, "nobody could import"),
         (edited, None, "layers are not the same"),
     ]:
