@@ -1,5 +1,6 @@
 """Sort a command's arguments into options for Hydra to choose, `config=` files and single keys."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,10 +10,11 @@ from typing import Any
 from flowtrain.config.files import ConfigFile, read_stored
 from flowtrain.config.layers import Layer
 from flowtrain.config.quoting import quote, value_of
+from flowtrain.config.schema import UnknownKeyError
 from flowtrain.config.source import OwnFiles, choose_by_name
 from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError
-from flowtrain.paths import user_path
+from flowtrain.paths import resource_dir, user_path
 from flowtrain.targets import TARGET, escaped
 from flowtrain.training.checkpointing.run_directory import holds_a_run
 
@@ -37,8 +39,13 @@ class Request:
                 self.added.add(key)
             if re.fullmatch(r"config(@_\d+)?", key):
                 files.append((key, str(value_of(argument))))
-            elif key in self.source.groups and not argument.partition("=")[2].lstrip("'").startswith("{"):
-                typed.choices[key] = _as_choice(value_of(argument))
+            elif key in self.source.groups:
+                if (choice := _as_choice(value_of(argument))).startswith("{") and choice.endswith("}"):
+                    self.native.append(f"++{key}={choice}")  # several of its keys, and no option
+                else:
+                    typed.choices[key] = choice
+            elif key.isidentifier() and os.path.isdir(resource_dir("configs") / key):  # noqa: PTH112
+                raise UnknownKeyError(key, self.source.types)  # another command's group
             elif key in ("hydra.run.dir", "run_dir"):
                 self.keys["run_dir"] = f"run_dir={argument.partition('=')[2]}"
             elif key.startswith(("~", "hydra.")) or "/" in key or "@" in key or self.source.is_group(key):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowtrain.config.schema import default_values, is_part, model_class
-from flowtrain.errors import require
+from flowtrain.errors import require, require_choice
+from flowtrain.models.loading import MODEL_CONFIGS
 from flowtrain.targets import TARGET
 
 _NAMING = ("name", "sets", "weights")  # the keys that say which option a section is
@@ -51,12 +52,12 @@ def _merged(layers: Sequence[Layer], own_choices: Collection[str], network: str 
         for_model = higher.pop("for_model", {})
         fits = isinstance(for_model, dict) and all(isinstance(one, dict) for one in for_model.values())
         require(fits, "for_model", "lines of `NETWORK: {key: value}`", for_model)
+        for name in for_model:
+            require_choice("each name under for_model", name, [kind.name for kind in MODEL_CONFIGS])
         for key, section in higher.items():
             if is_part(section) and not (is_part(values.get(key)) and values[key][TARGET] == section[TARGET]):
                 values[key] = {}  # what is there was meant for another class
         merge(values, higher)
-        for name in for_model:
-            model_class({"name": name})
         merge(values, {k: v for k, v in for_model.get(network, {}).items() if not is_part(values.get(k))})
     return values
 

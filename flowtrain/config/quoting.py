@@ -52,6 +52,7 @@ def _quoted(key: str, value: str, kind: Any) -> str:
     if kind in TEXT:  # a path may hold "=", commas, brackets or accents, or look like 1e5
         return value if isinstance(parsed, str | int) and str(parsed) == value else in_quotes(value)
     if kind == list[str]:
+        value = f"[{value.strip('[]')}]" if key == "logger" else value  # whose names hold no comma
         items = value[1:-1].split(",") if value[:1] + value[-1:] == "[]" else [value]
         items = value.split(",") if key == "logger" and items == [value] else items  # names, and not paths
         return f"[{','.join(_quoted(key, item.strip(), str) for item in items if item.strip())}]"

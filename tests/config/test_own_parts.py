@@ -110,6 +110,14 @@ def test_hydra_s_ways_to_find_files_work():
     assert compose("hydra.searchpath=[file://plugin] loss=theirs model=mine").loss.epsilon == 0.5
 
 
+def test_short_forms_mean_the_long_ones():
+    assert compose("optimizer={lr:0.5} logger=csv,wandb") == compose("optimizer.lr=0.5 logger=[csv,wandb]")
+
+
+def test_a_group_of_another_command_is_an_unknown_key(cli):
+    assert "unknown key experiment" in cli("evaluate", "experiment=chairs")[2]
+
+
 def test_a_folder_named_like_a_key_is_no_group():
     assert compose("hooks=conf/hooks/mine.py:Mine").hooks == ["conf/hooks/mine.py:Mine"]
 
