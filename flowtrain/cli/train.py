@@ -15,6 +15,7 @@ from flowtrain.cli.configuration import parse_arguments
 from flowtrain.cli.main import exit_code
 from flowtrain.cli.sweep import sweep
 from flowtrain.config.loader import Loader, explaining_hydra_errors
+from flowtrain.config.quoting import as_argument
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
 from flowtrain.dotted_keys import as_typed, flatten
 from flowtrain.errors import FlowtrainError
@@ -82,7 +83,7 @@ def _data_keys(config: RunConfig) -> list[str]:
     data = config.data
     if not isinstance(data, DataConfig):
         if config.validation.data is None:
-            return [f"+data.{key}={as_typed(value)}" for key, value in flatten(data)]
+            return [f"+data.{key}={as_argument(value)}" for key, value in flatten(data)]
         data = DataConfig()
     name, root = config.validation.data or data.name, config.validation.root or data.root
     if name == "synthetic":

@@ -9,6 +9,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from flowtrain.config.schema import TEXT
+from flowtrain.dotted_keys import as_typed
 from flowtrain.errors import FlowtrainError
 
 _MOST_BRACKETS = 50  # Hydra's parser recurses into them
@@ -41,6 +42,18 @@ def value_of(quoted_argument: str) -> Any:
 
 def in_quotes(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def as_argument(value: Any) -> str:
+    """Write any config value so that Hydra's grammar reads the same back."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_argument(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(as_argument, value))}]"
+    if isinstance(value, str):
+        is_plain = re.fullmatch(r"[\w./-]+", value, re.ASCII) and value_of(f"key={value}") == value
+        return value if is_plain else in_quotes(value)
+    return as_typed(value)
 
 
 def _quoted(key: str, value: str, kind: Any) -> str:

@@ -73,6 +73,8 @@ class Validator:
         scores = average_scores([sums for sums, _ in pairs], self._dataset.name)
         every = {**scores.metrics, "zero_flow_epe": scores.zero_flow["epe"]}
         metrics = {name: value for name, value in every.items() if value is not None}
+        if "epe" not in metrics:
+            raise on_all_ranks(FlowtrainError(f"{self._dataset.name}: no validation pair has any valid flow"))
         pictures = {sums.name: picture for sums, picture in pairs if picture is not None}
         return Score(metrics, self._validated_on(len(pairs), metrics), pictures, self._set_digest)
 

@@ -12,6 +12,8 @@ import yaml
 from lib.training_jobs import Job, differences
 
 from flowtrain import FlowPairs
+from flowtrain.cli.configuration import compose_config
+from flowtrain.cli.evaluate import EvaluateConfig
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_datasets
 from flowtrain.hooks.console import ConsoleHook
@@ -182,6 +184,20 @@ def test_a_resume_notices_that_the_items_have_changed(cli, data, tmp_path):
     del sys.modules["own_pairs"]
     code, _, error = cli("train", *keys)
     assert code == 2 and "with other contents: item 0" in error
+
+
+def test_a_validation_set_with_no_valid_flow_is_named(cli, data):
+    code, _, error = cli("train", *SHORT, data(validation=part("Void", **HELD_OUT)), "train.steps=1")
+    assert code == 2 and "own_pairs.Void: no validation pair has any valid flow" in error
+
+
+def test_the_suggested_command_keeps_nested_and_odd_arguments(cli, data):
+    members = [part(stop=2, root="my dätä, 'v=2'"), part(start=2, stop=3, root="001")]
+    _, output, _ = cli(
+        "train", *SHORT, data("torch.utils.data.ConcatDataset", datasets=members), "train.steps=1"
+    )
+    suggested = shlex.split(output.partition("To score it: flowtrain ")[2])
+    assert compose_config("evaluate", EvaluateConfig, suggested[1:]).data["datasets"] == members
 
 
 def test_check_data_lists_each_item_at_fault(cli, data):
