@@ -276,6 +276,7 @@ def test_a_replayed_step_follows_a_torch_optimizer_and_scheduler():
     torch.testing.assert_close(replayed, plain, rtol=1e-5, atol=0)
 
 
+@pytest.mark.slow
 def test_two_ranks_stay_in_step_and_equal_two_micro_batches(cli):
     parts = recipe(loss=own("Learned"), optimizer=own("Noisy", lr=1e-3))
     command = [*parts, "train.steps=12", "train.steps_per_epoch=12"]

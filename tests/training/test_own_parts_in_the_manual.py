@@ -63,6 +63,7 @@ def kill_and_resume(ranks, overrides, held_step, train):
     assert differences(Path("runs/killed"), Path("runs/whole")) == []
 
 
+@pytest.mark.slow
 def test_batch_norm_and_dropout_under_sgd_resume_after_a_kill(cli):
     kill_and_resume(1, TINY[1:], 5, lambda command: cli("train", *command)[1])
 
