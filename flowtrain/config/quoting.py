@@ -67,7 +67,6 @@ def _quoted(key: str, value: str, kind: Any) -> str:
     if kind == list[str]:
         value = f"[{value.strip('[]')}]" if key == "logger" else value  # whose names hold no comma
         items = value[1:-1].split(",") if value[:1] + value[-1:] == "[]" else [value]
-        items = value.split(",") if key == "logger" and items == [value] else items  # names, and not paths
         return f"[{','.join(_quoted(key, item.strip(), str) for item in items if item.strip())}]"
     if is_single:
         return value
