@@ -40,7 +40,7 @@ def test_a_killed_run_resumes_to_the_same_bits(cli, held, whole_run):
         job.wait_until(flag.exists)
         job.signal_all(signal.SIGKILL)
     flag.unlink()
-    assert "resuming from step 3" in cli("train", "resume=a")[1]
+    assert "resuming from step 3" in cli("train", "resume=a", hold[0])[1]
     assert differences(Path("a"), whole_run) == []
 
 
@@ -54,13 +54,13 @@ def test_a_second_process_is_refused_and_a_terminal_s_ctrl_c_spares_the_workers(
     hold, flag = held
     with Job([*NINE_STEPS, *hold, "train.workers=2"]) as job:
         job.wait_until(flag.exists)
-        assert f"a is in use by process {job.process.pid}" in cli("train", "resume=a")[2]
+        assert f"a is in use by process {job.process.pid}" in cli("train", "resume=a", hold[0])[2]
         job.signal_all(signal.SIGINT)
         flag.unlink()
         output = job.finish(130)
     assert "Step 4 is saved" in output
     assert "Traceback" not in output
-    cli("train", "resume=a")
+    cli("train", "resume=a", hold[0])
     assert differences(Path("a"), whole_run) == []
 
 
@@ -79,7 +79,7 @@ def test_ranks_and_micro_batches_match_one_process_on_sparse_truth_and_across_a_
         output = job.finish(1)  # torchrun's own code
     assert (output.count("stopped by SIGUSR1"), output.count("epoch 1/2")) == (1, 1)
     assert checkpoint_of(Path("a"))["step"] in (4, 5)  # rank 1 may have agreed to the next step already
-    assert "ranks 2 -> 1" in cli("train", "resume=a")[1]
+    assert "ranks 2 -> 1" in cli("train", "resume=a", hold[0])[1]
     assert checks.gap_between(Path("one"), Path("a")) < checks.ROUNDING
     first = records_of(Path("a"))[0]
     assert (first["pairs"], len(first["ranks"]), first["phase_seconds"]["rank_wait"] > 0) == (9, 2, True)
