@@ -21,7 +21,7 @@ from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline, timeline_for
 from flowtrain.training.speed import SpeedConfig
 from lib.gpu.bench import Bench
-from lib.gpu.network_checks import SMALL, STRICT
+from lib.gpu.network_checks import GRAPHED, SMALL, STRICT
 from lib.gpu.sample_files import chairs_recipe, write_pan
 from lib.plain_pwcnet import PlainPWCNet
 from lib.step_measures import Steps, both_passes, median_seconds, peak_bytes
@@ -42,10 +42,12 @@ def beside_the_plain_network(bench: Bench) -> None:
         name: Steps(speeds[name], bench.device, batch, crop)
         for name in bench.pick(speeds, rehearsal=["defaults"])
     }
-    plain = Steps(replace(STRICT, tf32=True, autotune=True), bench.device, batch, crop)
-    assert isinstance(plain.step.model, PWCNet)
-    plain.step.forward = PlainPWCNet(plain.step.model)
-    jobs = {name: partial(steps, count) for name, steps in (variants | {"plain": plain}).items()}
+    plains = {"plain": STRICT} | bench.pick({"plain, as CUDA graphs": GRAPHED}, rehearsal={})
+    for name, speed in plains.items():
+        plain = variants[name] = Steps(replace(speed, tf32=True, autotune=True), bench.device, batch, crop)
+        assert isinstance(plain.step.model, PWCNet)
+        plain.step.forward = PlainPWCNet(plain.step.model)
+    jobs = {name: partial(steps, count) for name, steps in variants.items()}
     seconds = median_seconds(jobs, bench.pick(3, rehearsal=1), bench.device, bench.pick(1, rehearsal=0))
     for name, steps in variants.items():
         assert steps()[0].gradient_norm.isfinite(), f"{name}: the step is skipped, so its time means nothing"
