@@ -1,6 +1,7 @@
 """Do the networks and the training step give on this GPU what they give on a CPU, whatever the switches?"""
 
 import multiprocessing
+from collections.abc import Callable
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -122,21 +123,21 @@ def switches(bench: Bench) -> None:
 
 
 def graphs_by_default(bench: Bench) -> None:
-    """Our own step is replayed. One whose loss reads a value from the GPU is not, and trains the same."""
-    if bench.is_rehearsal:
-        raise Skipped("only a GPU tells of a wait")
-    losses = []
-    for reads_a_value in (False, True):
-        steps, calls = _steps(bench, SpeedConfig(), RECURRENT), list[float]()
-        steps.step.loss = partial(_noting_calls, steps.step.loss, calls, reads_a_value)
-        losses.append(_trained(steps, 5))
-        assert len(calls) == (5 if reads_a_value else 2), f"{len(calls)} of 5 steps ran as Python"
-    _check_alike(bench, "not replayed", losses[1], losses[0], 1e-2)
+    """Our own step is replayed. One that a replay would get wrong is not, and trains the same."""
+    edits: dict[str, Callable[[Tensor], object]] = {"nothing": id, "draws a number": lambda _: torch.rand(())}
+    if not bench.is_rehearsal:  # only a GPU tells of a wait
+        edits["reads a value"] = Tensor.item
+    results = {}
+    for name, edit in edits.items():
+        steps, calls = _steps(bench, SpeedConfig(), bench.pick(RECURRENT, rehearsal=SMALL)), list[object]()
+        steps.step.loss = partial(_edited_loss, steps.step.loss, edit, calls)
+        results[name] = _trained(steps)
+        assert len(calls) == (2 if name == "nothing" else 4), f"{name}: {len(calls)} of 4 steps ran as Python"
+        _check_alike(bench, name, results[name], results["nothing"], 1e-2)
 
 
-def _noting_calls(loss: Any, calls: list[float], reads_a_value: bool, *arguments: Any) -> Tensor:
-    result = loss(*arguments)
-    calls.append(result.item() if reads_a_value else 0.0)
+def _edited_loss(loss: Any, edit: Callable[[Tensor], object], calls: list[object], *arguments: Any) -> Tensor:
+    calls.append(edit(result := loss(*arguments)))
     return result
 
 
