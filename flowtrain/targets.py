@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from flowtrain.errors import FlowtrainError, PartError, what_ran_out_of_memory
+from flowtrain.errors import FlowtrainError, PartError, require, what_ran_out_of_memory
 from flowtrain.paths import PACKAGE_DIR
 
 TARGET = "_target_"
@@ -30,13 +30,20 @@ def maker(key: str, part: Mapping[str, Any]) -> Callable[..., Any]:
     """Import the class or function of the section `key`, and bind its arguments. This runs its module."""
     from hydra.utils import instantiate  # here, since `import flowtrain` must not need Hydra
 
-    # The current folder comes first, as for a script. It may be a download, so built-in parts leave it out.
-    packages = {name.partition(".")[0] for _, name in foreign_targets(key, part)}
-    if packages - sys.modules.keys() and (folder := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, folder)
+    for place, name in foreign_targets(key, part):
+        if "${" not in name:
+            expected = "MODULE.NAME, such as my_net.Net for the class Net in my_net.py"
+            require(bool(re.fullmatch(r"[^./:]+(\.[^./:]+)+", name)), f"{place}.{TARGET}", expected, name)
+        search_current_folder_for(name)
     with blaming(key, part):
         # The config is resolved already, and `instantiate` would resolve it twice more.
         return instantiate(escaped(escaped(dict(part))), _partial_=True, _convert_="all")
+
+
+def search_current_folder_for(name: str) -> None:
+    """Put it first, as Python does for a script. It may be a download, so built-in parts leave it out."""
+    if name.partition(".")[0] not in sys.modules and (folder := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, folder)
 
 
 def build(key: str, part: Mapping[str, Any], *arguments: Any, **keywords: Any) -> Any:

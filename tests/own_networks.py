@@ -63,7 +63,9 @@ class Faulty(Net):
         coarse, flow = super().forward(first, second)
         if self.fault == ("training" if self.training else "evaluation"):
             return flow + first
-        if self.fault == "wide frames" and first.shape[3] > first.shape[2] and first.shape[2] != 48:
+        is_wide = first.shape[3] > first.shape[2] and first.shape[2] != 48
+        is_trained = bool(self.body[1].num_batches_tracked) if self.fault == "wide frames, later" else False
+        if is_wide and (self.fault == "wide frames" or is_trained):
             raise ValueError("too wide")
         if self.fault == "backward":
             return flow.sigmoid().mul_(2)

@@ -56,6 +56,7 @@ def make_paired_parser(command: str, revisions: str, about: str) -> argparse.Arg
     parser = make_parser(command, f"{revisions} [options] [-- COMMAND | key=value ...]", about)
     add = parser.add_argument
     add("words", nargs="*", metavar="key=value", help="with no command: overrides of `flowtrain train`")
+    add("--config-dir", metavar="DIR", help="with no command: passed on to `flowtrain train`")
     add("--budget", metavar="TIME", help="for a comparison: 90s, 10m or 2h (10m, or 30m with --epochs)")
     add("--margin", metavar="PERCENT", default="2", help="a change within this is called the same (2)")
     add("--epochs", action="store_true", help="alternate whole epochs of `flowtrain train`")
@@ -97,6 +98,8 @@ def read_paired_settings(
 ) -> Settings:
     margin = _number(options.margin.removesuffix("%"))
     require(0 < margin < 100, "--margin", "a percentage above 0 and under 100", options.margin)
+    if options.config_dir:
+        overrides = [*overrides, f"--config-dir={options.config_dir}"]
     if command and overrides:
         raise FlowtrainError(f"{overrides[0]}: put the command's own arguments after --, with the command")
     if command and options.epochs:

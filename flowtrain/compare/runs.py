@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
@@ -11,6 +12,7 @@ from flowtrain.profiling.pace import Slowdown, slowdown, usual_pace
 from flowtrain.profiling.phases import AT_EPOCH_END
 
 _NOT_OF_THE_WORK = ("format_version", "started", "arguments", "run_dir", "resume", "resumes", "launchers")
+_COMPARE_A_PROJECT = ("flowtrain", "compare", "COMMIT_A", "COMMIT_B", "--", "flowtrain", "train")
 _LEAST_DRIFT = 0.03
 _STALL = 3  # times the median step
 _SHORT_EPOCH_SECONDS = 60
@@ -44,6 +46,7 @@ class RunsComparison:
     first_unequal_loss_step: int | None
     differences: list[Difference]
     same_code: bool
+    of_own_code: bool  # `command` compares commits of the user's project, and not of flowtrain
     command: str
 
 
@@ -54,7 +57,13 @@ def compare_runs(run_a: RecordedRun, run_b: RecordedRun) -> RunsComparison:
     found = []
     for ours, theirs in ((run_a.config, run_b.config), (run_a.facts, run_b.facts)):
         found += differences(ours, theirs, _NOT_OF_THE_WORK) if ours and theirs else []
-    same_code = a.commit is not None and a.commit == b.commit and run_a.patch == run_b.patch
+    own_a, own_b = (run.facts.get("own_code") for run in (run_a, run_b))
+    same_code = a.commit is not None and (a.commit, run_a.patch, own_a) == (b.commit, run_b.patch, own_b)
+    of_own_code = own_a != own_b or (bool(own_a) and a.commit is None)
+    if of_own_code:
+        command = shlex.join([*_COMPARE_A_PROJECT, *_overrides(run_a)])
+    else:
+        command = _repeat_command(run_a) if same_code else _compare_command(run_a, a, b)
     return RunsComparison(
         a,
         b,
@@ -63,7 +72,8 @@ def compare_runs(run_a: RecordedRun, run_b: RecordedRun) -> RunsComparison:
         first_unequal_loss_step=next((step for step in shared if losses_a[step] != losses_b[step]), None),
         differences=found,
         same_code=same_code,
-        command=_repeat_command(run_a) if same_code else _compare_command(run_a, a, b),
+        of_own_code=of_own_code,
+        command=command,
     )
 
 
@@ -106,8 +116,11 @@ def _drift(step_seconds: list[float]) -> float | None:
 def _overrides(run: RecordedRun) -> list[str]:
     arguments = [str(word) for word in run.facts.get("arguments") or []]
     typed = arguments[1:] if arguments[:1] == ["train"] else []
-    own = ("run_dir=", "resume=", "profile")
-    return [word for word in typed if "=" in word and not word.lstrip("+").startswith(own)]
+    if {"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(typed):  # these are the whole sweep's
+        return [f"config={run.folder / 'config.yaml'}"]
+    folders = [f"--config-dir={word}" for flag, word in pairwise(typed) if flag in ("--config-dir", "-cd")]
+    own = ("run_dir=", "resume=", "profile", "hydra.run.dir=")
+    return folders + [word for word in typed if "=" in word and not word.lstrip("+").startswith(own)]
 
 
 def _repeat_command(run: RecordedRun) -> str:

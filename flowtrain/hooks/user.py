@@ -13,6 +13,7 @@ from typing import Any
 from flowtrain.errors import FlowtrainError
 from flowtrain.hooks.base import Hook
 from flowtrain.paths import user_path
+from flowtrain.targets import search_current_folder_for
 
 _OFFERED = ("run_dir", "config")
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ def find_hook(name: str) -> type[Hook]:
     if not source or name.endswith(".py"):
         raise FlowtrainError(f"hooks: {name}: expected FILE.py:Class or module.Class")
     try:
-        module = _run_file(source) if source.endswith(".py") else import_module(source)
+        module = _run_file(source) if source.endswith(".py") else _import(source)
     except Exception as error:
         raise FlowtrainError(f"hooks: {source} cannot be loaded: {_describe(error)}") from error
     found = getattr(module, class_name, None)
@@ -57,6 +58,11 @@ def try_hook(hook: Hook, method: str, *arguments: Any) -> bool:
 
 def _wanted(kind: type[Hook]) -> list[str]:
     return [name for name in _OFFERED if name in inspect.signature(kind).parameters]
+
+
+def _import(name: str) -> ModuleType:
+    search_current_folder_for(name)
+    return import_module(name)
 
 
 def _run_file(name: str) -> ModuleType:

@@ -1,9 +1,12 @@
 """What ran, and on what: enough to say later how two runs differed."""
 
+import hashlib
 import json
 import os
 import platform
 import subprocess
+import sys
+import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -80,6 +83,23 @@ def describe_source(checkout: Path = PACKAGE_DIR.parent) -> tuple[dict[str, Any]
         if _is_part_of_the_run(checkout, Path(os.fsdecode(name))):
             patch += _git(checkout, *diff, "--no-index", "--", "/dev/null", name)
     return {"commit": commit.decode().strip(), "dirty": bool(patch)}, patch
+
+
+def describe_own_code(names: Iterable[str]) -> dict[str, str]:
+    """A hash of each of the user's imported modules: those in the current folder, or in a package of `names`.
+
+    Installed packages are left out, even if the virtual environment lies in the current folder.
+    """
+    packages, hashes = {name.partition(".")[0] for name in names}, {}
+    foreign = PACKAGE_DIR, sysconfig.get_path("stdlib")
+    for name, module in sys.modules.copy().items() if packages else ():
+        file = Path(str(getattr(module, "__dict__", {}).get("__file__")))
+        is_own = file.is_relative_to(Path.cwd()) or name.partition(".")[0] in packages
+        is_installed = {"site-packages", "dist-packages"} & set(file.parts)
+        is_foreign = is_installed or any(map(file.is_relative_to, foreign))
+        if is_own and not is_foreign and file.suffix == ".py" and file.is_file():
+            hashes[name] = hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+    return dict(sorted(hashes.items()))
 
 
 def _is_part_of_the_run(checkout: Path, name: Path) -> bool:

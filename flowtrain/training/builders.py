@@ -16,6 +16,7 @@ from flowtrain.data.own.pairs import OwnPairs
 from flowtrain.data.pipeline.augmentation import Augmentation
 from flowtrain.data.pipeline.loader import BatchReader
 from flowtrain.data.pipeline.mixture import training_pairs
+from flowtrain.data.randomness import seed_generators
 from flowtrain.hooks.base import Hook
 from flowtrain.hooks.console import ConsoleHook
 from flowtrain.hooks.loggers.choosing import LoggedRun
@@ -43,7 +44,6 @@ from flowtrain.training.optim.optimizers import (
 )
 from flowtrain.training.optim.schedulers import TorchSchedule, build_schedule
 from flowtrain.training.optim.schedules import Schedule
-from flowtrain.training.randomness import seed_generators
 from flowtrain.training.speed import Uploader
 from flowtrain.training.step import TrainStep
 from flowtrain.training.summary import plateau_remedies

@@ -20,6 +20,7 @@ from flowtrain.training.config import RunConfig
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
 from flowtrain.training.plain_data import as_plain_data
 from flowtrain.training.speed import SpeedConfig
+from flowtrain.training.validation import Validator
 
 Forward = Callable[[Tensor, Tensor], list[Tensor]]
 log = logging.getLogger(__name__)
@@ -41,15 +42,18 @@ def build_network(config: RunConfig, is_resumed: bool) -> nn.Module:
     return model
 
 
-def try_network(config: RunConfig, device: torch.device) -> None:
+def try_network(config: RunConfig, validator: Validator | None, device: torch.device) -> None:
     """Show a mistake in a user's evaluation mode now, and not an epoch later. Call this before seeding.
 
     This network is thrown away, since a `forward` may change anything. Training mode is left to the first
     step: `compare` would take a trial for that step.
     """
-    if isinstance(config.model, dict) and config.validation.every:
+    if isinstance(config.model, dict) and validator:
         with explaining_memory_errors(IN_VALIDATION):
-            _predict_noise(build_model(config.model, config.backend).to(device), config)
+            model = build_model(config.model, config.backend).to(device)
+            _predict_noise(model, config)
+            validator.try_first_pair(model)
+        del model
         gc.collect()
 
 

@@ -12,6 +12,7 @@ import torch
 
 from flowtrain.allocator import keep_freed_memory
 from flowtrain.data.pipeline.loader import choose_workers, load_batches
+from flowtrain.data.randomness import seed_generators
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, PartError, StoppedError
 from flowtrain.hooks.base import Hook
 from flowtrain.hooks.hook_list import HookList
@@ -20,6 +21,7 @@ from flowtrain.hooks.profilers import ProfilerHook
 from flowtrain.hooks.scalars import hyperparameters
 from flowtrain.hooks.user import find_hook, make_hook
 from flowtrain.profiling.clock import PhaseClock
+from flowtrain.profiling.provenance import describe_own_code
 from flowtrain.profiling.timelines import timeline_for
 from flowtrain.profiling.usage import UsageMeter
 from flowtrain.training import builders
@@ -38,7 +40,6 @@ from flowtrain.training.distributed.replicas import Replicas
 from flowtrain.training.memory import IN_READING, explaining_memory_errors
 from flowtrain.training.meter import Meter
 from flowtrain.training.network import build_network, try_network
-from flowtrain.training.randomness import seed_generators
 from flowtrain.training.state import TrainState
 from flowtrain.training.summary import describe_recipe, warn_of_a_wrong_start
 from flowtrain.training.trainer import Trainer
@@ -96,7 +97,7 @@ def _build_trainer(
         positions = ranks.batch_positions(loop.batch_size)
         reader, pair_list, validator = builders.build_data(config, positions, earlier)
         batch_bytes = sum(tensor.nbytes for tensor in reader.batch(state.step))
-        try_network(config, device)
+        try_network(config, validator, device)
         seed_generators(device, config.seed, "network")
         torch.manual_seed(config.seed)
         model = build_network(config, is_resumed=bool(checkpoint))
@@ -120,6 +121,8 @@ def _build_trainer(
 
     pairs = len(reader.pairs)
     facts |= {"workers": workers, "training_pairs": pairs, "ranks": ranks.world_size, "launchers": launchers}
+    if own_code := describe_own_code(name for _, name in named_code(asdict(config))):
+        facts["own_code"] = own_code
     epoch_ends = loop.epoch_ends(pairs, state.open_epoch.first_step, state.step)
     coordinator = Coordinator(ranks, state, loop.unreadable_limit(pairs), loop.checkpoint_minutes)
     stack.enter_context(coordinator.stop_signal.listening())

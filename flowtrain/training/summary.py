@@ -54,12 +54,16 @@ def warn_of_a_wrong_start(config: RunConfig) -> None:
 def plateau_remedies(config: RunConfig) -> list[str]:
     """What to try if this recipe learns nothing."""
     optimizer, loss, remedies = config.optimizer, config.loss, []
-    if not isinstance(config.model, dict) and not config.model.normalize_features:
+    if isinstance(config.model, dict):
+        if not isinstance(loss, dict) and loss.name == "robust" and loss.exponent < 1:
+            remedies.append("loss=epe: this loss pulls only weakly on large errors, and so favours zero flow")
+    elif not config.model.normalize_features:
         remedies.append("model.normalize_features=true: without it the cost volume starts almost flat")
     if isinstance(optimizer, dict):
         remedies.append("another optimizer.lr")
     else:
-        remedies.append(f"another optimizer.lr (now {optimizer.lr:g}); 1e-4 to 4e-4 suits model=pwcnet")
+        usual = "" if isinstance(config.model, dict) else "; 1e-4 to 4e-4 suits model=pwcnet"
+        remedies.append(f"another optimizer.lr (now {optimizer.lr:g}){usual}")
         is_mean = not isinstance(loss, dict) and loss.reduction == "mean"
         if optimizer.name == "adam" and optimizer.weight_decay and is_mean:
             remedies.append("loss.reduction=sum or optimizer=adamw: Adam's weight decay swamps a mean loss")

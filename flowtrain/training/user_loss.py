@@ -24,9 +24,7 @@ class UserLoss:
         self, loss: Callable[..., Any], part: Part, model: nn.Module, autocast: AbstractContextManager[Any]
     ) -> None:
         self.module = loss if isinstance(loss, nn.Module) else nn.Module()  # its own weights and buffers
-        as_plain_data(
-            self.module.state_dict(), "loss"
-        )  # or only the first checkpoint would find a fault in it
+        as_plain_data(self.module.state_dict(), "loss")  # now, and not at the first checkpoint
         self._loss, self._part = loss, part
         call = loss.forward if isinstance(loss, nn.Module) else loss
         asks_for_model = "model" in targets.parameters_of(call)
@@ -66,6 +64,11 @@ def build_loss(
     make = targets.maker("loss", part)
     target = getattr(make, "func", make)
     with targets.blaming("loss", part):
+        if getattr(target, "__module__", None) in ("torch.nn.modules.loss", "torch.nn.functional"):
+            raise TypeError(
+                "it compares two tensors, but a loss is called as loss(flows, batch); "
+                "name a function of your own that calls it with flows[-1] and batch.flow"
+            )
         if inspect.isclass(target):
             loss = make(levels=levels) if issubclass(target, MultiscaleLoss) else make()
         else:

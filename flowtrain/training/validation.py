@@ -15,6 +15,7 @@ from flowtrain.data.sample import Frame, spread_over
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, PartError
 from flowtrain.evaluation.pictures import comparison_panels
 from flowtrain.evaluation.runner import PairSums, average_scores, estimate_pair, score_pair
+from flowtrain.models.base import as_batch
 from flowtrain.models.calling import Predictor
 from flowtrain.profiling.records import CHANGED_SET, HELD_OUT, PART_OF_THE_SET, TRAINING_PAIRS
 from flowtrain.training.config import ValidationConfig
@@ -23,9 +24,8 @@ from flowtrain.training.distributed.ranks import on_all_ranks
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
 
 _PICTURES = 3
-_OWN_TRAINING_PAIRS = (
-    64  # to score by default. The user's data set may be endless, and the score chooses nothing.
-)
+# So many are scored by default. The user's data set may be endless, and the score chooses nothing.
+_OWN_TRAINING_PAIRS = 64
 _Scored = tuple[PairSums, Frame | None]
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,17 @@ class Validator:
             raise on_all_ranks(FlowtrainError(f"{self._dataset.name}: no validation pair has any valid flow"))
         pictures = {sums.name: picture for sums, picture in pairs if picture is not None}
         return Score(metrics, self._validated_on(len(pairs), metrics), pictures, self._set_digest)
+
+    def try_first_pair(self, model: nn.Module) -> None:
+        """A user's network may take the crop's size, and no other."""
+        sample = self._dataset.pairs[0]
+        try:
+            Predictor(model).of_batches(*(as_batch(frame, model) for frame in (sample.first, sample.second)))
+        except PartError as error:
+            raise PartError(
+                f"{error}\nValidation uses whole frames. If the network takes only one size, "
+                "resize them in its forward, or set validation.every=0"
+            ) from error
 
     def _validated_on(self, scored: int, metrics: dict[str, float]) -> str:
         """Say what the score is of. It competes for best.pt only if it is of the run's first whole set."""

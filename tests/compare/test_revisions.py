@@ -188,6 +188,10 @@ def test_epochs_that_would_take_days_are_refused():
         (["compare", "HEAD", "--run", "nowhere"], "nowhere: no such run directory"),
         (["compare", "HEAD", "--json", "train.py"], "train.py: exists and is not an earlier result"),
         (["compare", "HEAD"], "end with: -- python train.py"),
+        (
+            ["compare", "HEAD", "--config-dir", "conf", "model=mine"],
+            "end with: -- flowtrain train model=mine --config-dir=conf",
+        ),
         (["compare", "HEAD", "--"], "expected a command after --"),
         (["compare", "HEAD", "--link", "data", "--", "true"], "--link data: no such file"),
         (

@@ -124,3 +124,26 @@ def test_a_slower_checkpoint_of_a_short_epoch_is_not_scaled_to_a_long_one(tmp_pa
     rounds = [a_round([1.0], [3.0], "checkpoint")] * 3
     found = project_epochs(Interval(2, 2, 2), 1.0, rounds, read_run(write_run(tmp_path / "a", STEADY)))
     assert (found.a_seconds, found.b_seconds.mean) == pytest.approx((100, 102))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "repeated"),
+    [
+        (["--config-dir", "my conf", "model=mine"], ["--config-dir=my conf", "model=mine"]),
+        (["-m", "seed=0,1"], ["config=a/config.yaml"]),
+    ],
+)
+def test_the_suggested_command_trains_what_the_run_did(cli, tmp_path, arguments, repeated):
+    for name in "ab":
+        write_run(tmp_path / name, STEADY, commit="a" * 40, arguments=["train", *arguments])
+    command = shlex.split(cli("compare", "a", "b")[1].splitlines()[-1])
+    assert command[2 : command.index("&&") - 1] == repeated
+
+
+def test_runs_whose_own_code_differs_did_not_run_the_same_code(cli, tmp_path):
+    for name in "ab":
+        facts = {"commit": "a" * 40, "arguments": ["train", "model=net.yaml"], "own_code": {"net": name}}
+        write_run(tmp_path / name, STEADY, **facts)
+    output = words(cli("compare", "a", "b")[1])
+    assert "own_code.net a b" in output and "the same code" not in output
+    assert output.endswith("flowtrain compare COMMIT_A COMMIT_B -- flowtrain train model=net.yaml")

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 from flowtrain.hooks.base import Progress
@@ -17,6 +18,13 @@ def test_a_stuck_run_is_warned_early_and_ever_more_rarely(caplog):
     messages = warnings_for(caplog, lambda step: 9.9, "model.normalize_features=false")
     assert [message.split()[1] for message in messages] == ["100", "200", "400"]
     assert "model.normalize_features=true" in messages[0]
+
+
+def test_the_user_s_network_gets_remedies_that_apply_to_it():
+    config = replace(run_config("loss=soft_epe"), model={"_target_": "mine.Net"})
+    remedies = plateau_remedies(config)
+    assert remedies[0].startswith("loss=epe") and "pwcnet" not in "".join(remedies)
+    assert "loss=epe" not in "".join(plateau_remedies(replace(config, loss=run_config("loss=epe").loss)))
 
 
 def test_a_bad_start_alone_is_not_a_plateau(caplog):

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from tests.helpers import TINY, read_records
@@ -33,7 +35,10 @@ class Stillborn(Hook):
 def hook_files(tmp_path, monkeypatch):
     for name in ("mine.py", "my hooks, é=1.py"):
         (tmp_path / name).write_text(HOOKS)
-    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path not in ("", ".")])
+    yield
+    sys.modules.pop("mine", None)
 
 
 @pytest.mark.parametrize("hooks", ["[mine.py:Notes]", "mine.Notes", "my hooks, é=1.py:Notes"])

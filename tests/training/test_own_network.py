@@ -1,5 +1,7 @@
 """Any nn.Module trains, and every command takes its checkpoints."""
 
+import hashlib
+import json
 from pathlib import Path
 
 import numpy as np
@@ -103,10 +105,19 @@ def test_a_wrong_class_argument_or_switch_is_one_line(cli, own_networks):
         assert code == 2 and words in error and error.count("\n") == 1 and not Path("run").exists()
 
 
+def test_a_network_that_fails_on_whole_frames_is_stopped_before_it_trains(cli, own_networks):
+    command = *SHORT, own_networks("Faulty", fault="wide frames"), "data.generator.val_size=[64,128]"
+    code, _, error = cli(*command)
+    assert code == 2 and "(1, 3, 64, 128)" in error and "validation.every=0" in error
+    assert not Path("run").exists()
+    assert cli(*command, "validation.every=0")[0] == 0
+
+
 def test_a_failure_in_validation_is_not_taken_for_an_unreadable_pair(cli, own_networks):
     code, _, error = cli(
-        *SHORT, own_networks("Faulty", fault="wide frames"), "data.generator.val_size=[64,128]"
+        *SHORT, own_networks("Faulty", fault="wide frames, later"), "data.generator.val_size=[64,128]"
     )
+    assert "Step 2 is saved" in error
     assert code == 2 and 'raise ValueError("too wide")' in error and "could be read" not in error
 
 
@@ -182,3 +193,14 @@ def test_a_last_flow_at_a_level_without_weight_counts_like_the_nearest_with_one(
     expected = loss_of([(16, 24)], config)[1]([2])
     torch.testing.assert_close(loss_of([(64, 96)], config)[0], expected)
     torch.testing.assert_close(loss_of([(32, 48), (64, 96)], config)[0], expected)
+
+
+def test_a_run_records_the_user_s_modules_and_a_resume_names_one_that_changed(cli, own_networks):
+    command = *SHORT, own_networks("Net"), "resume=auto"
+    assert cli(*command)[0] == 0
+    source = Path("own_networks.py")
+    digest = hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    assert json.loads(Path("run/run.json").read_text())["own_code"] == {"own_networks": digest}
+    assert "changed since" not in cli(*command, "train.steps=3")[1]
+    source.write_text(source.read_text() + "# edited\n")
+    assert "changed since the run's last start: the module own_networks" in cli(*command, "train.steps=4")[1]

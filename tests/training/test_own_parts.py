@@ -183,6 +183,8 @@ def test_a_run_whose_part_failed_late_is_mended_and_resumed_exactly(cli, after_s
         ("loss", own("number"), "not a float"),
         ("loss", own("detached"), "no gradient"),
         ("loss", own("three_arguments"), "cannot be called as loss(flows, batch)"),
+        ("loss", {"_target_": "torch.nn.L1Loss"}, "called as loss(flows, batch)"),
+        ("loss", {"_target_": "torch.nn.functional.l1_loss"}, "called as loss(flows, batch)"),
         ("loss", own("l1", scael=2), "scael"),
         ("loss", own("Learned", dump=True), "unexpected keyword argument 'dump'"),
         ("loss", own("Missing"), "Missing"),

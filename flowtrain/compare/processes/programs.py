@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -88,6 +89,9 @@ class OwnTraining(Script):
     def _train(self, side: Side, keys: list[str], **job: Any) -> AbstractContextManager[WatchedProcess]:
         if not holds_flowtrain(side.copy.root):
             advice = "To measure your own script, end with: -- python train.py"
+            if self.settings.overrides:
+                command = ["flowtrain", "train", *self.settings.overrides]
+                advice = f"To measure your own parts, end with: -- {shlex.join(command)}"
             raise SideError(side, f"holds no flowtrain. {advice}")
         command = [str(side.python or sys.executable), "-c", _RUN_A_REVISION, str(side.copy.root), "train"]
         command += [*self.settings.overrides, *side.arguments, "resume=null", *keys]

@@ -82,11 +82,11 @@ def _trained_numbers(module: Module) -> int:
 
 
 def _variable_names() -> dict[int, str]:
-    """The variables that hold modules in the running functions, by id. The outermost function's wins."""
+    """The variables that hold modules in the running functions, by id. The outermost one's first wins."""
     names, frame = {}, inspect.currentframe()
     while frame:
         if not frame.f_globals.get("__name__", "").startswith(("torch.", str(__package__))):
-            for name, value in list(frame.f_locals.items()):
+            for name, value in reversed(list(frame.f_locals.items())):
                 if issubclass(type(value), Module) and _is_made(value) and name != "self":
                     names[id(_unwrapped(value))] = name
         frame = frame.f_back

@@ -12,8 +12,8 @@ from flowtrain.data.datasets import open_dataset
 class FlowPairs(Dataset[tuple[NDArray[Any], ...]]):
     """One of flowtrain's data sets, to wrap, subclass or join to your own.
 
-    The arguments are the keys of the config's `data` section. An item is two (H, W, 3) uint8 RGB frames, the
-    (2, H, W) flow, and the (H, W) mask of where it is valid.
+    The arguments mean what `data.name`, `data.root` and `data.split` do. An item is two (H, W, 3) uint8 RGB
+    frames, the (2, H, W) flow, and the (H, W) mask of where it is valid.
     """
 
     def __init__(self, name: str, root: str | None = None, split: str = "auto") -> None:

@@ -37,6 +37,12 @@ class EarlierRun:
         changes = [
             f"{key} {before[key]} -> {now[key]}" for key in keys if before.get(key, now[key]) != now[key]
         ]
+        then = before.get("own_code", {})
+        changes += [
+            f"the module {name}"
+            for name, one in now.get("own_code", {}).items()
+            if then.get(name, one) != one
+        ]
         if changes and self.checkpoint:
             log.info("changed since the run's last start: %s", ", ".join(changes))
 
