@@ -97,16 +97,18 @@ def blaming(key: str, part: Mapping[str, Any], occasion: str = "") -> Iterator[N
             cause = cause.__cause__
         theirs = [place for module, place in _frames(cause) if _is_the_user_s(module, place.filename)]
         name = f"{part[TARGET]}, {occasion}" if occasion else part[TARGET]
-        summary = f"{key}: {name}: {_describe(cause)}"
+        summary = f"{key}: {name}: {_describe(cause, str(part[TARGET]))}"
         raise PartError("\n".join([summary, "".join(traceback.format_list(theirs))]).rstrip()) from error
 
 
-def _describe(error: BaseException) -> str:
+def _describe(error: BaseException, target: str) -> str:
     """Hydra looks for a missing class as a module, and Python then only says "is not a package"."""
     if isinstance(error, ModuleNotFoundError) and error.name:
         parent, _, name = error.name.rpartition(".")
         if file := getattr(sys.modules.get(parent), "__file__", None):
             return f"{parent} ({file}) has nothing named {name}"
+        if error.name == target.partition(".")[0]:
+            return f"{error}; it is neither installed nor in the current folder, {Path.cwd()}"
     return f"{type(error).__name__}: {error}"
 
 

@@ -44,7 +44,7 @@ def test_an_exception_shows_only_the_user_s_own_lines():
             ({"_target_": name}, "model._target_ must be MODULE.NAME, such as my_net.Net")
             for name in ("make", "own_parts.py:make", "parts/own.make", ".own_parts.make")
         ),
-        ({"_target_": "absent.Net"}, "No module named 'absent'"),
+        ({"_target_": "absent.Net"}, "No module named 'absent'; it is neither installed nor in the current"),
         ({"_target_": "own_parts.fail", "depth": 3}, "unexpected keyword argument 'depth'"),
     ],
 )

@@ -54,7 +54,7 @@ class EmptySplitError(FlowtrainError):
 
 
 def open_datasets(
-    data: DataConfig | Part, purpose: str, missing: FindMissing = PairFiles.missing
+    data: DataConfig | Part, purpose: str, missing: FindMissing = PairFiles.missing, needs_flow: bool = True
 ) -> list[Dataset]:
     """Open what a `data` section names: one data set, each of a mixture's, or the user's own class."""
     if isinstance(data, DataConfig):
@@ -62,7 +62,7 @@ def open_datasets(
     validation = validation_part(data)
     if validation and purpose == "val":
         return [Dataset(str(validation[TARGET]), "val", OwnPairs.open("data.validation", validation), None)]
-    pairs = OwnPairs.open("data", training_part(data))
+    pairs = OwnPairs.open("data", training_part(data), needs_flow)
     return [Dataset(str(data[TARGET]), "train" if validation else "all", pairs, None)]
 
 

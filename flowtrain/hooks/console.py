@@ -43,7 +43,7 @@ class ConsoleHook(Hook):
             self._bar.update()
 
     def on_progress(self, progress: Progress) -> None:
-        self._metrics = f"loss {progress.loss:.3f}, EPE {progress.epe:.2f}, "
+        self._metrics = f"loss {progress.loss:.3f}, " + (f"EPE {progress.epe:.2f}, " if progress.epe else "")
         self._bar.set_postfix_str(self._metrics + self._speed, refresh=False)
 
     def after_epoch(self, record: EpochRecord) -> None:
@@ -59,7 +59,9 @@ class ConsoleHook(Hook):
 
 
 def summarize(record: EpochRecord, epochs: int) -> str:
-    scores = f"loss {record.train['loss']:.3f}, EPE {_beside_zero_flow(record.train)}"
+    scores = f"loss {record.train['loss']:.3f}"
+    if record.train["epe"] or record.train["zero_flow_epe"]:  # both are 0 if no pixel had ground truth
+        scores += f", EPE {_beside_zero_flow(record.train)}"
     if record.validation:
         scores += f", {score_label(record.validated_on)} {_beside_zero_flow(record.validation)}"
     memory = f"peak memory {record.peak_memory_bytes / 2**20:.0f} MiB"

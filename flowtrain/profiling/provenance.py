@@ -96,7 +96,7 @@ def describe_own_code(names: Iterable[str]) -> dict[str, str]:
         file = Path(str(getattr(module, "__dict__", {}).get("__file__")))
         is_own = file.is_relative_to(Path.cwd()) or name.partition(".")[0] in packages
         is_installed = {"site-packages", "dist-packages"} & set(file.parts)
-        is_foreign = is_installed or any(map(file.is_relative_to, foreign))
+        is_foreign = is_installed or any(file.is_relative_to(folder) for folder in foreign)
         if is_own and not is_foreign and file.suffix == ".py" and file.is_file():
             hashes[name] = hashlib.sha256(file.read_bytes()).hexdigest()[:16]
     return dict(sorted(hashes.items()))

@@ -28,8 +28,9 @@ class RunData:
     to_leave_out: KnownContents | None = None  # the validation pairs, where only reading can tell them
 
 
-def open_run_data(data: DataConfig | Part, config: ValidationConfig) -> RunData:
-    training = open_datasets(data, "train")
+def open_run_data(data: DataConfig | Part, config: ValidationConfig, needs_flow: bool = True) -> RunData:
+    """Without `needs_flow`, the items of the user's training set may have no labels."""
+    training = open_datasets(data, "train", needs_flow=needs_flow)
     try:
         validation = _open_validation(data, config, training[0])
     except FlowtrainError:
@@ -37,6 +38,12 @@ def open_run_data(data: DataConfig | Part, config: ValidationConfig) -> RunData:
             raise
         validation = None
     if validation is None:
+        own = training[0].pairs
+        if config.every and isinstance(own, OwnPairs) and not needs_flow and not own[0].valid.any():
+            raise FlowtrainError(
+                f"data: {training[0].name} has no ground truth to validate on; set validation.data=NAME, "
+                "or add a `validation:` section to data, or set validation.every=0"
+            )
         return RunData(training, training[0], is_held_out=False)
     if not isinstance(data, DataConfig):
         return _held_out_by_contents(training[0], validation, config.max_pairs)

@@ -26,17 +26,20 @@ class Item(NamedTuple):
     valid: Array | None
 
     @classmethod
-    def of(cls, item: object) -> "Item":
+    def of(cls, item: object, needs_flow: bool = True) -> "Item":
         if not isinstance(item, tuple | list) or len(item) not in (3, 4):
             found = f"{len(item)} values" if isinstance(item, tuple | list) else f"a {type(item).__name__}"
             raise FlowtrainError(
                 f"expected (first, second, flow) or (first, second, flow, valid), not {found}"
             )
         first, second, flow, valid = (*item, None)[:4]
+        if flow is None and needs_flow:
+            raise FlowtrainError("its flow is None, but scoring and the built-in losses need ground truth")
+        first = _channels_last("the first frame", first, (3, 1))
         if flow is None:
-            raise FlowtrainError("its flow is None, but training and scoring need ground truth")
+            flow, valid = np.full((*first.shape[:2], 2), np.nan, np.float32), None
         return cls(
-            _channels_last("the first frame", first, (3, 1)),
+            first,
             _channels_last("the second frame", second, (3, 1)),
             _channels_last("the flow", flow, (2,)),
             None if valid is None else _channels_last("valid", valid, (1,))[..., 0],

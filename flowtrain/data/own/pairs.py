@@ -48,11 +48,12 @@ class OwnPairs:
     part: Part
     instance: _Instance
     count: int
+    needs_flow: bool = True  # or an item may have no labels, and is then valid nowhere
     float_white: int = 1  # It is chosen once, since a dark frame of 0 to 255 looks like one of 0 to 1.
     seeds_by_index: bool = True  # so that a score repeats. Training seeds by the step instead.
 
     @classmethod
-    def open(cls, key: str, part: Part) -> "OwnPairs":
+    def open(cls, key: str, part: Part, needs_flow: bool = True) -> "OwnPairs":
         # A random split must be the same on each rank, after a resume, and in `evaluate`.
         with seeding_global_generators(Stream.OWN_SET):
             items = targets.build(key, part)
@@ -63,7 +64,7 @@ class OwnPairs:
                 f"not {'an IterableDataset' if isinstance(items, IterableDataset) else type(items).__name__}"
             )
         with targets.blaming(key, part):
-            pairs = cls(key, part, _Instance(items), len(items))
+            pairs = cls(key, part, _Instance(items), len(items), needs_flow)
         if not pairs.count:
             raise PartError(f"{key}: {part[TARGET]}: holds no items; check its arguments")
         return replace(pairs, float_white=255 if any(item.exceeds_one for item in pairs._probes()) else 1)
@@ -107,7 +108,7 @@ class OwnPairs:
         with self._naming(index):
             with seeding, targets.blaming(self.name(index), self.part):
                 item = self.instance[index]
-            return Item.of(item)
+            return Item.of(item, self.needs_flow)
 
     def name(self, index: int) -> str:
         return f"{self.key}, item {index}"

@@ -55,6 +55,21 @@ def built(section, *keys, positions=range(2)):
     return reader, validator
 
 
+def test_pairs_with_no_labels_train_with_the_user_s_loss_alone(cli, data, tmp_path):
+    (tmp_path / "loss.yaml").write_text("_target_: own_pairs.photometric")
+    keys = [key for key in SHORT if key != "loss=epe"]
+    command = "train", *keys, "loss=loss.yaml", "train.steps=2", "run_dir=run"
+    assert "has no ground truth to validate on" in cli(*command, data("Unlabelled"))[2]
+    assert "its flow is None" in cli(*command, data("Unlabelled", validation=HELD_OUT))[2]
+    assert not (tmp_path / "run").exists()
+    code, output, error = cli(*command, data("Unlabelled", validation=part(**HELD_OUT)))
+    assert code == 0, error
+    [record] = read_records("run")
+    assert record["train"]["gradient_norm"] > 0 and record["validated_on"] == "held-out pairs"
+    assert f"loss {record['train']['loss']:.3f}, validation EPE" in output
+    assert cli(*command, data("Unlabelled"), "validation.every=0", "run_dir=unscored")[0] == 0
+
+
 def test_a_random_data_set_resumes_exactly_with_other_workers(cli, data, tmp_path, monkeypatch):
     keys = [*SHORT, data("Noisy", validation=HELD_OUT), "augment=full"]
     code, output, _ = cli("train", *keys, "run_dir=whole")
