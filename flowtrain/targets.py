@@ -89,7 +89,7 @@ def blaming(key: str, part: Mapping[str, Any], occasion: str = "") -> Iterator[N
         yield
     except FlowtrainError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # as from a module that parses the command line on import
         if what_ran_out_of_memory(error):
             raise
         cause: BaseException = error

@@ -67,6 +67,8 @@ class Faulty(Net):
         is_trained = bool(self.body[1].num_batches_tracked) if self.fault == "wide frames, later" else False
         if is_wide and (self.fault == "wide frames" or is_trained):
             raise ValueError("too wide")
+        if self.fault == "exit" and self.training:
+            raise SystemExit(0)
         if self.fault == "backward":
             return flow.sigmoid().mul_(2)
         outputs = {

@@ -80,16 +80,17 @@ def load_weights(model: nn.Module, path_or_name: str) -> None:
     """Put a checkpoint's weights into a network that the user has chosen. This imports no code."""
     path = weights_file(path_or_name)
     stored, weights = read_model(path)
-    chosen = config_of(model)
+    chosen, changes = config_of(model), []
     if isinstance(model, FlowNetwork) and isinstance(stored, ModelConfig):
         for key, value in vars(stored).items():
             now = getattr(model.config, key, None)
             require(now == value, f"model.{key}", f"{value!r}, as in {path_or_name}", now)
     elif chosen is not None and (before := as_part(stored)) != (after := as_part(chosen)):
         changed = [key for key in before | after if before.get(key) != after.get(key)]
-        changes = (f"model.{key}={after.get(key)!r} (it has {before.get(key)!r})" for key in changed)
-        log.warning("the network differs from the one in %s: %s", path_or_name, ", ".join(changes))
+        changes = [f"model.{key}={after.get(key)!r} (it has {before.get(key)!r})" for key in changed]
     _fill(model, path, weights)
+    if changes:  # only now, since weights that do not fit have an error of their own
+        log.warning("the network differs from the one in %s: %s", path_or_name, ", ".join(changes))
 
 
 def read_model(path: Path) -> tuple[ModelConfig | Part, dict[str, Any]]:

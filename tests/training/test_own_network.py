@@ -75,6 +75,7 @@ def test_a_network_may_view_or_change_its_inputs_and_view_its_weights(own_networ
         ("constructor", "ValueError: no good", 'raise ValueError("no good")'),
         ("training", "given two batches of shape (2, 3, 48, 48): RuntimeError", "return flow + first"),
         ("evaluation", "given two batches of shape (1, 3, 48, 48): RuntimeError", "return flow + first"),
+        ("exit", "SystemExit: 0", "raise SystemExit(0)"),
         ("backward", "in the backward pass: RuntimeError", ""),
         ("channels", "(B, 2, h, w), here with B = 1, but it returned (1, 1, 12, 12)", ""),
         ("last", "but it returned (1, 12, 12, 2)", ""),
@@ -204,3 +205,8 @@ def test_a_run_records_the_user_s_modules_and_a_resume_names_one_that_changed(cl
     assert "changed since" not in cli(*command, "train.steps=3")[1]
     source.write_text(source.read_text() + "# edited\n")
     assert "changed since the run's last start: the module own_networks" in cli(*command, "train.steps=4")[1]
+
+
+def test_another_network_s_weights_get_one_line(cli, own_networks):
+    code, _, error = cli(*SHORT, own_networks("Net"), "checkpoint=pwcnet-small")
+    assert code == 2 and "do not fit own_networks.Net" in error and "differs" not in error
