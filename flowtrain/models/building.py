@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 
 from torch import nn
 
-from flowtrain.errors import PartError
+from flowtrain.errors import FlowtrainError, PartError
 from flowtrain.models.base import FlowNetwork, ModelConfig
 from flowtrain.models.pwcnet import PWCNet, PWCNetConfig
 from flowtrain.models.recurrent import PWCNetRecurrent, RecurrentConfig
@@ -23,9 +23,13 @@ def build_model(config: ModelConfig | Part, backend: str = "auto") -> nn.Module:
     model = build("model", part)
     if not isinstance(model, nn.Module):
         raise PartError(f"model: {part[TARGET]}: must give a torch.nn.Module, not a {type(model).__name__}")
-    for network in model.modules() if backend != "auto" else ():
-        if isinstance(network, FlowNetwork):
-            network.backend = backend
+    networks = [layer for layer in model.modules() if isinstance(layer, FlowNetwork)]
+    if backend == "reference" and not networks:  # a run would record a backend that it never used
+        raise FlowtrainError(
+            f"backend=reference does nothing for {part[TARGET]}; pass it to flowtrain.correlation yourself"
+        )
+    for network in networks if backend != "auto" else ():
+        network.backend = backend
     if isinstance(config, dict):
         vars(model)[_PART] = copy.deepcopy(part)
     return model

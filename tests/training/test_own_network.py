@@ -101,6 +101,7 @@ def test_a_wrong_class_argument_or_switch_is_one_line(cli, own_networks):
         ("Net", {"depth": 3}, [], "unexpected keyword argument 'depth'"),
         ("torch.ones", {"size": [1]}, [], "must give a torch.nn.Module, not a Tensor"),
         ("Net", {}, ["speed.recompute_activations=true"], "does nothing for own_networks.Net"),
+        ("Net", {}, ["backend=reference"], "does nothing for own_networks.Net"),
     ]:
         code, _, error = cli(*SHORT, own_networks(name, **arguments), *more)
         assert code == 2 and words in error and error.count("\n") == 1 and not Path("run").exists()
