@@ -24,7 +24,7 @@ from flowtrain.cli.main import messages_above_progress_bars
 from flowtrain.cli.signals import Interrupted, stopping_like_ctrl_c
 from flowtrain.columns import align
 from flowtrain.config.loader import Loader, explaining_hydra_errors
-from flowtrain.config.quoting import in_quotes, is_sweep
+from flowtrain.config.quoting import in_quotes, is_sweep, quote_for_sweeper
 from flowtrain.errors import DivergedError, FlowtrainError, StoppedError
 from flowtrain.paths import user_path
 from flowtrain.profiling.records import FORMAT_VERSION, score_label
@@ -52,7 +52,7 @@ class JobResult:
 def sweep(loader: Loader[RunConfig], arguments: Sequence[str]) -> int:
     if launcher_id():
         raise FlowtrainError("-m cannot run under torchrun, whose ranks would each choose their own jobs")
-    arguments = [*loader.quote(arguments, sweeping=True), "hydra.mode=MULTIRUN"]
+    arguments = [*quote_for_sweeper(arguments, RunConfig), "hydra.mode=MULTIRUN"]
     config = loader.load_configuration(loader.name, arguments, RunMode.MULTIRUN)
     named = str(cast(Any, OmegaConf.to_container(config))["run_dir"])
     for key in (one.partition("=")[0].lstrip("+") for one in arguments if is_sweep(one)):
@@ -90,7 +90,7 @@ class _Task:
         self._record(result)  # so that a job which is killed still has its row
         try:
             with messages_above_progress_bars():
-                config = self.loader.fill_job(composed)
+                config = self.loader.fill(composed)
                 run = train(
                     replace(config, run_dir=str(job_dir) if config.resume in (None, "auto") else None)
                 )

@@ -1,25 +1,28 @@
 """`flowtrain train`"""
 
+import io
 import shlex
 from collections.abc import Iterable, Sequence
+from contextlib import redirect_stderr
 from functools import partial
-from typing import cast
+from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import JobStatus, run_job
+from hydra.core.utils import run_job
+from hydra.experimental.callback import Callback
 from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, read_write
+from omegaconf import DictConfig
 
 from flowtrain.cli.configuration import parse_arguments
 from flowtrain.cli.main import exit_code
 from flowtrain.cli.sweep import sweep
+from flowtrain.config.hydra_node import as_current, set_output_dir
 from flowtrain.config.loader import Loader, explaining_hydra_errors
 from flowtrain.config.quoting import as_argument
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
 from flowtrain.dotted_keys import as_typed, flatten
 from flowtrain.errors import FlowtrainError
-from flowtrain.paths import user_path
 from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.launch import rank_from_environment
 from flowtrain.training.run import train
@@ -42,26 +45,30 @@ def main(arguments: Sequence[str]) -> int:
     loader, options = parse_arguments("train", RunConfig, arguments, _ABOUT)
     if options.multirun or "hydra.mode=MULTIRUN" in options.overrides:
         return sweep(loader, options.overrides)
-    config = loader.load_configuration(loader.name, loader.quote(options.overrides, False), RunMode.RUN)
+    config = loader.load_configuration(loader.name, options.overrides, RunMode.RUN)
     if config.hydra.mode == RunMode.MULTIRUN:  # a file asks for it
         return sweep(loader, options.overrides)
     # This is `Hydra.run`, for a config that is composed already.
-    with explaining_hydra_errors():
+    with explaining_hydra_errors(), as_current(config):
         config.hydra.mode, callbacks = RunMode.RUN, Callbacks(config)
+    callbacks.callbacks.insert(0, _RunDirectory())
     callbacks.on_run_start(config=config, config_name=loader.name)
     context = HydraContext(loader, callbacks)
     job = run_job(partial(_run, loader), config, "hydra.run.dir", None, context)
     callbacks.on_run_end(config=config, config_name=loader.name, job_return=job)
-    if job.status == JobStatus.FAILED:
-        raise job._return_value  # `return_value` would print a line of its own first
-    return job.return_value
+    with redirect_stderr(io.StringIO()):  # Hydra prints a line of its own before it raises the job's error
+        return job.return_value
+
+
+class _RunDirectory(Callback):
+    def on_job_start(self, config: DictConfig, **_: Any) -> None:  # type: ignore[override]
+        """Hydra has just set its `output_dir` to the current folder."""
+        set_output_dir(config)
+        HydraConfig.instance().set_config(config)
 
 
 def _run(loader: Loader[RunConfig], composed: DictConfig) -> int:
-    if composed.run_dir is not None:
-        with read_write(runtime := cast(DictConfig, HydraConfig.get().runtime)):
-            runtime.output_dir = str(user_path(str(composed.run_dir)).absolute())
-    config = loader.fill_job(composed)
+    config = loader.fill(composed)
     rank = rank_from_environment()
     try:
         checkpoint = train(config) / "checkpoints" / "last.pt"

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from flowtrain.config.layers import Layer
 from flowtrain.config.loader import Composed, Loader, explaining_hydra_errors
-from flowtrain.config.schema import is_part
+from flowtrain.config.schema import is_part, key_types
 from flowtrain.data.config import DataConfig
 from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError
@@ -38,17 +38,17 @@ def compose_new_run(loader: Loader[RunConfig], typed: Sequence[str]) -> Composed
         refuse_stored_code(checkpoint, composed, asked)
         return composed
 
-    if asked.request.sets("experiment"):
+    if asked.arguments.sets("experiment"):
         return compose()
     stored = stored_config(checkpoint)
-    if not stored or asked.request.sets("data", "data.name", "data.sets", f"data.{TARGET}"):
+    if not stored or asked.arguments.sets("data", "data.name", "data.sets", f"data.{TARGET}"):
         composed = compose("experiment=finetune")
-        if not _is_same_data(stored, loader.fill(composed).data):
+        if not _is_same_data(stored, loader.fill(composed.config).data):
             return composed
-    recipe = _recipe(stored, loader.source.types)
+    recipe = _recipe(stored, key_types(RunConfig))
     # Naming the data that the recipe has already keeps its settings.
-    same = {"data"} if asked.request.choices.get("data") == recipe.get("data", {}).get("name") else set()
-    return compose("experiment=none", recipe=Layer(recipe, chosen_later=set(asked.request.choices) - same))
+    same = {"data"} if asked.arguments.choices.get("data") == recipe.get("data", {}).get("name") else set()
+    return compose("experiment=none", recipe=Layer(recipe, chosen_later=set(asked.arguments.choices) - same))
 
 
 def refuse_stored_code(source: object, composed: Composed, asked: Composed) -> None:
@@ -64,7 +64,7 @@ def _network_of(checkpoint: str, asked: Composed) -> tuple[list[str], Layer | No
         return [], None
     stored = read_model(weights_file(checkpoint))[0]
     name = stored[TARGET] if isinstance(stored, dict) else stored.name
-    if (typed := asked.request.typed_choices.get("model", name)) != name:
+    if (typed := asked.arguments.typed_option("model") or name) != name:
         raise FlowtrainError(f"model={typed} does not go with {checkpoint}, which holds model={name}")
     if isinstance(stored, dict):
         return [], Layer({"model": escaped(stored)})

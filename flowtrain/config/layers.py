@@ -1,11 +1,13 @@
-"""Merge the files that Hydra has chosen. Unlike Hydra's merge, it keeps one option's keys out of another."""
+"""Merge the files that Hydra has chosen, keeping the keys meant for one option or class out of another."""
 
-from collections.abc import Collection, Mapping, Sequence
-from copy import deepcopy
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from flowtrain.config.schema import default_values, is_part, model_class
+from omegaconf import MISSING, DictConfig, OmegaConf
+
+from flowtrain.config.schema import is_part, without_unions
+from flowtrain.dotted_keys import flatten
 from flowtrain.errors import require, require_choice
 from flowtrain.models.loading import MODEL_CONFIGS
 from flowtrain.targets import TARGET
@@ -17,61 +19,58 @@ _KEPT = {"augment": ("crop",), "data": ("root", "roots", "split_file", "generato
 @dataclass
 class Layer:
     values: dict[str, Any]
-    places: dict[str, str] = field(default_factory=dict)  # each dotted key's file and line
+    file: object = None  # for messages
     chosen_later: set[str] = field(default_factory=set)  # the groups whose option a higher layer chooses
-    is_recipe: bool = False  # its keys hold with any option, as a built-in experiment's do
-    is_config_file: bool = False  # its keys override those of the user's own option
+
+    def under_later_choices(self, is_recipe: bool = False) -> "Layer":
+        """Drop the keys that were meant for a replaced option. A recipe's keys hold with any option."""
+        values = dict(self.values)
+        for group in self.chosen_later:
+            if isinstance(section := values.get(group), dict):
+                names = [] if is_part(section) else section if is_recipe else _KEPT.get(group, ())
+                values[group] = kept = {k: v for k, v in section.items() if k in names and k not in _NAMING}
+                if isinstance(kept.get("generator"), dict):
+                    kept["generator"] = {k: v for k, v in kept["generator"].items() if k != "scenes"}
+        return replace(self, values=values)
+
+    def over(self, own_options: Mapping[str, "Layer"]) -> "Layer":
+        """A `config=` file overrides the user's own option, unless the two name different things."""
+        values, replaced = dict(self.values), self.chosen_later - own_options.keys()
+        for group in self.chosen_later - replaced:
+            section, option = values.get(group), own_options[group].values.get(group)
+            if is_part(section) or (is_part(option) and isinstance(section, dict) and "name" in section):
+                del values[group]
+        return Layer(values, self.file, replaced).under_later_choices()
 
 
-def merge_layers(layers: Sequence[Layer], own_choices: Collection[str]) -> dict[str, Any]:
-    """Each layer overrides those before it. In the groups `own_choices`, the user's own file is chosen."""
-    model = _merged(layers, own_choices, None).get("model")
-    if not isinstance(model, dict) or is_part(model):
-        return _merged(layers, own_choices, None)
-    values = _merged(layers, own_choices, model.get("name"))
-    return values | {"model": default_values(model_class(model)) | values["model"]}
+def section_of(layers: Sequence[Layer], group: str) -> dict[str, Any]:
+    """The section that says which class or option `group` ends up with."""
+    sections = [one for layer in layers if isinstance(one := layer.values.get(group), dict)]
+    return [{}, *(one for one in sections if "name" in one), *filter(is_part, sections)][-1]
 
 
-def merge(values: dict[str, Any], higher: Mapping[str, Any]) -> dict[str, Any]:
-    for key, value in higher.items():
-        if isinstance(value, dict) and isinstance(values.get(key), dict):
-            merge(values[key], value)
-        else:
-            values[key] = deepcopy(value)
-    return values
+def merge(schema: type, layers: Sequence[Layer]) -> DictConfig:
+    """Start from the dataclasses' defaults, and let each layer override those before it."""
+    model = section_of(layers, "model")
+    defaults = OmegaConf.to_container(OmegaConf.structured(without_unions(schema, {"model": model})))
+    config, classes = OmegaConf.create(), dict[str, Any]()
+    for layer in [Layer(defaults), *layers]:  # type: ignore[arg-type]
+        values = dict(layer.values)
+        for_model = _checked(values.pop("for_model", {})).get(
+            None if is_part(model) else model.get("name"), {}
+        )
+        for key, section in values.items():
+            if is_part(section) and classes.get(key) != section[TARGET]:
+                config[key], classes[key] = {}, section[TARGET]  # what was there was meant for another class
+        config.merge_with(values, {key: one for key, one in for_model.items() if key not in classes})
+        for key in (key for key, value in flatten(values) if value == MISSING):
+            OmegaConf.update(config, key, MISSING)  # a merge would keep the default in its place
+    return config
 
 
-def _merged(layers: Sequence[Layer], own_choices: Collection[str], network: str | None) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for layer in layers:
-        higher = dict(layer.values)
-        for group in layer.chosen_later:
-            if isinstance(section := higher.get(group), dict):
-                meets_part = is_part(values.get(group))
-                higher[group] = _what_stays(group, section, layer, group in own_choices, meets_part)
-        for_model = higher.pop("for_model", {})
-        fits = isinstance(for_model, dict) and all(isinstance(one, dict) for one in for_model.values())
-        require(fits, "for_model", "lines of `NETWORK: {key: value}`", for_model)
-        for name in for_model:
-            require_choice("each name under for_model", name, [kind.name for kind in MODEL_CONFIGS])
-        for key, section in higher.items():
-            if is_part(section) and not (is_part(values.get(key)) and values[key][TARGET] == section[TARGET]):
-                values[key] = {}  # what is there was meant for another class
-        merge(values, higher)
-        merge(values, {k: v for k, v in for_model.get(network, {}).items() if not is_part(values.get(k))})
-    return values
-
-
-def _what_stays(
-    group: str, section: dict[str, Any], layer: Layer, is_own_choice: bool, meets_part: bool
-) -> dict[str, Any]:
-    """A layer's section, after a higher layer has chosen another option for it."""
-    if is_part(section) or (meets_part and "name" in section):
-        return {}
-    if is_own_choice and layer.is_config_file:
-        return section
-    names = (name for name in section if name not in _NAMING)
-    kept = {name: section[name] for name in names if layer.is_recipe or name in _KEPT.get(group, ())}
-    if isinstance(kept.get("generator"), dict):
-        kept["generator"] = {name: value for name, value in kept["generator"].items() if name != "scenes"}
-    return kept
+def _checked(for_model: Any) -> dict[Any, dict[str, Any]]:
+    fits = isinstance(for_model, dict) and all(isinstance(one, dict) for one in for_model.values())
+    require(fits, "for_model", "lines of `NETWORK: {key: value}`", for_model)
+    for name in for_model:
+        require_choice("each name under for_model", name, [kind.name for kind in MODEL_CONFIGS])
+    return for_model

@@ -1,35 +1,47 @@
 """Add the quotes that Hydra's grammar needs around a path, so that users need not know of them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from flowtrain.config.schema import TEXT
+from flowtrain.config.files import is_yaml
+from flowtrain.config.schema import TEXT, built_in_groups, key_types
 from flowtrain.dotted_keys import as_typed
 from flowtrain.errors import FlowtrainError
 
 _MOST_BRACKETS = 50  # Hydra's parser recurses into them
 
 
-def quote(argument: str, types: Mapping[str, Any], sweeping: bool = False) -> str:
-    """`types` has each key's type. Quoting twice changes nothing."""
+def quote(argument: str, schema: type, sweeping: bool = False) -> str:
+    """`schema` says which keys hold text. Quoting twice changes nothing."""
     key, equals, value = argument.partition("=")
-    name = key.lstrip("+")
-    if key.startswith("~"):
+    if key.startswith("~") and _parsed(argument):
         return argument
     if not equals or not _parsed(f"{key}=0"):
         raise FlowtrainError(f"{argument}: expected key=value; put a value with spaces in quotes")
-    if not value and name in types:
+    name = key.lstrip("+")
+    is_path = name.partition("@_")[0] in ("config", "hydra.run.dir", "hydra.sweep.dir")
+    kind = str if is_path else key_types(schema).get(name)
+    if name in built_in_groups(schema) and (not value.startswith(("[", "{")) or is_yaml(value)):
+        kind = str
+    if not value and kind:
         raise FlowtrainError(f"{name} needs a value")
     if sweeping and "," in value and not re.search(r"""[\[\](){}'"]""", value):
-        return f"{key}={','.join(_quoted(name, one.strip(), types.get(name)) for one in value.split(','))}"
-    if sweeping and is_sweep(argument):
-        return argument
-    return f"{key}={_quoted(name, value, types.get(name))}"
+        return f"{key}={','.join(_quoted(name, one.strip(), kind) for one in value.split(','))}"
+    return argument if sweeping and is_sweep(argument) else f"{key}={_quoted(name, value, kind)}"
+
+
+def quote_for_sweeper(arguments: Sequence[str], schema: type) -> list[str]:
+    """A sweeper keeps only the last value of a key, so each `config=` after the first gets a number."""
+    quoted = [quote(one, schema, sweeping=True) for one in arguments]
+    files = [index for index, one in enumerate(quoted) if one.lstrip("+").startswith("config=")]
+    for number, index in enumerate(files[1:], 2):
+        quoted[index] = quoted[index].replace("config=", f"config@_{number}=", 1)
+    return quoted
 
 
 def is_sweep(argument: str) -> bool:
@@ -70,8 +82,6 @@ def _quoted(key: str, value: str, kind: Any) -> str:
         return f"[{','.join(_quoted(key, item.strip(), str) for item in items if item.strip())}]"
     if is_single:
         return value
-    if override and key == "data.flow_scale":
-        return f"[{value}]"
     if override:
         raise FlowtrainError(f"{key}={value}: give one value, write a list as [1,2], or sweep with train -m")
     if value.startswith(("[", "{")):

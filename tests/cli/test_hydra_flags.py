@@ -8,6 +8,7 @@ import pytest
 import yaml
 from hydra.core.hydra_config import HydraConfig
 
+from flowtrain import Hook
 from tests import manual
 from tests.helpers import FIXTURES, ROOT, TINY
 
@@ -59,6 +60,17 @@ def test_hydra_run_dir_is_the_run_s_directory_and_hydra_leaves_nothing_else(cli,
     assert sorted(path.name for path in tmp_path.iterdir()) == ["seen", "é"] and Path.cwd() == tmp_path
     assert Path("seen").read_text() == str(tmp_path / "é" / "seed_0")
     assert Path("é/seed_0/checkpoints/last.pt").exists() and not list(tmp_path.rglob(".hydra"))
+
+
+class Asks(Hook):
+    def after_step(self, step):
+        Path("seen").write_text(HydraConfig.get().runtime.output_dir)
+
+
+def test_hydra_s_output_dir_is_never_the_current_folder(cli, printed):
+    error = cli("train", *TINY, "train.steps=1", f"hooks={__name__}.Asks")[2]
+    assert "run_dir=DIR" in error and not Path("seen").exists()
+    assert "output_dir: ???" in printed("train", "--cfg", "hydra", "--resolve")
 
 
 def test_hydra_run_dir_may_be_in_a_file(printed):

@@ -83,11 +83,15 @@ def test_a_built_in_option_replaces_a_recipe_s_class():
     ("line", "message"),
     [
         ("model=mine model.widht=3", r"did you mean model.width\? To add an argument, write \+model.widht"),
-        ("model=slip.yaml", "line 1: unknown key model.target; did you mean model._target_"),
+        ("model=slip.yaml", "slip.yaml: unknown key model.target; did you mean model._target_"),
         ("model=min", "choose one of mine, nested, pwcnet"),
         ("+optimizer.momentum=0.9", "unknown key optimizer.momentum"),
         ("+sed=1", "did you mean seed"),
         ("note=a", "unknown key note"),
+        ("data=varied.yaml", "data.name must be one of"),
+        ("model.name=pwcnet", "use model=pwcnet"),
+        ("+note=${hydra:runtime.output_dir}", "output_dir is known only to .* run_dir=DIR"),
+        ("run_dir=${hydra:runtime.output_dir}", "output_dir is known only"),
         ("loss=a", "includes itself"),
         ("hydra.job.chdir=true", "must be false"),
         ("hydra/sweeper=missing", "install its plugin"),
@@ -102,6 +106,11 @@ def test_a_new_key_is_kept_and_can_be_referred_to():
     config = compose("+note=été +rounds=3 +extra.lr=0.5 train.steps=${rounds} optimizer.lr=${extra.lr}")
     assert config.extra == {"note": "été", "rounds": 3, "lr": 0.5}
     assert (config.train.steps, config.optimizer.lr) == (3, 0.5)
+
+
+@pytest.mark.parametrize("line", ["run_dir=run", "hydra.run.dir=run", "resume=run"])
+def test_hydra_s_output_dir_is_the_run_s_directory(line):
+    assert compose(line + " +note=${hydra:runtime.output_dir}").extra["note"] == str(Path("run").absolute())
 
 
 def test_hydra_s_ways_to_find_files_work():
@@ -120,10 +129,6 @@ def test_a_group_of_another_command_is_an_unknown_key(cli):
 
 def test_a_folder_named_like_a_key_is_no_group():
     assert compose("hooks=conf/hooks/mine.py:Mine").hooks == ["conf/hooks/mine.py:Mine"]
-
-
-def test_a_data_file_may_name_any_option():
-    assert compose("experiment=none data=varied.yaml") == compose("experiment=none data=varied")
 
 
 @pytest.mark.parametrize("name", sorted(one.stem for one in resource_dir("configs").glob("experiment/*")))

@@ -1,0 +1,56 @@
+"""Refuse an unknown key, and suggest the right one. Hydra would only suggest adding it with a `+`."""
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from flowtrain.config.layers import Layer
+from flowtrain.config.schema import is_part, key_types, without_unions
+from flowtrain.dotted_keys import flatten
+from flowtrain.errors import FlowtrainError
+from flowtrain.targets import TARGET, Part
+
+
+def refuse_missing_keys(schema: type, from_files: Mapping[str, Any], typed: Mapping[str, Any]) -> None:
+    """Check the keys typed without a `+`. A class's arguments are whatever its file lists."""
+    for key, value in typed.items():
+        group = key.partition(".")[0]
+        if group not in (*from_files, "hydra"):
+            raise unknown_key(key, key_types(schema))
+        if is_part(section := from_files.get(group)):
+            given = [name for name, _ in flatten(from_files[group], f"{group}.")]
+            if not any(f"{one}.".startswith(f"{key}.") or key.startswith(f"{one}.") for one in given):
+                raise unknown_key(key, given, f"To add an argument, write +{key}=VALUE")
+        elif key == "model.name" and section and value != section["name"]:
+            raise FlowtrainError(f"model.name={value} does not choose a network; use model={value}")
+
+
+def refuse_unknown_keys(
+    schema: type, values: Mapping[str, Any], added: Collection[str], layers: Sequence[Layer]
+) -> None:
+    """Check the composed config. Of the keys `added` with a `+`, those at the top may be the user's own."""
+    known = key_types(without_unions(schema, values))
+    own = {key.partition(".")[0] for key in added} - known.keys() if "extra" in known else ()
+    for key, _ in flatten(values):
+        group = key.partition(".")[0]
+        if key in known or group == "hydra" or known.get(group) == Part:
+            continue
+        if group not in own:
+            error = unknown_key(key, [*known, f"{group}.{TARGET}"] if group in known else known)
+            file = next((one.file for one in reversed(layers) if key in dict(flatten(one.values))), None)
+            raise FlowtrainError(f"{file}: {error}") if file else error
+        if _close_keys(key, known):
+            raise unknown_key(key, known, f"To add a key of your own, write +extra.{key}=VALUE")
+
+
+def unknown_key(key: str, known: Iterable[str], advice: str = "") -> FlowtrainError:
+    close = _close_keys(key, known)
+    hint = f"did you mean {' or '.join(close)}?" if close else "--show-config lists the keys."
+    return FlowtrainError(f"unknown key {key}; {hint} {advice}".rstrip(". "))
+
+
+def _close_keys(key: str, known: Iterable[str]) -> list[str]:
+    last_parts = {name: name.rpartition(".")[2] for name in known if name != key}
+    alike = difflib.get_close_matches(key.rpartition(".")[2], last_parts.values(), n=1, cutoff=0.75)
+    close = difflib.get_close_matches(key, last_parts, n=1, cutoff=0.8)
+    return close or [name for name, last in last_parts.items() if last in alike]
