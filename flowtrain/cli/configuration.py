@@ -10,7 +10,8 @@ import yaml
 from hydra._internal.hydra import Hydra
 
 from flowtrain.config.inheritance import compose_new_run
-from flowtrain.config.loader import Loader, explaining_hydra_errors
+from flowtrain.config.loader import Loader
+from flowtrain.config.mistakes import explaining_hydra_errors
 from flowtrain.config.resuming import compose_run
 from flowtrain.config.schema import Config, built_in_groups
 from flowtrain.errors import FlowtrainError

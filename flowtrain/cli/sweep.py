@@ -23,7 +23,8 @@ from flowtrain.atomic import naming_write_errors, write_bytes
 from flowtrain.cli.main import messages_above_progress_bars
 from flowtrain.cli.signals import Interrupted, stopping_like_ctrl_c
 from flowtrain.columns import align
-from flowtrain.config.loader import Loader, explaining_hydra_errors
+from flowtrain.config.loader import Loader
+from flowtrain.config.mistakes import explaining_hydra_errors
 from flowtrain.config.quoting import in_quotes, is_sweep, quote_for_sweeper
 from flowtrain.errors import DivergedError, FlowtrainError, StoppedError
 from flowtrain.paths import user_path

@@ -18,7 +18,8 @@ from flowtrain.cli.configuration import parse_arguments
 from flowtrain.cli.main import exit_code
 from flowtrain.cli.sweep import sweep
 from flowtrain.config.hydra_node import as_current, set_output_dir
-from flowtrain.config.loader import Loader, explaining_hydra_errors
+from flowtrain.config.loader import Loader
+from flowtrain.config.mistakes import explaining_hydra_errors
 from flowtrain.config.quoting import as_argument
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
 from flowtrain.dotted_keys import as_typed, flatten

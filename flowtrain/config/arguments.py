@@ -1,14 +1,15 @@
 """Rewrite a command's arguments for Hydra, and take out the `config=` files, which it does not know."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from flowtrain.config.files import ConfigFile, read_as_data, read_file
 from flowtrain.config.layers import Layer
+from flowtrain.config.mistakes import unknown_key
 from flowtrain.config.quoting import in_quotes, quote, value_of
 from flowtrain.config.schema import built_in_groups, key_types
-from flowtrain.config.slips import unknown_key
 from flowtrain.config.source import OwnFiles
 from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError
@@ -36,15 +37,13 @@ class Arguments:
                 files.append((int(key.partition("@_")[2] or 0), str(value)))
             elif key in built_in_groups(schema) and not isinstance(value, dict):
                 typed.choose(key, "null" if value is None else value)
-            elif key not in key_types(schema) and key in {
-                one.name for one in resource_dir("configs").iterdir()
-            }:
+            elif key not in key_types(schema) and key in os.listdir(resource_dir("configs")):  # noqa: PTH208
                 raise unknown_key(key, key_types(schema))  # another command's group
             else:
                 self.typed[key] = value
                 self.added |= {key} if name.startswith("+") else set()
-                # Hydra may add any key, since `refuse_unknown_keys` suggests the right one. It must not
-                # get `++` before what may be a group.
+                # Hydra may add any key, since mistakes.py refuses it with a suggestion. But Hydra
+                # takes no `++` before what may be a group.
                 is_key = key in key_types(schema) or ("." in key and not key.startswith(("hydra.", "~")))
                 self._overrides.append(f"++{key}={text}" if is_key and "@" not in key else argument)
         for _, path in sorted(files, key=lambda one: one[0]):
@@ -53,6 +52,11 @@ class Arguments:
 
     def for_hydra(self) -> list[str]:
         return [*(f"{group}={in_quotes(option)}" for group, option in self.choices.items()), *self._overrides]
+
+    def replacing(self) -> dict[str, Any]:
+        """The typed keys that must exist already."""
+        plain = (key for key in self.typed if key not in self.added and "~" not in key and "@" not in key)
+        return {key: self.typed[key] for key in plain}
 
     def typed_option(self, group: str) -> str | None:
         return None if self.chosen_in.get(group) else self.choices.get(group)

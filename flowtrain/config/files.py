@@ -17,7 +17,9 @@ from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.loading import MODEL_CONFIGS
 from flowtrain.profiling.provenance import note_configs_read
-from flowtrain.targets import escaped
+from flowtrain.targets import Part, escaped
+
+_OCTAL = re.compile(r"(?<![\w.+-])0\d")
 
 
 @dataclass
@@ -116,7 +118,7 @@ def _entries(
         kind = None if is_part(parsed) else types.get(key)
         if section_class(kind) and isinstance(value, dict | None):
             yield from _entries(value or {}, text or {}, types, f"{key}.")
-        elif kind in TEXT or key.endswith("=") or (kind and re.search(r"(?<![\w.+-])0\d", str(text))):
+        elif kind in TEXT or key.endswith("=") or (kind not in (None, Part) and _OCTAL.search(str(text))):
             yield key, text  # YAML would read a folder named 1.10 as 1.1, and the seed 010 as 8
         else:
             yield key, value

@@ -63,9 +63,8 @@ def as_current(config: DictConfig) -> Iterator[None]:
 def describe_arguments(config: DictConfig, arguments: Sequence[str]) -> None:
     """Sweepers and ${hydra.job.override_dirname} read the arguments from here, and want them as typed."""
     hydra = config.hydra
-    hydra.overrides.hydra = own = [
-        one for one in arguments if one.lstrip("+~").startswith(("hydra.", "hydra/"))
-    ]
+    own = [one for one in arguments if one.lstrip("+~").startswith(("hydra.", "hydra/"))]
+    hydra.overrides.hydra = own
     hydra.overrides.task = task = [one for one in arguments if one not in own]
     style = hydra.job.config.override_dirname
     named = sorted(one for one in task if one.partition("=")[0].lstrip("+") not in style.exclude_keys)

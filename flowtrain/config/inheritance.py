@@ -8,7 +8,8 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from flowtrain.config.layers import Layer
-from flowtrain.config.loader import Composed, Loader, explaining_hydra_errors
+from flowtrain.config.loader import Composed, Loader
+from flowtrain.config.mistakes import explaining_hydra_errors
 from flowtrain.config.schema import is_part, key_types
 from flowtrain.data.config import DataConfig
 from flowtrain.dotted_keys import flatten

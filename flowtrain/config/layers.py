@@ -1,7 +1,7 @@
 """Merge the files that Hydra has chosen, keeping the keys meant for one option or class out of another."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from omegaconf import MISSING, DictConfig, OmegaConf
@@ -49,23 +49,19 @@ def section_of(layers: Sequence[Layer], group: str) -> dict[str, Any]:
     return [{}, *(one for one in sections if "name" in one), *filter(is_part, sections)][-1]
 
 
-def merge(schema: type, layers: Sequence[Layer]) -> DictConfig:
+def merge_into(config: DictConfig, schema: type, layers: Sequence[Layer]) -> None:
     """Start from the dataclasses' defaults, and let each layer override those before it."""
-    model = section_of(layers, "model")
-    defaults = OmegaConf.to_container(OmegaConf.structured(without_unions(schema, {"model": model})))
-    config, classes = OmegaConf.create(), dict[str, Any]()
-    for layer in [Layer(defaults), *layers]:  # type: ignore[arg-type]
+    model, classes = section_of(layers, "model"), dict[str, Any]()
+    network = None if is_part(model) else model.get("name")
+    for layer in [Layer(asdict(without_unions(schema, {"model": model})())), *layers]:
         values = dict(layer.values)
-        for_model = _checked(values.pop("for_model", {})).get(
-            None if is_part(model) else model.get("name"), {}
-        )
+        for_model = _checked(values.pop("for_model", {})).get(network, {})
         for key, section in values.items():
             if is_part(section) and classes.get(key) != section[TARGET]:
                 config[key], classes[key] = {}, section[TARGET]  # what was there was meant for another class
         config.merge_with(values, {key: one for key, one in for_model.items() if key not in classes})
         for key in (key for key, value in flatten(values) if value == MISSING):
             OmegaConf.update(config, key, MISSING)  # a merge would keep the default in its place
-    return config
 
 
 def _checked(for_model: Any) -> dict[Any, dict[str, Any]]:

@@ -1,13 +1,11 @@
 """Hydra's config loader, with the order of precedence that the manual promises.
 
-Hydra chooses the files, and applies the single keys last. In between, `_layers` puts the files in an order
-that a defaults list cannot give, where the user's own option overrides the recipe that follows it.
+Hydra chooses the files, loads them and applies the single keys. Only the step between is ours, since no
+defaults list can put the user's own option above the recipe that follows it, or empty a section for a class.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic
 
@@ -15,22 +13,18 @@ from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.config_store import ConfigStore
 from hydra.core.default_element import ResultDefault
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobRuntime, setup_globals
-from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf
 
 from flowtrain.config.arguments import Arguments
 from flowtrain.config.hydra_node import as_current, describe_arguments, take_run_dir
-from flowtrain.config.layers import Layer, merge, section_of
+from flowtrain.config.layers import Layer, merge_into, section_of
+from flowtrain.config.mistakes import explaining_hydra_errors, refuse_missing_keys, refuse_unknown_keys
 from flowtrain.config.quoting import is_sweep
 from flowtrain.config.schema import Config, fill, is_part, key_types
-from flowtrain.config.slips import refuse_missing_keys, refuse_unknown_keys
 from flowtrain.config.source import OwnFiles
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import resource_dir, user_path
@@ -86,22 +80,10 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
         """`recipe` and `network` come from a checkpoint."""
         with explaining_hydra_errors():
             arguments = Arguments(typed, self.source)
-        overrides = arguments.for_hydra()
-        with explaining_hydra_errors(arguments):
-            chosen = super().compute_defaults_list(self.name, overrides, RunMode.RUN)
-            layers = self._layers(chosen.defaults, arguments, recipe, network)
-            merged = merge(self.schema, layers)
-            keys = [
-                one
-                for one in chosen.config_overrides
-                if not one.is_delete() and one.key_or_group not in arguments.added
-            ]
-            refuse_missing_keys(self.schema, _plain(merged), {one.key_or_group: one.value() for one in keys})
-            with _at_the_end_of_the_defaults_list(merged) as appended:
-                config = super().load_configuration(self.name, [appended, *overrides], RunMode.RUN)
-            with open_dict(config):
-                config.pop("for_model", None)
-            refuse_unknown_keys(self.schema, _plain(config), arguments.added, layers)
+        self._composing = arguments, recipe, network
+        with explaining_hydra_errors(arguments.chosen_in):
+            config = super().load_configuration(self.name, arguments.for_hydra(), RunMode.RUN)
+            refuse_unknown_keys(self.schema, _plain(config), arguments.added, self._layers)
             take_run_dir(config, is_typed="run_dir" in arguments.typed)
         return Composed(config, arguments)
 
@@ -112,33 +94,30 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
             for key in (key for key in values if OmegaConf.is_config(values[key])):
                 values[key] = OmegaConf.to_container(values[key], resolve=True, throw_on_missing=True)
             if isinstance(values.get("extra"), dict):
-                values["extra"] |= {
-                    key: values.pop(key) for key in list(values) if key not in key_types(self.schema)
-                }
+                added = [key for key in values if key not in key_types(self.schema)]
+                values["extra"] |= {key: values.pop(key) for key in added}
             return fill(self.schema, values)
 
-    def _layers(
-        self, defaults: list[ResultDefault], arguments: Arguments, recipe: Layer | None, network: Layer | None
-    ) -> list[Layer]:
-        """From the lowest to the highest."""
+    def _compose_config_from_defaults_list(self, defaults: list[ResultDefault], repo: Any) -> DictConfig:
+        arguments, recipe, network = self._composing
+        of_hydra = [one for one in defaults if str(one.config_path).startswith("hydra/")]
         built_in, experiment, options = [], [], dict[str, Layer]()
-        for default, provider, layer in self._files(defaults, arguments):
-            group = default.partition("/")[0]
-            if provider == "main":
-                note_configs_read(partial(list, [resource_dir("configs") / f"{default}.yaml"]))
-                built_in.append(layer)
+        for default in (one for one in defaults if one not in of_hydra):
+            loaded, group = self._load_single_config(default, repo), str(default.config_path).split("/")[0]
+            if loaded.provider == "main":
+                note_configs_read(partial(list, [resource_dir("configs") / f"{default.config_path}.yaml"]))
+                built_in.append(Layer(_plain(loaded.config)))
             elif group == "experiment":
-                experiment.append(
-                    replace(layer, chosen_later=set(arguments.choices)).under_later_choices(is_recipe=True)
-                )
+                experiment.append(Layer(_plain(loaded.config), loaded.path, set(arguments.choices)))
             else:  # one layer for a group, since its files may each hold some arguments of one class
-                lower = options.get(group, Layer({})).values
-                options[group] = replace(layer, values=_plain(OmegaConf.merge(lower, layer.values)))
+                lower = options[group].values if group in options else {}
+                options[group] = Layer(_plain(OmegaConf.merge(lower, loaded.config)), loaded.path)
+
         asked = {*arguments.choices, *arguments.typed}
-        layers = [
+        self._layers = layers = [  # from the lowest to the highest
             *built_in,
             *(layer for group, layer in options.items() if group not in asked),
-            *experiment,
+            *(layer.under_later_choices(is_recipe=True) for layer in experiment),
             *([recipe.under_later_choices()] if recipe else []),
             *(layer for group, layer in options.items() if group in asked),
             *(layer.over(options) for layer in arguments.layers),
@@ -146,66 +125,15 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
         ]
         for key, value in arguments.typed.items():  # `+loss._target_=...` starts the section afresh too
             group, _, name = key.partition(".")
-            if name == TARGET and not key.startswith("~") and not is_part(section_of(layers, group)):
+            if name == TARGET and group.isidentifier() and not is_part(section_of(layers, group)):
                 layers.append(Layer({group: {TARGET: value}}))
-        return layers
 
-    def _files(self, defaults: list[ResultDefault], arguments: Arguments) -> Iterator[tuple[str, str, Layer]]:
-        """The name, the provider and the values of each file, other than Hydra's own."""
-        primary = _load(self.name, self.get_sources()).config
-        search_path = deepcopy(self.get_search_path())
-        for path in (
-            arguments.typed.get("hydra.searchpath") or OmegaConf.select(primary, "hydra.searchpath") or ()
-        ):
-            search_path.append("hydra.searchpath", path)
-        sources = ConfigLoaderImpl(search_path).get_sources()
-        for default in defaults:
-            if not (name := str(default.config_path)).startswith("hydra/"):
-                values = _plain((loaded := _load(name, sources)).config)
-                values.pop("defaults", None)
-                if default.primary:
-                    values.get("hydra", {}).pop("searchpath", None)  # no other file may hold it
-                for part in reversed(default.package.split(".") if default.package else []):
-                    values = {part: values}
-                yield name, loaded.provider, Layer(values, None if loaded.provider == "main" else loaded.path)
-
-
-def _load(name: str, sources: list[ConfigSource]) -> ConfigResult:
-    return next(one for one in sources if one.is_config(name)).load_config(name)
+        config = super()._compose_config_from_defaults_list(of_hydra, repo)
+        merge_into(config, self.schema, layers)
+        keys = {key: one for key, one in arguments.replacing().items() if not repo.group_exists(key)}
+        refuse_missing_keys(self.schema, _plain(config), keys)
+        return config
 
 
 def _plain(config: Any) -> Any:
     return OmegaConf.to_container(config)
-
-
-@contextmanager
-def _at_the_end_of_the_defaults_list(merged: DictConfig) -> Iterator[str]:
-    """Give the argument that replaces Hydra's own merge of the files with `merged`."""
-    store = ConfigStore.instance()
-    store.store("emptied", {key: None for key in merged if key != "hydra"}, "layers", "_global_")
-    store.store("merged", merged, "layers", "_global_")
-    try:
-        yield "+layers=[emptied,merged]"
-    finally:
-        del store.repo["layers"]
-
-
-@contextmanager
-def explaining_hydra_errors(arguments: Arguments | None = None) -> Iterator[None]:
-    """Hydra's and OmegaConf's messages, without their internals."""
-    try:
-        yield
-    except RecursionError as error:
-        raise FlowtrainError("a config file includes itself, through its defaults list") from error
-    except (HydraException, OmegaConfBaseException, ValueError) as error:
-        if isinstance(error, MissingConfigException) and error.options:
-            group, _, option = str(error.missing_cfg_file).rpartition("/")
-            other = "install its plugin" if group.startswith("hydra/") else "give FILE.yaml"
-            message = f"{group}={option} is unknown; choose one of {', '.join(error.options)}, or {other}"
-            file = arguments and arguments.chosen_in.get(group)
-            raise FlowtrainError(f"{file}: {message}" if file else message) from error
-        cause = error.__cause__ or error
-        key = getattr(cause, "full_key", None)
-        lines = str(cause if key or not str(error) else error).partition("Config search path:")[0].split("\n")
-        message = f"{key}: {lines[0]:.200}" if key else " ".join(" ".join(lines).split())
-        raise FlowtrainError(message) from error

@@ -8,7 +8,8 @@ from typing import Any
 from flowtrain.config.arguments import Arguments
 from flowtrain.config.files import read_stored
 from flowtrain.config.inheritance import compose_new_run, refuse_stored_code
-from flowtrain.config.loader import Composed, Loader, explaining_hydra_errors
+from flowtrain.config.loader import Composed, Loader
+from flowtrain.config.mistakes import explaining_hydra_errors
 from flowtrain.errors import FlowtrainError
 from flowtrain.hooks.loggers.choosing import without_unasked_services
 from flowtrain.paths import user_path

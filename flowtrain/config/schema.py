@@ -60,7 +60,7 @@ def without_unions(schema: type, values: Mapping[str, Any]) -> type:
             networks = {one.name: one for one in MODEL_CONFIGS}
             name = str(section.get("name") if isinstance(section, Mapping) else section)
             require(
-                name in networks, "model.name", f"one of {', '.join(networks)}, or else set {TARGET}", name
+                name in networks, "model.name", f"one of {', '.join(networks)} if no {TARGET} is set", name
             )
             kind = networks[name]
         defaults: Any = {"default": field.default, "default_factory": kind or field.default_factory}
@@ -71,7 +71,8 @@ def without_unions(schema: type, values: Mapping[str, Any]) -> type:
 def fill(schema: type[Config], values: Mapping[str, Any]) -> Config:
     """OmegaConf checks and converts the values, which are resolved already."""
     typed = without_unions(schema, values)
-    filled = OmegaConf.merge(typed, escaped(_mended(dict(values), "", key_types(typed))))
+    filled = OmegaConf.structured(typed)
+    filled.merge_with(escaped(_mended(dict(values), "", key_types(typed))))
     return schema(**vars(OmegaConf.to_object(filled)))
 
 
@@ -82,12 +83,11 @@ def _mended(value: Any, key: str, types: Mapping[str, Any]) -> Any:
     if isinstance(value, dict) and (not key or section_class(kind)):
         return {name: _mended(item, f"{key}.{name}".lstrip("."), types) for name, item in value.items()}
     if get_origin(kind) is list and value is not None:
-        items = value if isinstance(value, list) else [value]
-        require(
-            items is value or kind == list[str] or key == "data.flow_scale", key, "a list like [1,2]", value
-        )
-        require(not any(isinstance(one, list | dict) for one in items), key, "a flat list", value)
-        return [_mended(one, key, {key: get_args(kind)[0]}) for one in items]
+        items = [value] if kind == list[str] or key == "data.flow_scale" else None
+        items = value if isinstance(value, list) else items
+        is_flat = items is not None and not any(isinstance(one, list | dict) for one in items)
+        require(is_flat, key, "a list such as [1,2]", value)
+        return [_mended(one, key, {key: get_args(kind)[0]}) for one in items or ()]
     if kind is float:
         require(not re.fullmatch(r"(?i)[-+]?(inf\w*|nan)", str(value)), key, "a finite number", value)
     if kind is bool:

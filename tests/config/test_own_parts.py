@@ -113,6 +113,13 @@ def test_hydra_s_output_dir_is_the_run_s_directory(line):
     assert compose(line + " +note=${hydra:runtime.output_dir}").extra["note"] == str(Path("run").absolute())
 
 
+def test_a_value_that_a_file_leaves_open_must_be_given():
+    Path("open.yaml").write_text("optimizer.lr: ???\nextra: {note: try 01, rate: 0.5}")
+    with pytest.raises(FlowtrainError, match=r"optimizer\.lr"):
+        compose("config=open.yaml")
+    assert compose("config=open.yaml optimizer.lr=1").extra == {"note": "try 01", "rate": 0.5}
+
+
 def test_hydra_s_ways_to_find_files_work():
     assert compose("+debug=short").train.steps == 3
     assert compose("", name="top") == compose("experiment=chairs seed=4")

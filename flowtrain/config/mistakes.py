@@ -1,8 +1,12 @@
-"""Refuse an unknown key, and suggest the right one. Hydra would only suggest adding it with a `+`."""
+"""Report a mistake in a config: refuse an unknown key with a suggestion, and shorten Hydra's errors."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf.errors import OmegaConfBaseException
 
 from flowtrain.config.layers import Layer
 from flowtrain.config.schema import is_part, key_types, without_unions
@@ -15,7 +19,7 @@ def refuse_missing_keys(schema: type, from_files: Mapping[str, Any], typed: Mapp
     """Check the keys typed without a `+`. A class's arguments are whatever its file lists."""
     for key, value in typed.items():
         group = key.partition(".")[0]
-        if group not in (*from_files, "hydra"):
+        if group not in from_files:
             raise unknown_key(key, key_types(schema))
         if is_part(section := from_files.get(group)):
             given = [name for name, _ in flatten(from_files[group], f"{group}.")]
@@ -54,3 +58,24 @@ def _close_keys(key: str, known: Iterable[str]) -> list[str]:
     alike = difflib.get_close_matches(key.rpartition(".")[2], last_parts.values(), n=1, cutoff=0.75)
     close = difflib.get_close_matches(key, last_parts, n=1, cutoff=0.8)
     return close or [name for name, last in last_parts.items() if last in alike]
+
+
+@contextmanager
+def explaining_hydra_errors(chosen_in: Mapping[str, object] | None = None) -> Iterator[None]:
+    """Hydra's and OmegaConf's messages, without their internals. `chosen_in` has each choice's file."""
+    try:
+        yield
+    except RecursionError as error:
+        raise FlowtrainError("a config file includes itself, through its defaults list") from error
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        if isinstance(error, MissingConfigException) and error.options:
+            group, _, option = str(error.missing_cfg_file).rpartition("/")
+            other = "install its plugin" if group.startswith("hydra/") else "give FILE.yaml"
+            message = f"{group}={option} is unknown; choose one of {', '.join(error.options)}, or {other}"
+            file = (chosen_in or {}).get(group)
+            raise FlowtrainError(f"{file}: {message}" if file else message) from error
+        cause = error.__cause__ or error
+        key = getattr(cause, "full_key", None)
+        lines = str(cause if key or not str(error) else error).partition("Config search path:")[0].split("\n")
+        message = f"{key}: {lines[0]:.200}" if key else " ".join(" ".join(lines).split())
+        raise FlowtrainError(message) from error
