@@ -62,7 +62,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 class _RunDirectory(Callback):
-    def on_job_start(self, config: DictConfig, **_: Any) -> None:  # type: ignore[override]
+    def on_job_start(self, config: DictConfig, **_: Any) -> None:
         """Hydra has just set its `output_dir` to the current folder."""
         set_output_dir(config)
         HydraConfig.instance().set_config(config)

@@ -27,7 +27,7 @@ class Layer:
         values = dict(self.values)
         for group in self.chosen_later:
             if isinstance(section := values.get(group), dict):
-                names = [] if is_part(section) else section if is_recipe else _KEPT.get(group, ())
+                names: Any = [] if is_part(section) else section if is_recipe else _KEPT.get(group, ())
                 values[group] = kept = {k: v for k, v in section.items() if k in names and k not in _NAMING}
                 if isinstance(kept.get("generator"), dict):
                     kept["generator"] = {k: v for k, v in kept["generator"].items() if k != "scenes"}

@@ -7,6 +7,7 @@ defaults list can put the user's own option above the recipe that follows it, or
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, Generic
 
 from hydra import version
@@ -45,7 +46,7 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
         setup_globals()
         JobRuntime().set("name", name)
         folder = "" if config_dir is None else user_path(config_dir)
-        if folder and not folder.is_dir():
+        if isinstance(folder, Path) and not folder.is_dir():
             raise FlowtrainError(f"--config-dir {folder}: no such folder")
         own = f"{schema.__module__}.{schema.__name__}", f"{OwnFiles.scheme()}://{folder}"
         Plugins.instance().register(OwnFiles)
@@ -94,7 +95,7 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
             for key in (key for key in values if OmegaConf.is_config(values[key])):
                 values[key] = OmegaConf.to_container(values[key], resolve=True, throw_on_missing=True)
             if isinstance(values.get("extra"), dict):
-                added = [key for key in values if key not in key_types(self.schema)]
+                added = [key for key in values if key not in key_types(self.source.schema)]
                 values["extra"] |= {key: values.pop(key) for key in added}
             return fill(self.schema, values)
 

@@ -40,7 +40,7 @@ def refuse_unknown_keys(
         if key in known or group == "hydra" or known.get(group) == Part:
             continue
         if group not in own:
-            error = unknown_key(key, [*known, f"{group}.{TARGET}"] if group in known else known)
+            error = unknown_key(key, [*key_types(schema), *[f"{group}.{TARGET}"] * (group in known)])
             file = next((one.file for one in reversed(layers) if key in dict(flatten(one.values))), None)
             raise FlowtrainError(f"{file}: {error}") if file else error
         if _close_keys(key, known):

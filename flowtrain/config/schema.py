@@ -59,9 +59,7 @@ def without_unions(schema: type, values: Mapping[str, Any]) -> type:
         if kind is ModelConfig:
             networks = {one.name: one for one in MODEL_CONFIGS}
             name = str(section.get("name") if isinstance(section, Mapping) else section)
-            require(
-                name in networks, "model.name", f"one of {', '.join(networks)} if no {TARGET} is set", name
-            )
+            require(name in networks, "model.name", f"one of {', '.join(networks)}, or a {TARGET}", name)
             kind = networks[name]
         defaults: Any = {"default": field.default, "default_factory": kind or field.default_factory}
         fields.append((field.name, kind or hint, dataclasses.field(**defaults)))
@@ -80,7 +78,8 @@ def _mended(value: Any, key: str, types: Mapping[str, Any]) -> Any:
     """What OmegaConf lacks: 1e5 is a count and one name is a list, while inf is no rate and 2 is not true."""
     hint = types.get(key)
     kind = get_args(hint)[0] if isinstance(hint, UnionType) else hint
-    if isinstance(value, dict) and (not key or section_class(kind)):
+    if not key or section_class(kind):
+        require(isinstance(value, dict), key, "lines of `key: value`", value)
         return {name: _mended(item, f"{key}.{name}".lstrip("."), types) for name, item in value.items()}
     if get_origin(kind) is list and value is not None:
         items = [value] if kind == list[str] or key == "data.flow_scale" else None

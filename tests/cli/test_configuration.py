@@ -58,6 +58,7 @@ def test_a_path_needs_no_inner_quotes(paths):
         ("train.steps=0", "train.steps"),
         ("train.steps=null", "train.steps"),
         ("train.steps=", "train.steps"),
+        ("train=3", "train must be"),
         ("seed=1,2", "seed"),
         ("seed=-1", "seed"),
         ("optimizer.lr=inf", "optimizer.lr"),
