@@ -76,7 +76,7 @@ class Arguments:
         for entry in file.defaults:
             if isinstance(entry, dict):  # such as `override hydra/sweeper: optuna`
                 for name, option in entry.items():
-                    is_override, _, group = name.rpartition(" ")
+                    is_override, _, group = str(name).rpartition(" ")
                     self._overrides.insert(0, f"{'' if is_override else '+'}{group.lstrip('/')}={option}")
             elif entry not in ("_self_", "train"):
                 group, _, option = str(entry).strip("/").rpartition("/")

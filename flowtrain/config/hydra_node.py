@@ -7,6 +7,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf, read_write
+from omegaconf.errors import InterpolationResolutionError
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.paths import user_path
@@ -40,7 +41,7 @@ def set_output_dir(config: DictConfig) -> None:
 
 
 def _refuse() -> None:
-    raise FlowtrainError("hydra.runtime.output_dir is known only to a train command that has run_dir=DIR")
+    raise InterpolationResolutionError("output_dir is known only to a train command that has run_dir=DIR")
 
 
 @contextmanager
