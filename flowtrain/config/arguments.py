@@ -27,6 +27,7 @@ class Arguments:
         self.typed: dict[str, Any] = {}  # the value of each other key
         self.added: set[str] = set()  # the keys typed with a `+`
         self._overrides: list[str] = []
+        self._from_files: list[str] = []  # the choices of other groups than ours, such as Hydra's sweeper
 
         typed, files = ConfigFile(), []
         for argument in (quote(one, schema) for one in arguments):
@@ -51,7 +52,8 @@ class Arguments:
         self._add(typed, None)
 
     def for_hydra(self) -> list[str]:
-        return [*(f"{group}={in_quotes(option)}" for group, option in self.choices.items()), *self._overrides]
+        choices = (f"{group}={in_quotes(option)}" for group, option in self.choices.items())
+        return [*choices, *self._from_files, *self._overrides]
 
     def replacing(self) -> dict[str, Any]:
         """The typed keys that must exist already."""
@@ -73,14 +75,16 @@ class Arguments:
         file = read_as_data(path) if is_stored else read_file(path, self._source.schema)
         if included := file.choices.pop("config", None):
             self._add_file(user_path(included), (*within, path.resolve()))
+        listed = {}
         for entry in file.defaults:
             if isinstance(entry, dict):  # such as `override hydra/sweeper: optuna`
                 for name, option in entry.items():
                     is_override, _, group = str(name).rpartition(" ")
-                    self._overrides.insert(0, f"{'' if is_override else '+'}{group.lstrip('/')}={option}")
+                    self._from_files.append(f"{'' if is_override else '+'}{group.lstrip('/')}={option}")
             elif entry not in ("_self_", "train"):
                 group, _, option = str(entry).strip("/").rpartition("/")
-                file.choices.setdefault(group or "experiment", option)
+                listed[group or "experiment"] = option
+        file.choices = listed | file.choices
         self._add(file, path)
 
     def _add(self, file: ConfigFile, path: Path | None) -> None:

@@ -120,6 +120,12 @@ def test_a_value_that_a_file_leaves_open_must_be_given():
     assert compose("config=open.yaml optimizer.lr=1").extra == {"note": "try 01", "rate": 0.5}
 
 
+def test_the_later_entry_of_a_defaults_list_wins():
+    Path("a.yaml").write_text("defaults: [chairs, things, override hydra/launcher: missing]")
+    Path("b.yaml").write_text("defaults: [override hydra/launcher: basic]")
+    assert compose("config=a.yaml config=b.yaml") == compose("experiment=things")
+
+
 def test_hydra_s_ways_to_find_files_work():
     assert compose("+debug=short").train.steps == 3
     assert compose("", name="top") == compose("experiment=chairs seed=4")
