@@ -12,14 +12,7 @@ from torch import Tensor, nn
 
 from flowtrain.ops import convolution, winograd
 from flowtrain.ops.precision import is_autocast
-from flowtrain.ops.tracing import (
-    has_foreign_layers,
-    has_gradient_hooks,
-    has_hooks,
-    is_ordinary_tensor,
-    is_traced,
-    runs_user_code,
-)
+from flowtrain.ops.tracing import has_gradient_hooks, has_hooks, is_ordinary_tensor, is_traced, runs_user_code
 
 BAND_BYTES = 112 * 2**20  # In inference, a dense block's features are held in pieces of about this size.
 _WINOGRAD_MIN_PIXELS = 512  # In a smaller batch, transforming the weights costs more than it saves.
@@ -58,11 +51,6 @@ def replays_rng(network: nn.Module) -> bool:
     ours = (nn.Conv2d, nn.ConvTranspose2d, nn.LeakyReLU)
     leaves = [layer for layer in network.modules() if not list(layer.children())]
     return runs_user_code(network) or not all(isinstance(layer, ours) for layer in leaves)
-
-
-def tries_cuda_graphs(network: nn.Module, device: torch.device) -> bool:
-    """They save most of the host's time. But a replay runs no Python, and a user's own class may need to."""
-    return device.type == "cuda" and not has_foreign_layers(network)
 
 
 def may_be_replayed(network: nn.Module) -> bool:

@@ -24,7 +24,6 @@ from flowtrain.hooks.plateau import PlateauHook
 from flowtrain.hooks.records import RecordsHook
 from flowtrain.hooks.slow_epochs import SlowEpochHook
 from flowtrain.hooks.tensorboard import TensorBoardHook
-from flowtrain.ops import routes
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.ops.convolution import prepare_convolution
 from flowtrain.profiling.provenance import describe_machine
@@ -111,7 +110,7 @@ def build_step(config: RunConfig, model: nn.Module, device: torch.device) -> Tra
         step_optimizer_if=ConditionalStep(optimizer, part),
         schedule=schedule,
         scaler=torch.amp.GradScaler(device.type, enabled=speed.precision == "float16"),
-        graphs=_build_graphs(speed.cuda_graph, model, is_our_loss, optimizer, schedule, device),
+        graphs=_build_graphs(speed.cuda_graph, model, optimizer, schedule, device),
         clip_norm=clip_norm,
         micro_batch_size=config.train.micro_batch_size,
         seed=seed,
@@ -129,21 +128,17 @@ def _backward_for(config: RunConfig) -> Callable[[Tensor], None]:
 
 
 def _build_graphs(
-    asked: bool | None,
+    enabled: bool,
     model: nn.Module,
-    is_our_loss: bool,
     optimizer: Optimizer,
     schedule: Schedule | TorchSchedule,
     device: torch.device,
 ) -> Graphs:
-    """A replay runs no Python, so a user's code is recorded only if `asked`, and a user's update never."""
-    # A user's optimizer may also replace the gradients, which a replay expects at their old addresses.
-    is_ours = is_our_loss and type(optimizer).__module__.startswith(("torch.", "flowtrain."))
-    enabled = is_ours and routes.tries_cuda_graphs(model, device) if asked is None else asked
+    """A replay runs no Python, so the update is recorded only if it is a fused Adam's, on our schedule."""
     captures_update = False
     if enabled and is_fused_adam(optimizer) and type(schedule) is Schedule and schedule.has_one_rate:
         captures_update, schedule.rate_on_device = True, torch.zeros((), device=device)
-    return Graphs(model, device, enabled=enabled, on_trial=asked is None, captures_update=captures_update)
+    return Graphs(model, device, enabled=enabled, captures_update=captures_update)
 
 
 def build_kernels(config: RunConfig, device: torch.device) -> dict[str, Any]:

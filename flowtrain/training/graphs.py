@@ -28,12 +28,12 @@ class _Part:
 class Graphs:
     """If it is not `enabled`, it only calls the functions that it is given.
 
-    A step must first run as ordinary code, with no hook on the model. With `on_trial`, that step must also
-    do nothing that a replay could not repeat. The next step is recorded, and later ones are replayed.
+    A step must first pass a trial: it runs as ordinary code, with no hook on the model, and does nothing that
+    a replay could not repeat. The next step is recorded, and later ones are replayed.
     """
 
     def __init__(
-        self, model: nn.Module, device: torch.device, *, enabled: bool, on_trial: bool, captures_update: bool
+        self, model: nn.Module, device: torch.device, *, enabled: bool, captures_update: bool
     ) -> None:
         self.enabled, self._captures_update = enabled, captures_update
         self._model, self._device = model, device
@@ -42,7 +42,7 @@ class Graphs:
         self._parts: dict[tuple[str, int], _Part] = {}
         self._pool: Any = None
         self._replays = self._is_hooked = False
-        self._trials_left = _MOST_TRIALS if on_trial else 0
+        self._trials_left = _MOST_TRIALS
         self._obstacles: list[str] = []
 
     def begin_step(self) -> None:
@@ -57,7 +57,7 @@ class Graphs:
         self._replays = not self._obstacles
         self._trials_left = 0 if self._replays else self._trials_left - 1
         if self._obstacles and not self._trials_left:
-            log.warning("CUDA graphs are off, which can be slower, because the step %s", self._obstacles[0])
+            log.warning("speed.cuda_graph is turned off, because the step %s", self._obstacles[0])
             self.release()
             self.enabled = False
 

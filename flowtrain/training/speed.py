@@ -24,7 +24,7 @@ class SpeedConfig:
     autotune: bool = False
     channels_last: bool | None = None  # None: on a GPU
     overlap_copies: bool = True
-    cuda_graph: bool | None = None  # None: on a GPU, if the step can be replayed
+    cuda_graph: bool = False
     deterministic: bool = False
 
     def __post_init__(self) -> None:

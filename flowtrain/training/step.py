@@ -48,7 +48,7 @@ class TrainStep:
     step_optimizer_if: Callable[[Tensor], None]  # a ConditionalStep
     schedule: Schedule | TorchSchedule
     scaler: torch.amp.GradScaler  # disabled except for float16
-    graphs: Graphs  # calls the functions that it is given, or on a GPU replays them
+    graphs: Graphs  # just calls the functions that it is given, unless speed.cuda_graph is on
     clip_norm: float | None
     micro_batch_size: int | None
     seed: Callable[..., None]  # seeds the global generators, from the run's seed and its arguments

@@ -10,19 +10,16 @@ from lib import fake_graphs
 from torch import nn
 
 from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall
-from flowtrain.ops import routes
 from flowtrain.training.graphs import Graphs
 
 
 class Stepper:
     """Counts the steps in which the forward pass ran as Python."""
 
-    def __init__(self, also=lambda model: None, on_trial=True, model=None, inputs=None):
+    def __init__(self, also=lambda model: None, model=None, inputs=None):
         self.model, self.also, self.calls = model or nn.Sequential(nn.Linear(2, 2)), also, 0
         self.inputs = [torch.ones(1, 2)] if inputs is None else inputs
-        self.graphs = Graphs(
-            self.model, torch.device("cpu"), enabled=True, on_trial=on_trial, captures_update=False
-        )
+        self.graphs = Graphs(self.model, torch.device("cpu"), enabled=True, captures_update=False)
 
     def forward(self, *inputs):
         self.calls += 1
@@ -52,18 +49,9 @@ def wait_for_the_gpu(_model):
 
 
 @pytest.mark.parametrize("network", [PWCNet, PWCNetRecurrent, PWCNetSmall])
-def test_our_networks_are_replayed_on_a_gpu_from_their_second_step(network):
+def test_our_networks_are_replayed_from_their_second_step(network):
     model = network(backend="reference")
-    assert routes.tries_cuda_graphs(model, torch.device("cuda"))
-    assert not routes.tries_cuda_graphs(model, torch.device("cpu"))
     assert Stepper(model=model, inputs=list(torch.rand(2, 1, 3, 32, 32)))(3) == 2
-
-
-def test_a_layer_of_the_user_s_own_class_is_not_replayed_unasked():
-    class Own(nn.Identity):
-        pass
-
-    assert not routes.tries_cuda_graphs(nn.Sequential(Own()), torch.device("cuda"))
 
 
 @pytest.mark.parametrize(
@@ -96,11 +84,6 @@ def test_a_trial_passes_other_warnings_on():
         Stepper(lambda _: warnings.warn("of the network's own", stacklevel=1))(1)
 
 
-def test_graphs_that_were_asked_for_have_no_trial():
-    assert Stepper(count_calls, on_trial=False)(6) == 2
-
-
-@pytest.mark.parametrize("on_trial", [True, False])
 @pytest.mark.parametrize(
     "add_hook",
     [
@@ -110,8 +93,8 @@ def test_graphs_that_were_asked_for_have_no_trial():
         lambda _: nn.modules.module.register_module_forward_hook(lambda *_: None),
     ],
 )
-def test_nothing_is_replayed_while_the_network_has_a_hook(add_hook, on_trial):
-    take_steps = Stepper(on_trial=on_trial)
+def test_nothing_is_replayed_while_the_network_has_a_hook(add_hook):
+    take_steps = Stepper()
     with add_hook(take_steps.model[0]):
         assert take_steps(5) == 5
     assert take_steps(5) == 2

@@ -12,7 +12,6 @@ from lib.training_jobs import Job, checkpoint_of, differences, on_loopback, run_
 from torch import nn
 
 from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall
-from flowtrain.ops import routes
 from flowtrain.ops.convolution import allowing_winograd
 from flowtrain.training.builders import build_step
 from flowtrain.training.optim.optimizers import build_optimizer
@@ -251,23 +250,21 @@ def test_code_that_no_longer_fits_the_checkpoint_is_named(cli, stop_at):
 def _fake_gpu(monkeypatch):
     for name, stand_in in fake_graphs.stand_ins().items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    monkeypatch.setattr(routes, "tries_cuda_graphs", lambda *_: True)
 
 
 @pytest.mark.parametrize(
-    ("parts", "replayed", "with_update"),
+    ("parts", "with_update"),
     [
-        ({}, True, True),
-        ({"loss": own("l1")}, False, False),
-        ({"optimizer": own("Noisy", lr=0.1)}, False, False),
-        ({"optimizer": SGD | {"fused": True}}, True, False),
-        ({"schedule": ONE_CYCLE}, True, False),
+        ({}, True),
+        ({"optimizer": own("Noisy", lr=0.1)}, False),
+        ({"optimizer": SGD | {"fused": True}}, False),
+        ({"schedule": ONE_CYCLE}, False),
     ],
 )
 @pytest.mark.usefixtures("_fake_gpu")
-def test_a_user_s_code_is_not_recorded_unasked(parts, replayed, with_update):
-    graphs = build_step(run_config(*given(**parts)), PWCNetSmall(), torch.device("cpu")).graphs
-    assert (graphs.enabled, graphs._captures_update) == (replayed, with_update)
+def test_a_user_s_update_is_never_recorded(parts, with_update):
+    config = run_config(*given(**parts), "speed.cuda_graph=true")
+    assert build_step(config, PWCNetSmall(), torch.device("cpu")).graphs._captures_update == with_update
 
 
 @pytest.mark.usefixtures("_fake_gpu")

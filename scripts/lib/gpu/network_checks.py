@@ -97,11 +97,11 @@ def switches(bench: Bench) -> None:
         "recompute_activations": (replace(GRAPHED, recompute_activations=True), 1e-3),
         "deterministic": (replace(GRAPHED, deterministic=True), 1e-3),
         "defaults": (SpeedConfig(), 1e-2),
-        "no cuda_graph": (SpeedConfig(cuda_graph=False), 1e-2),
+        "defaults and cuda_graph": (SpeedConfig(cuda_graph=True), 1e-2),
         "autotune": (SpeedConfig(autotune=True), 1e-2),
         "bfloat16": (SpeedConfig(precision="bfloat16"), 5e-2),
         "float16": (SpeedConfig(precision="float16"), 5e-2),
-        "float16, no cuda_graph": (SpeedConfig(precision="float16", cuda_graph=False), 5e-2),
+        "float16 and cuda_graph": (SpeedConfig(precision="float16", cuda_graph=True), 5e-2),
     }
     names = bench.pick(list(variants), rehearsal=["deterministic", "bfloat16"])
     for model in bench.pick((PWCNET, RECURRENT), rehearsal=(SMALL,)):
@@ -114,7 +114,7 @@ def switches(bench: Bench) -> None:
         twice = [_trained(_steps(bench, SpeedConfig(deterministic=True), model)) for _ in range(2)]
         assert torch.equal(*twice), f"{model.name} does not repeat itself with speed.deterministic"
 
-        for speed in (SpeedConfig(), SpeedConfig(cuda_graph=False)):
+        for speed in (SpeedConfig(), SpeedConfig(cuda_graph=True)):
             steps = _steps(bench, speed, model)
             steps(2)
             torch.cuda.set_sync_debug_mode("error")  # the step must never wait for the GPU
@@ -122,14 +122,14 @@ def switches(bench: Bench) -> None:
             torch.cuda.set_sync_debug_mode("default")
 
 
-def graphs_by_default(bench: Bench) -> None:
+def graphs_on_trial(bench: Bench) -> None:
     """Our own step is replayed. One that a replay would get wrong is not, and trains the same."""
     edits: dict[str, Callable[[Tensor], object]] = {"nothing": id, "draws a number": lambda _: torch.rand(())}
     if not bench.is_rehearsal:  # only a GPU tells of a wait
         edits["reads a value"] = Tensor.item
     results = {}
     for name, edit in edits.items():
-        steps, calls = _steps(bench, SpeedConfig(), bench.pick(RECURRENT, rehearsal=SMALL)), list[object]()
+        steps, calls = _steps(bench, GRAPHED, bench.pick(RECURRENT, rehearsal=SMALL)), list[object]()
         steps.step.loss = partial(_edited_loss, steps.step.loss, edit, calls)
         results[name] = _trained(steps)
         assert len(calls) == (2 if name == "nothing" else 4), f"{name}: {len(calls)} of 4 steps ran as Python"

@@ -15,7 +15,7 @@ STEPS = {
     "commands": Step(commands.from_the_readme, 240),
     "resume": Step(commands.kill_and_resume, 240),
     "switches": Step(networks.switches, 240),
-    "graphs": Step(networks.graphs_by_default, 120),
+    "graphs": Step(networks.graphs_on_trial, 120),
     "streams": Step(kernels.streams_and_graphs, 120),
     "sanitizer": Step(kernels.under_compute_sanitizer, 240),
     "ranks": Step(networks.graphs_on_two_ranks, 180),

@@ -33,7 +33,7 @@ def beside_the_plain_network(bench: Bench) -> None:
     batch, crop, count = bench.pick((8, [384, 448], 10), rehearsal=(1, [64, 64], 1))
     speeds = {
         "defaults": SpeedConfig(),
-        "cuda_graph=false": SpeedConfig(cuda_graph=False),
+        "cuda_graph=true": SpeedConfig(cuda_graph=True),
         "autotune=true": SpeedConfig(autotune=True),
         "deterministic=true": SpeedConfig(deterministic=True),
         "precision=bfloat16": SpeedConfig(precision="bfloat16"),
