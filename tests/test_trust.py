@@ -109,6 +109,26 @@ def test_a_stored_recipe_s_code_is_not_inherited_or_resumed(cli, download, secti
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize("start", ["checkpoint=run", "resume=run"])
+@pytest.mark.parametrize(
+    "ways",
+    [["--show-config", "--cfg job"], pytest.param(["--cfg all --resolve", "--info"], marks=pytest.mark.slow)],
+)
+def test_a_download_can_be_inspected_without_trust_but_not_trained(cli, download, capsys, start, ways):
+    parts = dict.fromkeys(("model", "loss", "optimizer", "schedule", "data"), CODE)
+    download(**parts, hooks=["planted.py:Hook"])
+    checkpoint = torch.load("run/checkpoints/last.pt")
+    torch.save(checkpoint | model_entries(PWCNetSmall(), CODE), "run/checkpoints/last.pt")
+    for flags in ways:
+        with pytest.raises(SystemExit, match="0"):
+            cli("train", start, *flags.split())
+        output = capsys.readouterr().out
+        assert "planted.loss" in output and "trust_code: false" in output
+        assert not Path("ran").exists() and "planted" not in sys.modules
+    for more in ("", "-m", "-m train.steps=2,3", "hydra.mode=MULTIRUN"):
+        assert_refused(cli("train", start, *more.split()))
+
+
 def test_a_stored_config_cannot_give_trust_even_as_a_config_file(cli, download):
     torch.save(model_entries(PWCNetSmall(), CODE), "a.pt")
     download()

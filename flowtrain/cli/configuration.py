@@ -56,6 +56,7 @@ def parse_arguments(
     hydra, name = Hydra(command, loader), options.config_name
     if command == "train":
         loader.compose_job = compose_run
+    loader.only_prints = bool(options.show_config or options.cfg or options.info)  # each exits below
     if options.shell_completion:
         with suppress(FlowtrainError), explaining_hydra_errors():  # the line is only half typed
             hydra.shell_completion(name, options.overrides)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from flowtrain.config.files import ConfigFile, read_as_data, read_file
+from flowtrain.config.files import ConfigFile, names_an_option, read_as_data, read_file
 from flowtrain.config.layers import Layer
-from flowtrain.config.mistakes import unknown_key
+from flowtrain.config.mistakes import refuse_code_as_option, unknown_key
 from flowtrain.config.quoting import in_quotes, quote, value_of
 from flowtrain.config.schema import built_in_groups, key_types
 from flowtrain.config.source import OwnFiles
@@ -49,16 +49,17 @@ class Arguments:
                 self._overrides.append(f"++{key}={text}" if is_key and "@" not in key else argument)
         for _, path in sorted(files, key=lambda one: one[0]):
             self._add_file(user_path(path), ())
+        for group in ("model", "data"):
+            self._choose_by_name(group, typed)
         self._add(typed, None)
 
     def for_hydra(self) -> list[str]:
         choices = (f"{group}={in_quotes(option)}" for group, option in self.choices.items())
         return [*choices, *self._from_files, *self._overrides]
 
-    def replacing(self) -> dict[str, Any]:
+    def replacing(self) -> list[str]:
         """The typed keys that must exist already."""
-        plain = (key for key in self.typed if key not in self.added and "~" not in key and "@" not in key)
-        return {key: self.typed[key] for key in plain}
+        return [key for key in self.typed if key not in self.added and "~" not in key and "@" not in key]
 
     def typed_option(self, group: str) -> str | None:
         return None if self.chosen_in.get(group) else self.choices.get(group)
@@ -68,11 +69,27 @@ class Arguments:
         in_files = (key for layer in self.layers for key, _ in flatten(layer.values))
         return not {*self.choices, *self.typed, *in_files}.isdisjoint(keys)
 
+    def _choose_by_name(self, group: str, typed: ConfigFile) -> None:
+        """`data.name=varied` is `data=varied`, unless `name` is an argument of the user's class."""
+        key, schema = f"{group}.name", self._source.schema
+        name = self.typed.get(key, "")
+        if f"{group}.{TARGET}" in self.typed or not names_an_option(schema, group, {"name": name}):
+            return
+        chosen = (self.choices | typed.choices).get(group, name)
+        if group == "model" and chosen != name and chosen in built_in_groups(schema)[group]:
+            raise FlowtrainError(f"model.name={name} does not go with model={chosen}; use model={name}")
+        own = self._source.file_of(f"{group}/{self._source.option(group, chosen)}")
+        if chosen == name or (
+            group == "data" and not (own and TARGET in read_file(own, schema, group).values)
+        ):
+            typed.choices[group] = self.typed.pop(key)
+            self._overrides = [one for one in self._overrides if not one.startswith(f"++{key}=")]
+
     def _add_file(self, path: Path, within: tuple[Path, ...]) -> None:
         if path.resolve() in within:
             raise FlowtrainError(f"{path} includes itself")
         is_stored = path.name == "config.yaml" and holds_a_run(path.parent)
-        file = read_as_data(path) if is_stored else read_file(path, self._source.schema)
+        file = read_as_data(path, self._source.schema) if is_stored else read_file(path, self._source.schema)
         if included := file.choices.pop("config", None):
             self._add_file(user_path(included), (*within, path.resolve()))
         listed = {}
@@ -92,7 +109,9 @@ class Arguments:
             if group not in built_in_groups(self._source.schema):
                 raise FlowtrainError(f"{path}: {group} is not a group of this command")
             option = self._source.option(group, value, path)
-            if group == "model" and (own := self._source.file_of(f"model/{option}")):
+            if not (own := self._source.file_of(f"{group}/{option}")):
+                refuse_code_as_option(self._source.schema, group, option)
+            elif group == "model":
                 keys = read_file(own, self._source.schema, group)
                 if not (keys.package or keys.defaults or keys.values.keys() & {"name", TARGET}):
                     self.layers.insert(0, Layer({group: keys.values}, own))  # it changes the recipe's network

@@ -36,7 +36,7 @@ def compose_new_run(loader: Loader[RunConfig], typed: Sequence[str]) -> Composed
 
     def compose(*first: str, recipe: Layer | None = None) -> Composed:
         composed = loader.compose([*first, *choice, *typed], recipe, network)
-        refuse_stored_code(checkpoint, composed, asked)
+        refuse_stored_code(loader, checkpoint, composed, asked)
         return composed
 
     if asked.arguments.sets("experiment"):
@@ -52,9 +52,11 @@ def compose_new_run(loader: Loader[RunConfig], typed: Sequence[str]) -> Composed
     return compose("experiment=none", recipe=Layer(recipe, chosen_later=set(asked.arguments.choices) - same))
 
 
-def refuse_stored_code(source: object, composed: Composed, asked: Composed) -> None:
+def refuse_stored_code(
+    loader: Loader[RunConfig], source: object, composed: Composed, asked: Composed
+) -> None:
     """`asked` is what the arguments give by themselves, and `composed` has what `source` stores too."""
-    if asked.config.get("trust_code") is not True:
+    if asked.config.get("trust_code") is not True and not loader.only_prints:
         both: Any = (OmegaConf.to_container(one.config) | {"hydra": None} for one in (composed, asked))  # type: ignore[operator]
         refuse_unasked_code(source, *both)
 

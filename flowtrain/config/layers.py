@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from omegaconf import MISSING, DictConfig, OmegaConf
@@ -19,7 +20,7 @@ _KEPT = {"augment": ("crop",), "data": ("root", "roots", "split_file", "generato
 @dataclass
 class Layer:
     values: dict[str, Any]
-    file: object = None  # for messages
+    file: Path | str | None = None  # for messages
     chosen_later: set[str] = field(default_factory=set)  # the groups whose option a higher layer chooses
 
     def under_later_choices(self, is_recipe: bool = False) -> "Layer":

@@ -56,6 +56,7 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
         self.name, self.schema, self.source = name, schema, OwnFiles(*own)
         # `train` puts in its own, which knows `resume=` and `checkpoint=`.
         self.compose_job: Callable[[Any, Sequence[str]], Composed] = Loader.compose
+        self.only_prints = False  # then nothing is built, so code that a stored config names needs no trust
 
     def load(self, arguments: Sequence[str]) -> Config:
         return self.fill(self.compose_job(self, arguments).config)
@@ -102,7 +103,7 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
     def _compose_config_from_defaults_list(self, defaults: list[ResultDefault], repo: Any) -> DictConfig:
         arguments, recipe, network = self._composing
         of_hydra = [one for one in defaults if str(one.config_path).startswith("hydra/")]
-        built_in, experiment, options = [], [], dict[str, Layer]()
+        built_in, experiment, options, files = [], [], dict[str, Layer](), []
         for default in (one for one in defaults if one not in of_hydra):
             loaded, group = self._load_single_config(default, repo), str(default.config_path).split("/")[0]
             if loaded.provider == "main":
@@ -113,9 +114,10 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
             else:  # one layer for a group, since its files may each hold some arguments of one class
                 lower = options[group].values if group in options else {}
                 options[group] = Layer(_plain(OmegaConf.merge(lower, loaded.config)), loaded.path)
+                files.append(Layer(_plain(loaded.config), loaded.path))
 
         asked = {*arguments.choices, *arguments.typed}
-        self._layers = layers = [  # from the lowest to the highest
+        layers = [  # from the lowest to the highest
             *built_in,
             *(layer for group, layer in options.items() if group not in asked),
             *(layer.under_later_choices(is_recipe=True) for layer in experiment),
@@ -124,6 +126,7 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
             *(layer.over(options) for layer in arguments.layers),
             *([network] if network else []),
         ]
+        self._layers = [*layers, *files]  # to find the file that holds a mistake
         for key, value in arguments.typed.items():  # `+loss._target_=...` starts the section afresh too
             group, _, name = key.partition(".")
             if name == TARGET and group.isidentifier() and not is_part(section_of(layers, group)):
@@ -131,7 +134,7 @@ class Loader(ConfigLoaderImpl, Generic[Config]):
 
         config = super()._compose_config_from_defaults_list(of_hydra, repo)
         merge_into(config, self.schema, layers)
-        keys = {key: one for key, one in arguments.replacing().items() if not repo.group_exists(key)}
+        keys = [key for key in arguments.replacing() if not repo.group_exists(key)]
         refuse_missing_keys(self.schema, _plain(config), keys)
         return config
 

@@ -1,13 +1,16 @@
 """Report a mistake in a config: refuse an unknown key with a suggestion, and shorten Hydra's errors."""
 
 import difflib
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
 
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf.errors import OmegaConfBaseException
 
+from flowtrain.config.files import NESTED, place_of
 from flowtrain.config.layers import Layer
 from flowtrain.config.schema import is_part, key_types, without_unions
 from flowtrain.dotted_keys import flatten
@@ -15,18 +18,27 @@ from flowtrain.errors import FlowtrainError
 from flowtrain.targets import TARGET, Part
 
 
-def refuse_missing_keys(schema: type, from_files: Mapping[str, Any], typed: Mapping[str, Any]) -> None:
+def refuse_missing_keys(schema: type, from_files: Mapping[str, Any], typed: Iterable[str]) -> None:
     """Check the keys typed without a `+`. A class's arguments are whatever its file lists."""
-    for key, value in typed.items():
+    for key in typed:
         group = key.partition(".")[0]
         if group not in from_files:
             raise unknown_key(key, key_types(schema))
-        if is_part(section := from_files.get(group)):
+        if is_part(from_files.get(group)):
             given = [name for name, _ in flatten(from_files[group], f"{group}.")]
             if not any(f"{one}.".startswith(f"{key}.") or key.startswith(f"{one}.") for one in given):
                 raise unknown_key(key, given, f"To add an argument, write +{key}=VALUE")
-        elif key == "model.name" and section and value != section["name"]:
-            raise FlowtrainError(f"model.name={value} does not choose a network; use model={value}")
+
+
+def refuse_code_as_option(schema: type, group: str, option: str) -> None:
+    code = re.fullmatch(r"(.+)\.py(?::(\w+))?|(\w+(?:\.[A-Za-z_]\w*)+)", option)
+    if code and Part in get_args(key_types(schema).get(group)):
+        kind = code[2] or ("Net" if group == "model" else group.title())
+        target = code[3] or f"{code[1].replace('/', '.').lstrip('.')}.{kind}"
+        raise FlowtrainError(
+            f"{group}={option} is not an option; for your own class, write {group}.{TARGET}={target}, "
+            f"or {group}=FILE.yaml with {TARGET} and its arguments"
+        )
 
 
 def refuse_unknown_keys(
@@ -42,7 +54,9 @@ def refuse_unknown_keys(
         if group not in own:
             error = unknown_key(key, [*key_types(schema), *[f"{group}.{TARGET}"] * (group in known)])
             file = next((one.file for one in reversed(layers) if key in dict(flatten(one.values))), None)
-            raise FlowtrainError(f"{file}: {error}") if file else error
+            if file and f"{key}.".startswith(f"{group}.{group}."):
+                raise FlowtrainError(f"{place_of(Path(file), group)}: {NESTED.format(group)}")
+            raise FlowtrainError(f"{place_of(Path(file), key)}: {error}") if file else error
         if _close_keys(key, known):
             raise unknown_key(key, known, f"To add a key of your own, write +extra.{key}=VALUE")
 
@@ -61,7 +75,7 @@ def _close_keys(key: str, known: Iterable[str]) -> list[str]:
 
 
 @contextmanager
-def explaining_hydra_errors(chosen_in: Mapping[str, object] | None = None) -> Iterator[None]:
+def explaining_hydra_errors(chosen_in: Mapping[str, Path | None] | None = None) -> Iterator[None]:
     """Hydra's and OmegaConf's messages, without their internals. `chosen_in` has each choice's file."""
     try:
         yield
@@ -73,7 +87,7 @@ def explaining_hydra_errors(chosen_in: Mapping[str, object] | None = None) -> It
             other = "install its plugin" if group.startswith("hydra/") else "give FILE.yaml"
             message = f"{group}={option} is unknown; choose one of {', '.join(error.options)}, or {other}"
             file = (chosen_in or {}).get(group)
-            raise FlowtrainError(f"{file}: {message}" if file else message) from error
+            raise FlowtrainError(f"{place_of(file, group)}: {message}" if file else message) from error
         cause = error.__cause__ or error
         key = getattr(cause, "full_key", None)
         lines = str(cause if key or not str(error) else error).partition("Config search path:")[0].split("\n")

@@ -82,6 +82,8 @@ def _quoted(key: str, value: str, kind: Any) -> str:
         return f"[{','.join(_quoted(key, item.strip(), str) for item in items if item.strip())}]"
     if is_single:
         return value
+    if override and key == "data.flow_scale":
+        return f"[{value}]"
     if override:
         raise FlowtrainError(f"{key}={value}: give one value, write a list as [1,2], or sweep with train -m")
     if value.startswith(("[", "{")):

@@ -33,7 +33,7 @@ def compose_run(loader: Loader[RunConfig], typed: Sequence[str]) -> Composed:
     as_stored = ["experiment=none", f"config={run / 'config.yaml'}", "run_dir=null", *typed]
     composed, stored = loader.compose(as_stored), read_stored(run / "config.yaml")
     asked = loader.compose(typed)
-    refuse_stored_code(run / "config.yaml", composed, asked)
+    refuse_stored_code(loader, run / "config.yaml", composed, asked)
     composed.config.checkpoint = escaped(stored.get("checkpoint"))
     composed.config.logger = asked.config.logger or without_unasked_services(
         loader.fill(composed.config).logger, run

@@ -115,12 +115,11 @@ def test_a_runs_config_repeats_the_run(cli, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("seed: 1\ntrain:\n  stps: 3", "unknown key train.stps; did you mean train.steps"),
+        ("seed: 1\ntrain:\n  stps: 3", "line 3: unknown key train.stps; did you mean train.steps"),
         ("train:\n\tsteps: 3", "line 2: not valid YAML"),
         ("- seed", "key: value"),
-        ("data: raft", "data=raft is unknown"),
+        ("data: raft", "line 1: data=raft is unknown"),
         ("config: own.yaml", "includes itself"),
-        ("shared: &a {lr: 0.5}\noptimizer: {<<: *a}", "unknown key shared"),
         (None, "No such file"),
     ],
 )
@@ -136,11 +135,16 @@ def test_a_mistake_is_named_with_its_file(tmp_path, monkeypatch, content, messag
     ("text", "typed"),
     [
         ("data.name: synthetic", ["data.name=synthetic"]),
+        ("data: {name: varied}\nexperiment: none", ["experiment=none", "data=varied"]),
         ("run_dir: 1.10\nfollows: 2024_01_05\nseed: 010", ["run_dir=1.10", "follows=2024_01_05", "seed=10"]),
         ("schedule: {milestones: [010, 020]}", ["schedule.milestones=[10,20]"]),
         (
             "train: {steps: 1e5}\nschedule.milestones: [2e4, 2.5e4]",
             ["train.steps=100000", "schedule.milestones=[20000,25000]"],
+        ),
+        (
+            "shared: &a {lr: 0.5, clip_norm: 2}\noptimizer: {<<: *a, lr: 0.25}",
+            ["optimizer.lr=0.25", "optimizer.clip_norm=2"],
         ),
         (
             "extra: &a {lr: 0.5, clip_norm: 2}\noptimizer: {<<: *a, lr: 0.25}",
@@ -157,8 +161,8 @@ def test_a_file_means_what_the_same_keys_typed_mean(tmp_path, text, typed):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("seed: 1\nseed: 2", "own.yaml, line 2: not valid YAML: found duplicate key seed"),
-        ("train: {steps: 1}\ntrain.steps: 2", "own.yaml: train.steps is set already"),
+        ("seed: 1\nseed: 2", "line 2: seed is set already, in line 1"),
+        ("train: {steps: 1}\ntrain.steps: 2", "line 2: train.steps is set already"),
         ("train.steps: 1.5e0", "train.steps"),
         ("seed: " + "[" * 5000 + "]" * 5000, "nested too deeply"),
         ("train: &a {<<: *a}", "nested too deeply"),
@@ -167,7 +171,7 @@ def test_a_file_means_what_the_same_keys_typed_mean(tmp_path, text, typed):
 )
 def test_a_file_that_is_ambiguous_gets_a_short_error(cli, tmp_path, text, message):
     (tmp_path / "own.yaml").write_text(text)
-    code, _, error = cli("train", "config=own.yaml", "--show-config")
+    code, _, error = cli("train", "config=own.yaml")
     assert code == 2 and message in error and len(error) < 200
 
 

@@ -83,13 +83,15 @@ def test_a_built_in_option_replaces_a_recipe_s_class():
     ("line", "message"),
     [
         ("model=mine model.widht=3", r"did you mean model.width\? To add an argument, write \+model.widht"),
-        ("model=slip.yaml", "slip.yaml: unknown key model.target; did you mean model._target_"),
+        ("model=slip.yaml", "line 1: unknown key model.target; did you mean model._target_"),
         ("model=min", "choose one of mine, nested, pwcnet"),
         ("+optimizer.momentum=0.9", "unknown key optimizer.momentum"),
         ("+sed=1", "did you mean seed"),
         ("note=a", "unknown key note"),
-        ("data=varied.yaml", "data.name must be one of"),
-        ("model.name=pwcnet", "use model=pwcnet"),
+        ("model=pwcnet_small model.name=pwcnet", "use model=pwcnet$"),
+        ("model=my_net.Net", r"write model._target_=my_net.Net, or model=FILE.yaml"),
+        ("model=my_net.py", r"write model._target_=my_net.Net, or model=FILE.yaml"),
+        ("loss=own/losses.py:Huber", r"write loss._target_=own.losses.Huber, or loss=FILE.yaml"),
         ("+note=${hydra:runtime.output_dir}", "output_dir is known only to .* run_dir=DIR"),
         ("run_dir=${hydra:runtime.output_dir}", "output_dir is known only"),
         ("loss=a", "includes itself"),
@@ -142,6 +144,73 @@ def test_a_group_of_another_command_is_an_unknown_key(cli):
 
 def test_a_folder_named_like_a_key_is_no_group():
     assert compose("hooks=conf/hooks/mine.py:Mine").hooks == ["conf/hooks/mine.py:Mine"]
+
+
+def test_a_data_file_may_name_any_option():
+    assert compose("experiment=none data=varied.yaml") == compose("experiment=none data=varied")
+
+
+@pytest.mark.parametrize(
+    ("line", "same"),
+    [
+        ("experiment=none data.name=varied", "experiment=none data=varied"),
+        ("data.name=kitti data.root=a", "data=kitti data.root=a"),
+        ("model.name=pwcnet", "model=pwcnet"),
+        ("experiment=chairs model.name=pwcnet_small", "experiment=chairs model=pwcnet_small"),
+        ("data=folder data.flow_scale=1,-1", "data=folder data.flow_scale=[1,-1]"),
+        ("model._target_=my.Net +model.width=8", "model=mine"),
+    ],
+)
+def test_two_ways_to_type_a_choice_agree(line, same):
+    assert compose(line) == compose(same)
+
+
+def test_a_class_s_argument_may_be_named_like_an_option():
+    Path("named.yaml").write_text("_target_: my.Class\nname: a")
+    config = compose("model=named.yaml model.name=pwcnet data=named.yaml data.name=kitti")
+    assert (config.model["name"], config.data["name"]) == ("pwcnet", "kitti")
+
+
+@pytest.mark.parametrize(
+    ("group", "keys"),
+    [
+        ("model", "_target_: my.Net"),
+        ("model", "name: pwcnet"),
+        ("data", "name: things"),
+        ("optimizer", "lr: 1"),
+        ("experiment", "seed: 1"),
+    ],
+)
+def test_an_option_s_file_that_repeats_its_group_is_told_to_drop_that_line(group, keys):
+    Path("m.yaml").write_text(f"# mine\n{group}:\n  {keys}")
+    with pytest.raises(FlowtrainError, match=f"m.yaml, line 2: .* drop the line `{group}:`"):
+        compose(f"{group}=m.yaml")
+
+
+@pytest.mark.parametrize("parent", ["defaults: [parent]", "defaults: [parent, _self_]", "experiment: parent"])
+def test_a_child_recipe_overrides_its_parent(parent):
+    Path("conf/experiment/parent.yaml").write_text(
+        "defaults: [chairs]\nseed: 1\ntrain: {steps: 5, batch_size: 3}"
+    )
+    Path("conf/experiment/child.yaml").write_text(f"{parent}\nseed: 2\ntrain: {{steps: 7}}")
+    assert compose("experiment=child") == compose("experiment=chairs seed=2 train.steps=7 train.batch_size=3")
+
+
+@pytest.mark.parametrize("name", ["pwcnet", "pwcnet_small", "pwcnet_recurrent"])
+def test_a_copy_of_an_earlier_release_s_model_file_works(name):
+    copy = shutil.copy(FIXTURES / "earlier_configs" / f"{name}.yaml", "copy.yaml")
+    normalizes = yaml.safe_load(Path(copy).read_text())["normalize_features"]  # which overrides the recipe
+    expected = compose(f"experiment=none model={name} model.normalize_features={normalizes}")
+    assert compose(f"experiment=none model={copy}") == expected
+    for own in ("copied", name):
+        shutil.copy(copy, f"conf/model/{own}.yaml")
+        assert compose(f"experiment=none model={own}") == expected
+
+
+def test_a_copy_of_an_earlier_release_s_train_file_works():
+    shutil.copy(FIXTURES / "earlier_configs" / "train.yaml", "copy.yaml")
+    groups = "model=pwcnet data=synthetic augment=none loss=multiscale_l2 optimizer=adam schedule=step"
+    assert compose("config=copy.yaml") == compose(groups)
 
 
 @pytest.mark.parametrize("name", sorted(one.stem for one in resource_dir("configs").glob("experiment/*")))
