@@ -49,9 +49,7 @@ class ServiceLogger(Hook, ABC):
     def __init__(self, run_dir: Path, hyperparameters: Hyperparameters, epoch_ends: Sequence[int]) -> None:
         self._path, self._epoch_ends = _state_file(self.name, run_dir), epoch_ends
         self._state, self._is_finished = _read_state(self._path), False
-        title = in_unicode(
-            "/".join(run_dir.absolute().parts[-2:])
-        )  # A sweep's jobs are named 0, 1 and so on.
+        title = in_unicode("/".join(run_dir.absolute().parts[-2:]))  # A sweep's jobs are only numbered.
         self.connect(_digest(self._state.token), title, hyperparameters)
 
     @abstractmethod

@@ -54,9 +54,7 @@ class Schedule:
 
     def __init__(self, optimizer: Optimizer, total_steps: int, **settings: Any) -> None:
         self.last_rate = 0.0  # of the first group, in the latest step
-        self.rate_on_device: Tensor | None = (
-            None  # for an update in a CUDA graph, which would freeze a number
-        )
+        self.rate_on_device: Tensor | None = None  # for a CUDA graph, which would freeze a number
         self._optimizer, self._total_steps, self._config = optimizer, total_steps, ScheduleConfig(**settings)
         self._peak_rates = [float(group["lr"]) for group in optimizer.param_groups]
         needs_copy = self._config.stage_steps and type(optimizer) not in (Adam, AdamW, Soap)
@@ -71,19 +69,15 @@ class Schedule:
         """Set the optimizer up for `step`. Afterwards its rate is a plain number, for checkpoints."""
         if self._config.starts_stage(step):
             self._renew_optimizer()
-        groups, fraction = (
-            self._optimizer.param_groups,
-            self._config.fraction_of_peak(step, self._total_steps),
-        )
+        groups = self._optimizer.param_groups
+        fraction = self._config.fraction_of_peak(step, self._total_steps)
         for group, peak_rate in zip(groups, self._peak_rates, strict=True):
             group["lr"] = peak_rate * fraction
         self.last_rate = groups[0]["lr"]
         if self.rate_on_device is None:
             yield
             return
-        vars(self._optimizer)["_warned_capturable_if_run_uncaptured"] = (
-            True  # the first step is never captured
-        )
+        vars(self._optimizer)["_warned_capturable_if_run_uncaptured"] = True  # as in the first step
         self.rate_on_device.fill_(self.last_rate)
         for group in groups:
             group.update(lr=self.rate_on_device, capturable=True)
