@@ -91,13 +91,14 @@ def describe_own_code(names: Iterable[str]) -> dict[str, str]:
     Installed packages are left out, even if the virtual environment lies in the current folder.
     """
     packages, hashes = {name.partition(".")[0] for name in names}, {}
-    foreign = PACKAGE_DIR, sysconfig.get_path("stdlib")
+    here, foreign = Path.cwd(), (PACKAGE_DIR, sysconfig.get_path("stdlib"))
     for name, module in sys.modules.copy().items() if packages else ():
-        file = Path(str(getattr(module, "__dict__", {}).get("__file__")))
-        is_own = file.is_relative_to(Path.cwd()) or name.partition(".")[0] in packages
-        is_installed = {"site-packages", "dist-packages"} & set(file.parts)
-        is_foreign = is_installed or any(file.is_relative_to(folder) for folder in foreign)
-        if is_own and not is_foreign and file.suffix == ".py" and file.is_file():
+        path = str(getattr(module, "__dict__", {}).get("__file__"))
+        if not path.endswith(".py") or "/site-packages/" in path or "/dist-packages/" in path:
+            continue  # on the text, since making a Path for each of torch's modules is slow
+        file = Path(path)
+        is_own = file.is_relative_to(here) or name.partition(".")[0] in packages
+        if is_own and not any(map(file.is_relative_to, foreign)) and file.is_file():
             hashes[name] = hashlib.sha256(file.read_bytes()).hexdigest()[:16]
     return dict(sorted(hashes.items()))
 
