@@ -159,6 +159,7 @@ def test_naming_one_class_does_not_trust_another(cli, download, own_networks):
     assert_refused(cli("train", "resume=run", "train.steps=2", "+model._target_=own_networks.Net"))
 
 
+@pytest.mark.slow
 def test_the_printed_commands_work_and_the_first_command_needs_no_flag(cli, own_networks, monkeypatch):
     def stop(_, step):
         if step in (1, 2, 3):

@@ -36,6 +36,7 @@ def test_what_cfg_job_prints_is_a_config_file_that_means_the_same(printed):
     )
 
 
+@pytest.mark.slow
 def test_info_lists_the_user_s_files_too(tmp_path):
     (tmp_path / "mine.yaml").write_text("lr: 0.5")
     command = [sys.executable, "-m", "flowtrain", "train", "optimizer=mine.yaml", "--info"]

@@ -102,6 +102,7 @@ class StopsOnce(Hook):
             signal.raise_signal(signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_starts_no_other_job_and_goes_on_later(cli):
     command = ["train", "-m", *TINY, "seed=0,1,2", "run_dir=s", f"hooks={__name__}.StopsOnce"]
     code, output, error = cli(*command)

@@ -231,6 +231,7 @@ def test_a_logger_that_fails_later_does_not_end_the_training(cli, monkeypatch):
         (lambda text: text.replace(",", ";").encode(), False),
     ],
 )
+@pytest.mark.slow
 def test_a_csv_file_that_was_saved_again_is_continued_or_left_alone(cli, interrupt, saved_as, is_read):
     interrupt(6, *KEYS, "logger=csv", "run_dir=run")
     path = Path("run/metrics.csv")

@@ -163,6 +163,7 @@ def test_evaluate_submit_and_a_video_take_the_user_s_network(cli, shift, tmp_pat
 @pytest.mark.parametrize(
     "part", [{"_target_": "own_networks.Net"}, {"_target_": "own_networks.Shift", "multiple": 8}]
 )
+@pytest.mark.slow
 def test_export_gives_one_flow_of_the_frames_size(cli, own_networks, part):
     save_model(model := build_model(part), "a.pt")
     code, _, error = cli("export", "checkpoint=a.pt", "trust_code=true", "size=[30,45]")

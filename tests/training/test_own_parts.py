@@ -165,6 +165,7 @@ def test_a_skipped_step_leaves_no_trace_in_the_buffers(cli, stop_at, optimizer):
 @pytest.mark.parametrize(
     ("parts", "saved"), [({"loss": own("obedient")}, 4), ({"optimizer": own("Noisy", lr=1e-3)}, 3)]
 )
+@pytest.mark.slow
 def test_a_run_whose_part_failed_late_is_mended_and_resumed_exactly(cli, after_step, parts, saved):
     assert cli("train", *recipe(**parts), "run_dir=b")[0] == 0
     after_step(4, Path("fail").touch)

@@ -25,6 +25,7 @@ def _examples(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("size", ["tiny", pytest.param("as shown", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_page_s_commands_train(cli, size):
     *commands, mistaken = commands_of("own-loss.md")
     shrunk = [*TINY[1:], "model=pwcnet_small"] if size == "tiny" else []
