@@ -91,7 +91,7 @@ def describe_own_code(names: Iterable[str]) -> dict[str, str]:
     Installed packages are left out, even if the virtual environment lies in the current folder.
     """
     packages, hashes = {name.partition(".")[0] for name in names}, {}
-    here, foreign = Path.cwd(), (PACKAGE_DIR, sysconfig.get_path("stdlib"))
+    here, foreign = Path.cwd(), (PACKAGE_DIR, Path(sysconfig.get_path("stdlib")))
     for name, module in sys.modules.copy().items() if packages else ():
         path = str(getattr(module, "__dict__", {}).get("__file__"))
         if not path.endswith(".py") or "/site-packages/" in path or "/dist-packages/" in path:
