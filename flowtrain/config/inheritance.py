@@ -1,4 +1,4 @@
-"""What `train checkpoint=...` takes from the checkpoint: always its network, and by default its recipe."""
+"""A new run's config. From `checkpoint=` it takes the network, and by default the recipe too."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -16,8 +16,9 @@ from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError
 from flowtrain.models.loading import read_model, stored_config, weights_file
 from flowtrain.paths import user_path
-from flowtrain.targets import TARGET, Part, escaped
+from flowtrain.targets import TARGET, Part, escaped, foreign_targets
 from flowtrain.training.config import RunConfig
+from flowtrain.training.losses import LossConfig
 from flowtrain.trust import refuse_unasked_code
 
 # What a run learns. Where it ran is left behind, and so are its hooks.
@@ -30,7 +31,7 @@ def compose_new_run(loader: Loader[RunConfig], typed: Sequence[str]) -> Composed
     with explaining_hydra_errors():
         checkpoint = asked.config.checkpoint
     if checkpoint is None:
-        return asked
+        return loader.compose(["loss=epe", *typed]) if _needs_plain_loss(asked) else asked
     checkpoint = str(checkpoint)
     choice, network = _network_of(checkpoint, asked)
 
@@ -59,6 +60,15 @@ def refuse_stored_code(
     if asked.config.get("trust_code") is not True and not loader.only_prints:
         both: Any = (OmegaConf.to_container(one.config) | {"hydra": None} for one in (composed, asked))  # type: ignore[operator]
         refuse_unasked_code(source, *both)
+
+
+def _needs_plain_loss(asked: Composed) -> bool:
+    """The default recipe's loss suits our networks, but holds many others at zero flow for the whole run."""
+    chosen, loss_keys = asked.config.hydra.runtime.choices, key_types(LossConfig, "loss.")
+    is_default = (chosen.get("experiment"), chosen.get("loss")) == ("quickstart", "soft_epe")
+    is_left_open = not asked.arguments.sets("experiment", "loss", f"loss.{TARGET}", *loss_keys)
+    model = OmegaConf.to_container(asked.config.model)
+    return is_default and is_left_open and any(foreign_targets("model", model))
 
 
 def _network_of(checkpoint: str, asked: Composed) -> tuple[list[str], Layer | None]:

@@ -250,3 +250,17 @@ def test_a_stored_config_cannot_configure_hydra():
     change_stored_config(hydra={"callbacks": {"theirs": {"_target_": "theirs.Callback"}}})
     with pytest.raises(FlowtrainError, match="holds hydra"):
         compose("resume=run")
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("model=mine", "l2"),
+        ("model=mine loss=soft_epe", "robust"),
+        ("model=mine loss.exponent=0.5", "robust"),
+        ("model=mine experiment=quickstart", "robust"),
+        ("model._target_=flowtrain.PWCNetRecurrent", "robust"),
+    ],
+)
+def test_a_user_s_network_gets_the_plain_loss_unless_a_loss_or_recipe_is_named(line, name):
+    assert compose(line).loss.name == name
