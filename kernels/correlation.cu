@@ -12,5 +12,3 @@
 #include "cuda_tile_feeds.cuh"
 #include "cuda_tiled_forward.cuh"
 #include "cuda_tiled_backward.cuh"
-#include "cuda_streamed_forward.cuh"
-#include "cuda_streamed_backward.cuh"

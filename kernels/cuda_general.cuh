@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kGeneralThreads)
     Wide<T> sums[kShiftBlock][kSlices][kItems + 4];  // padded, to spread the slices over the banks
   };
   SHARED(Partial, partial);
-  const auto& [batch, channels, height, width, radius, dilation, block_size, layouts] = problem;
+  const auto& [batch, channels, height, width, radius, dilation, block_channels, layouts] = problem;
   const View<T> first(first_data, layouts[0]), second(second_data, layouts[1]), out(out_data, layouts[2]);
   // Neighbouring threads take neighbouring addresses in either layout.
   const bool by_channel = second.channel_stride == 1;
@@ -81,7 +81,7 @@ template <typename T>
 __global__ void __launch_bounds__(kGeneralThreads)
     general_backward(T* grad_data, T* first_data, T* second_data, T* grad_first_data, T* grad_second_data,
                      const Problem problem) {
-  const auto& [batch, channels, height, width, radius, dilation, block_size, layouts] = problem;
+  const auto& [batch, channels, height, width, radius, dilation, block_channels, layouts] = problem;
   const View<T> grad(grad_data, layouts[0]), first(first_data, layouts[1]), second(second_data, layouts[2]);
   const View<T> grad_first(grad_first_data, layouts[3]), grad_second(grad_second_data, layouts[4]);
   const i64 side = 2 * radius + 1, blocks = (channels + kChannelBlock - 1) / kChannelBlock;

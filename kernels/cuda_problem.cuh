@@ -11,8 +11,8 @@ struct Layout {
 
 struct Problem {
   i64 batch, channels, height, width, radius, dilation;
-  i64 block_size;     // a block's channels in the tiled backward kernel, and its rows in the streamed one
-  Layout layouts[5];  // in the order of the kernel's tensors
+  i64 block_channels;  // of one block of the tiled backward kernel
+  Layout layouts[5];   // in the order of the kernel's tensors
 };
 
 typedef unsigned long long u64;
@@ -27,10 +27,4 @@ INLINE Index peel(Index& index, Index size) {
   const Index coordinate = index % size;
   index /= size;
   return coordinate;
-}
-
-// Counts round a ring of `size`, and says whether it is back at the start.
-INLINE bool advance(int& position, int size) {
-  if (++position == size) position = 0;
-  return position == 0;
 }

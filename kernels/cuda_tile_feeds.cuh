@@ -1,7 +1,49 @@
-// Brings a chunk of channels of any type and layout into shared memory, while the one before is in use.
+// Two ways to bring a chunk of channels into shared memory while earlier chunks are in use.
 // `start` sets the loads off, and `land` finishes them before a barrier. (top, left) is the planes' corner.
 
-// A thread's share of a chunk. It keeps one channel and x, and steps through y: that needs
+// For float32 with vectors along x, at the largest radius. The copies pass by the registers, so several chunks can be under way.
+// A thread keeps its places in the plane, and steps through the channels.
+template <typename PlaneType, int kChunk, int kThreads>
+struct DirectFeed {
+  static constexpr int kPlaces = PlaneType::kRowQuads * PlaneType::kHeight;
+  static constexpr int kTurns = (kPlaces + kThreads - 1) / kThreads;
+  static constexpr int kGroups = kTurns > 1 ? 1 : kThreads / kPlaces;  // of threads, each on other channels
+
+  const Sample<float>& from;
+  int group, targets[kTurns];
+  unsigned sources[kTurns];
+  bool is_inside[kTurns];
+
+  INLINE DirectFeed(const Sample<float>& from, int top, int left) : from(from), group(threadIdx.x / kPlaces) {
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      unsigned place = turn * kThreads + threadIdx.x % kPlaces;
+      const int x = peel<unsigned>(place, PlaneType::kRowQuads) * 4, y = place;
+      targets[turn] = PlaneType::index(y, x);
+      sources[turn] = from.offset(group, top + y, left + x);
+      is_inside[turn] = inside(top + y, from.height) && inside(left + x, from.width);
+    }
+  }
+
+  INLINE void start(PlaneType* planes, int first_channel) const {
+    if (group >= kGroups) return;
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (turn > 0 && turn * kThreads + threadIdx.x >= kPlaces) break;
+#pragma unroll
+      for (int c = 0; c < kChunk; c += kGroups) {
+        if (c + kGroups > kChunk && c + group >= kChunk) break;
+        const bool exists = is_inside[turn] && first_channel + c + group < from.channels;
+        const unsigned source = sources[turn] + (first_channel + c) * from.channel_stride;
+        copy_async(planes[c + group].values + targets[turn], from.data + source, exists);
+      }
+    }
+  }
+
+  INLINE void land(PlaneType*) const {}
+};
+
+// A thread's share of a chunk of any layout. It keeps one channel and x, and steps through y: that needs
 // few registers, and neighbouring threads take neighbouring addresses.
 template <typename PlaneType, int kChunk, int kThreads>
 struct Share {
@@ -32,7 +74,7 @@ struct Share {
   }
 };
 
-// One chunk waits in registers, and is widened and turned as it lands.
+// For any type and layout. One chunk waits in registers, and is widened and turned as it lands.
 template <typename T, typename PlaneType, int kChunk, int kThreads>
 struct RegisterFeed {
   using Own = Share<PlaneType, kChunk, kThreads>;
@@ -43,7 +85,7 @@ struct RegisterFeed {
 
   INLINE RegisterFeed(const Sample<T>& from, int top, int left) : from(from), top(top), left(left) {}
 
-  INLINE void start(int first_channel) {
+  INLINE void start(PlaneType*, int first_channel) {
     // The branch is outside the loop, so that all the loads are under way at once.
     from.vectors == kNoVectors ? fetch<false>(first_channel) : fetch<true>(first_channel);
   }
@@ -71,4 +113,19 @@ struct RegisterFeed {
       if (own.exists) own.put(planes, wide);
     }
   }
+};
+
+// A kernel with room for several chunks, which are its stages, takes the direct feed.
+template <int kStages>
+struct Feeds {
+  static constexpr int kAhead = kStages - 1;  // chunks under way while one is in use
+  template <typename T, typename PlaneType, int kChunk, int kThreads>
+  using Type = DirectFeed<PlaneType, kChunk, kThreads>;
+};
+
+template <>
+struct Feeds<1> {
+  static constexpr int kAhead = 1;
+  template <typename T, typename PlaneType, int kChunk, int kThreads>
+  using Type = RegisterFeed<T, PlaneType, kChunk, kThreads>;
 };

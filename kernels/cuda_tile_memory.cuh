@@ -4,7 +4,7 @@
 // threads ask for the same address. So such a pair takes the same columns of two neighbouring rows, and the
 // lower thread's vertical shift is one less, which makes both read the same row of the other image.
 
-constexpr int kHalo = 4, kSide = 2 * kHalo + 1;  // the largest radius; mirrored in flowtrain/ops/cuda_tiles.py
+constexpr int kHalo = 4, kSide = 2 * kHalo + 1;  // the largest radius; mirrored in flowtrain/ops/cuda_plan.py
 
 INLINE unsigned divide_up(unsigned value, unsigned step) { return (value + step - 1) / step; }
 INLINE bool within(int shift, int radius) { return -radius <= shift && shift <= radius; }
@@ -67,17 +67,6 @@ INLINE void read_shared(float (&to)[kCount], float* from) {
   }
 }
 
-// The forward pass of one channel: four pixels, against the twelve at `row` that their nine shifts reach.
-INLINE void add_products(float (&sums)[kSide][4], const float (&here)[4], float* row) {
-  float there[4 + 2 * kHalo];
-  read_shared(there, row);
-#pragma unroll
-  for (int n = 0; n < 4; ++n) {
-#pragma unroll
-    for (int j = 0; j < kSide; ++j) sums[j][n] += here[n] * there[j + n];
-  }
-}
-
 // One sample of a tensor. The plan promises that offsets within it fit 32 bits, which saves registers
 // and instructions. Those of places outside it may wrap round, and are never used.
 template <typename T>
@@ -87,8 +76,7 @@ struct Sample {
   int vectors, channels, height, width;
 
   // A kernel that knows `is_along_x` when it is compiled drops the code for all other layouts.
-  INLINE Sample(T* tensor, const Layout& layout, i64 b, int channels, const Problem& problem,
-                bool is_along_x = false)
+  INLINE Sample(T* tensor, const Layout& layout, i64 b, int channels, const Problem& problem, bool is_along_x)
       : data(tensor + b * layout.batch_stride),
         channel_stride(layout.channel_stride),
         y_stride(layout.y_stride),
@@ -145,7 +133,7 @@ struct Sample {
 
 // One channel of a tile and its border, in float32 whatever the tensor's type.
 // The gaps between rows put any eight quads that are read together in different banks: with a border,
-// eight along the even or the odd rows, and without, four of each. Mirrored in flowtrain/ops/cuda_tiles.py.
+// eight along the even or the odd rows, and without, four of each. Mirrored in flowtrain/ops/cuda_plan.py.
 template <int kTileWidth, int kTileHeight, int kBorder>
 struct Plane {
   static constexpr int kWidth = kTileWidth + 2 * kBorder, kHeight = kTileHeight + 2 * kBorder;

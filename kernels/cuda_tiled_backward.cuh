@@ -8,7 +8,7 @@
 // teams of three vertical shifts each. A thread keeps the 108 weights of its four pixels in registers
 // throughout. The teams' sums meet in shared memory, which also turns them to the gradient's layout.
 
-// Mirrored in flowtrain/ops/cuda_tiles.py.
+// Mirrored in flowtrain/ops/cuda_plan.py.
 constexpr int kTeams = 3, kTeamRows = kSide / kTeams;
 
 // A thread's weights: its team's vertical shifts, by all horizontal shifts, by four pixels.
@@ -30,23 +30,8 @@ INLINE void load_run(float* to, const T* from, bool exists) {
   for (int n = 0; n < kCount; ++n) to[n] = widen(run.values[n]);
 }
 
-// Four values that start `skew` after a vector's start. They are read in aligned parts, so that every load goes
-// to its final register and all of them can be under way at once. `exists(n)` is asked of each part's first.
-template <typename T, typename Exists>
-INLINE void load_shifted_quad(float* to, const T* from, int skew, const Exists& exists) {
-  if (skew % 4 == 0) {
-    load_run<4>(to, from, exists(0));
-  } else if (skew % 2 == 0) {
-    load_run<2>(to, from, exists(0));
-    load_run<2>(to + 2, from + 2, exists(2));
-  } else {
-    load_run<1>(to, from, exists(0));
-    load_run<2>(to + 1, from + 1, exists(1));
-    load_run<1>(to + 3, from + 3, exists(3));
-  }
-}
-
-// Straight from `grad`, which has vectors along x.
+// Straight from `grad`, which has vectors along x. A shifted quad is read in its aligned parts, so that every
+// load goes to its final register and all of them can be under way at once.
 template <bool kOfSecond, typename T>
 INLINE void load_weights(Weights& weights, const Sample<T>& grad, int team, int y, int x, int radius) {
 #pragma unroll
@@ -60,8 +45,19 @@ INLINE void load_weights(Weights& weights, const Sample<T>& grad, int team, int 
 #pragma unroll
     for (int j = 0; j < kSide; ++j) {
       const int dx = kOfSecond ? j - kHalo : 0;
+      const T* from = centre + (j - kHalo) * step;
       const auto exists = [&](int n) { return within(j - kHalo, radius) && has_quad[(4 + dx + n) / 4]; };
-      load_shifted_quad(weights[i][j], centre + (j - kHalo) * step, dx, exists);
+      float* to = weights[i][j];
+      if (dx % 4 == 0) {
+        load_run<4>(to, from, exists(0));
+      } else if (dx % 2 == 0) {
+        load_run<2>(to, from, exists(0));
+        load_run<2>(to + 2, from + 2, exists(2));
+      } else {
+        load_run<1>(to, from, exists(0));
+        load_run<2>(to + 1, from + 1, exists(1));
+        load_run<1>(to + 3, from + 3, exists(3));
+      }
     }
   }
 }
@@ -161,15 +157,16 @@ INLINE void store_total(const Sample<T>& out, Tile (&partial)[kTeams][kChunk], i
 }
 
 // A null gradient is not computed.
-template <typename T, int kWidth, int kHeight, int kChunk, int kBlocks>
+template <typename T, int kWidth, int kHeight, int kChunk, int kStages, int kBlocks>
 __global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, kBlocks)
     tiled_backward(T* grad_data, T* first_data, T* second_data, T* grad_first_data, T* grad_second_data,
                    const Problem problem) {
-  constexpr int kThreads = kWidth / 4 * kHeight * kTeams;
+  constexpr int kThreads = kWidth / 4 * kHeight * kTeams, kAhead = Feeds<kStages>::kAhead;
+  constexpr bool kIsDirect = kStages > 1;
   using Tile = Plane<kWidth, kHeight, 0>;
   using Halo = Plane<kWidth, kHeight, kHalo>;
   struct Chunks {
-    Halo other[kChunk];
+    Halo other[kStages][kChunk];
     Tile partial[kTeams][kChunk];
   };
   union Memory {
@@ -178,8 +175,8 @@ __global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, kBlocks)
   };
   SHARED(Memory, shared);
 
-  const int channels = problem.channels, block_channels = problem.block_size;
-  const int radius = problem.radius;
+  const int channels = problem.channels, block_channels = problem.block_channels;
+  const int radius = kIsDirect ? kHalo : problem.radius;
   // Blocks that read the same weights are neighbours, and so find them in the cache.
   unsigned block = blockIdx.x;
   const bool of_second = peel(block, grad_first_data && grad_second_data ? 2u : 1u) == 1 || !grad_first_data;
@@ -189,15 +186,21 @@ __global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, kBlocks)
   const int top = peel(block, divide_up(problem.height, kHeight)) * kHeight;
   const Seat<kWidth, kHeight> seat;
   const int y = seat.y, x = seat.x, team = seat.team, side = 2 * radius + 1;
-  const Sample<T> grad(grad_data, problem.layouts[0], block, side * side, problem);
-  const Sample<T> other = of_second ? Sample<T>(first_data, problem.layouts[1], block, channels, problem)
-                                    : Sample<T>(second_data, problem.layouts[2], block, channels, problem);
-  const Sample<T> out = of_second ? Sample<T>(grad_second_data, problem.layouts[4], block, channels, problem)
-                                  : Sample<T>(grad_first_data, problem.layouts[3], block, channels, problem);
+  const Sample<T> grad(grad_data, problem.layouts[0], block, side * side, problem, kIsDirect);
+  const Sample<T> other = of_second ? Sample<T>(first_data, problem.layouts[1], block, channels, problem, kIsDirect)
+                                    : Sample<T>(second_data, problem.layouts[2], block, channels, problem, kIsDirect);
+  const Sample<T> out = of_second
+                            ? Sample<T>(grad_second_data, problem.layouts[4], block, channels, problem, kIsDirect)
+                            : Sample<T>(grad_first_data, problem.layouts[3], block, channels, problem, kIsDirect);
   const float scale = 1.0f / channels;
 
-  RegisterFeed<T, Halo, kChunk, kThreads> feed(other, top - kHalo, left - kHalo);
-  feed.start(begin);
+  typename Feeds<kStages>::template Type<T, Halo, kChunk, kThreads> feed(other, top - kHalo, left - kHalo);
+  const auto start = [&](int chunk) {
+    if (chunk < chunks) feed.start(shared.chunks.other[unsigned(chunk) % kStages], begin + chunk * kChunk);
+    if (kIsDirect) close_copy_group();
+  };
+#pragma unroll
+  for (int chunk = 0; chunk < kAhead; ++chunk) start(chunk);
   Weights weights;
   if (grad.vectors != kAlongX) {
     shared.weights.load(weights, grad, of_second, team, top, left, y, x, radius);
@@ -208,13 +211,15 @@ __global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, kBlocks)
   }
 
   for (int chunk = 0; chunk < chunks; ++chunk) {
-    feed.land(shared.chunks.other);
+    Halo* const stage = shared.chunks.other[unsigned(chunk) % kStages];
+    feed.land(stage);
+    if (kIsDirect) wait_for_copies<kAhead - 1>();
     __syncthreads();  // the backward chunk is in, and the last one's sums are out
-    if (chunk + 1 < chunks) feed.start(begin + (chunk + 1) * kChunk);
+    start(chunk + kAhead);
     if (radius == kHalo) {
-      sum_chunk<true, kChunk>(shared.chunks.partial[team], shared.chunks.other, weights, team, y, x, radius);
+      sum_chunk<true, kChunk>(shared.chunks.partial[team], stage, weights, team, y, x, radius);
     } else {
-      sum_chunk<false, kChunk>(shared.chunks.partial[team], shared.chunks.other, weights, team, y, x, radius);
+      sum_chunk<false, kChunk>(shared.chunks.partial[team], stage, weights, team, y, x, radius);
     }
     __syncthreads();  // every team's sums are in, and the chunk may be overwritten
     const int first_channel = begin + chunk * kChunk;

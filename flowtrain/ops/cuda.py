@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -14,8 +15,7 @@ from flowtrain.devices import require_supported_gpu
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import cuda_plan
 from flowtrain.ops.compiler import cache_folder, writable_folder
-from flowtrain.ops.cuda_plan import Direction, Tensors
-from flowtrain.ops.cuda_tiles import Gpu
+from flowtrain.ops.cuda_plan import Direction, Kernel, Tensors
 from flowtrain.ops.sources import whole_text
 from flowtrain.ops.verification import verify
 from flowtrain.paths import resource_dir
@@ -26,12 +26,10 @@ NVRTC_OPTIONS = ("--std=c++17",)
 class Kernels:
     """Compiled kernels on one GPU. `forward` and `backward` take the same arguments as in reference.py."""
 
-    def __init__(self, device_index: int, dtype: torch.dtype) -> None:
+    def __init__(self, device_index: int, wanted: Iterable[Kernel]) -> None:
         self._device_index = device_index
         cupy, source = _cupy(), resource_dir("kernels") / cuda_plan.SOURCE_NAME
-        properties = torch.cuda.get_device_properties(device_index)
-        self._gpu = Gpu(properties.multi_processor_count, properties.shared_memory_per_block_optin)
-        shared_bytes = {kernel.name: kernel.shared_bytes for kernel in cuda_plan.kernels(dtype, self._gpu)}
+        shared_bytes = {kernel.name: kernel.shared_bytes for kernel in wanted}
         try:
             with torch.cuda.device(device_index), cupy.cuda.Device(device_index):
                 # CuPy keeps compiled code on disk, keyed by the source text.
@@ -54,7 +52,7 @@ class Kernels:
         if torch.cuda.current_device() != self._device_index:
             with torch.cuda.device(self._device_index), _cupy().cuda.Device(self._device_index):
                 return self._launch(direction, tensors, radius, dilation)
-        kernel, grid, problem = cuda_plan.plan(direction, tensors, radius, dilation, self._gpu)
+        kernel, grid, problem = cuda_plan.plan(direction, tensors, radius, dilation)
         addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
         # CuPy has a current stream of its own. torch's public call for this takes as long as all the rest.
         stream = _as_cupy_stream(self._device_index, torch._C._cuda_getCurrentRawStream(self._device_index))
@@ -72,7 +70,7 @@ def kernels(device_index: int, dtype: torch.dtype) -> Kernels:
             "CUDA graph capture; call it once before capturing"
         )
     require_supported_gpu(device_index)
-    compiled = Kernels(device_index, dtype)
+    compiled = Kernels(device_index, cuda_plan.kernels(dtype))
     verify(compiled.forward, compiled.backward, torch.device("cuda", device_index), dtype)
     return compiled
 

@@ -1,5 +1,6 @@
 """What to launch for the CUDA backend. Needs no GPU, so tests run the same plans on the CPU."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -8,18 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flowtrain.ops.cuda_tiles import (
-    HALO,
-    Gpu,
-    Grid,
-    Kernel,
-    StreamedBackward,
-    StreamedForward,
-    Tile,
-    TiledBackward,
-    TiledForward,
-    divide_up,
-)
 from flowtrain.ops.sources import ELEMENT_TYPES
 
 SOURCE_NAME = "correlation.cu"
@@ -29,9 +18,17 @@ _Layout = tuple[tuple[int, ...], bool]  # strides, and whether the address suits
 
 # The kernels' constants of the same names.
 _GENERAL_THREADS, _SHIFT_BLOCK, _SLICES, _CHANNEL_BLOCK = 256, 9, 8, 4
+_HALO, _SIDE, _TEAMS = 4, 9, 3
 _NO_VECTORS, _ALONG_X, _ALONG_CHANNELS = range(3)
 
 _MAX_GRID = 2**20  # the general kernels loop over what one grid does not cover
+_ENOUGH_BLOCKS = 256  # two for each multiprocessor of a large GPU
+
+
+class Kernel(NamedTuple):
+    name: str
+    threads: int  # of a block
+    shared_bytes: int
 
 
 class Launch(NamedTuple):
@@ -42,33 +39,60 @@ class Launch(NamedTuple):
     problem: NDArray[np.void]  # one element, which CuPy passes by value
 
 
+@dataclass(frozen=True)
+class Tile:
+    """A tiled kernel's template arguments, and the smallest image that it is used for."""
+
+    width: int
+    height: int
+    chunk: int  # channels
+    stages: int  # more than one takes only float32 with vectors along x, at radius 4
+    blocks: int  # that share a multiprocessor's registers
+    min_pixels: int = 0
+
+    def kernel(self, direction: Direction, dtype: torch.dtype) -> Kernel:
+        tile, halo = self._plane_bytes(0), self._plane_bytes(_HALO)
+        if direction == "forward":
+            costs = 4 * (self.height if self.stages == 1 else 1) * (self.width * _SIDE**2 + 4)
+            teams, shared = _SIDE, max(self.stages * self.chunk * (tile + halo), costs)
+        else:
+            chunks = self.chunk * (self.stages * halo + _TEAMS * tile)
+            teams, shared = _TEAMS, max(chunks, _TEAMS * _SIDE * tile)
+        arguments = ELEMENT_TYPES[dtype], self.width, self.height, self.chunk, self.stages, self.blocks
+        name = f"tiled_{direction}<{', '.join(map(str, arguments))}>"
+        return Kernel(name, self.width // 4 * self.height * teams, shared)
+
+    def takes(self, dtype: torch.dtype) -> bool:
+        return dtype == torch.float32 or (self.stages == 1 and dtype != torch.float64)
+
+    def _plane_bytes(self, border: int) -> int:
+        """The size of the kernels' Plane."""
+        row, pairs = (self.width + 2 * border) // 4, self.height // 2 + border
+        pair_step = 2 * row + (self.width // 4 - 2 * row) % 8 if border else row
+        odd_step = row if border else row * pairs + (4 - row * pairs) % 8
+        return 16 * ((pairs - 1) * pair_step + odd_step + row | 1)
+
+
 # A pass takes the first tile that suits it, or else the general kernel. The batch size plays no part in the
 # choice, so that a sample's bits do not depend on it. scripts/tune_tiles.py times the alternatives.
 TILES: dict[Direction, tuple[Tile, ...]] = {
-    "forward": (
-        StreamedForward(28, 6, 8, 4, 1, 2, min_pixels=512),
-        TiledForward(32, 4, 8, 2, min_pixels=512),
-    ),
-    "backward": (
-        StreamedBackward(56, 6, 8, 4, 4, 0, 1, min_pixels=2048),
-        StreamedBackward(28, 6, 8, 4, 4, 0, 2, min_pixels=512),
-        TiledBackward(28, 6, 4, 2, min_pixels=512),
-    ),
+    "forward": (Tile(28, 6, 8, 2, 2, min_pixels=512), Tile(32, 4, 8, 1, 2, min_pixels=512)),
+    "backward": (Tile(28, 6, 8, 2, 3, min_pixels=512), Tile(28, 6, 4, 1, 2, min_pixels=512)),
 }
 
 
-def kernels(dtype: torch.dtype, gpu: Gpu) -> list[Kernel]:
+def kernels(dtype: torch.dtype) -> list[Kernel]:
     """Every kernel that a plan for `dtype` can name."""
-    tiled = [tile.kernel(dtype) for tiles in TILES.values() for tile in tiles if tile.takes(dtype, gpu)]
+    tiled = [tile.kernel(way, dtype) for way, tiles in TILES.items() for tile in tiles if tile.takes(dtype)]
     return [*(_general_kernel(direction, dtype) for direction in TILES), *tiled]
 
 
-def plan(direction: Direction, tensors: Tensors, radius: int, dilation: int, gpu: Gpu) -> Launch:
+def plan(direction: Direction, tensors: Tensors, radius: int, dilation: int) -> Launch:
     features = tensors[1]  # an input in either direction
     assert features is not None
     vector_bytes = 4 * features.element_size()
     layouts = [None if one is None else (one.stride(), one.data_ptr() % vector_bytes == 0) for one in tensors]
-    return plan_for_layouts(direction, features.dtype, features.shape, radius, dilation, gpu, *layouts)
+    return plan_for_layouts(direction, features.dtype, features.shape, radius, dilation, *layouts)
 
 
 @lru_cache(maxsize=1024)  # planning takes longer than the launch
@@ -78,7 +102,6 @@ def plan_for_layouts(
     shape: tuple[int, ...],
     radius: int,
     dilation: int,
-    gpu: Gpu,
     *layouts: _Layout | None,
 ) -> Launch:
     batch, channels, height, width = shape
@@ -93,33 +116,39 @@ def plan_for_layouts(
             spans.append(sum(size * stride for size, stride in zip(sizes, layout[0][1:], strict=True)))
 
     # Offsets and positions within a sample must fit 32 bits, with room for a tile's overhang.
-    can_tile = radius <= HALO and dilation == 1 and max(spans) < 2**32 and max(shape[1:]) < 2**30
-    can_stream = vectors == {_ALONG_X} and radius == HALO
+    can_tile = radius <= _HALO and dilation == 1 and max(spans) < 2**32 and max(shape[1:]) < 2**30
+    block_channels = channels
     for tile in TILES[direction] if can_tile else ():
-        if (
-            tile.takes(dtype, gpu)
-            and (can_stream or not tile.is_streamed)
-            and height * width >= tile.min_pixels
-        ):
-            kernel, grid = tile.kernel(dtype), tile.grid(shape, gradients, gpu)
+        suits = tile.stages == 1 or (vectors == {_ALONG_X} and radius == _HALO)
+        if tile.takes(dtype) and suits and height * width >= tile.min_pixels:
+            kernel = tile.kernel(direction, dtype)
+            grid = batch * _divide_up(height, tile.height) * _divide_up(width, tile.width)
+            if direction == "backward":
+                block_channels = _block_channels(channels, tile.chunk, grid * gradients)
+                grid *= gradients * _divide_up(channels, block_channels)
             break
     else:
         kernel = _general_kernel(direction, dtype)
         if direction == "forward":
-            threads_a_pixel = side * divide_up(side, _SHIFT_BLOCK) * _SLICES
+            threads_a_pixel = side * _divide_up(side, _SHIFT_BLOCK) * _SLICES
         else:
-            threads_a_pixel = divide_up(channels, _CHANNEL_BLOCK) * gradients
-        grid = Grid(min(divide_up(batch * height * width * threads_a_pixel, _GENERAL_THREADS), _MAX_GRID))
+            threads_a_pixel = _divide_up(channels, _CHANNEL_BLOCK) * gradients
+        grid = min(_divide_up(batch * height * width * threads_a_pixel, _GENERAL_THREADS), _MAX_GRID)
     problem = np.array(
-        [*shape, radius, dilation, grid.block_size, *fields, *[0] * (25 - len(fields))], np.int64
+        [*shape, radius, dilation, block_channels, *fields, *[0] * (25 - len(fields))], np.int64
     )
-    return Launch(kernel, grid.blocks, problem.view(np.dtype((np.void, problem.nbytes))))
+    return Launch(kernel, grid, problem.view(np.dtype((np.void, problem.nbytes))))
 
 
 def _general_kernel(direction: Direction, dtype: torch.dtype) -> Kernel:
     sums = _SHIFT_BLOCK * _SLICES * (_GENERAL_THREADS // _SLICES + 4) if direction == "forward" else 0
     name = f"general_{direction}<{ELEMENT_TYPES[dtype]}>"
     return Kernel(name, _GENERAL_THREADS, sums * max(4, dtype.itemsize))
+
+
+def _block_channels(channels: int, chunk: int, blocks: int) -> int:
+    """Each block loads all of its tile's weights, so channels are split only to fill the GPU."""
+    return chunk * _divide_up(channels, chunk * _divide_up(_ENOUGH_BLOCKS, blocks))
 
 
 def _vectors(sizes: tuple[int, int, int], strides: tuple[int, ...], is_aligned: bool) -> int:
@@ -131,3 +160,7 @@ def _vectors(sizes: tuple[int, int, int], strides: tuple[int, ...], is_aligned: 
     if is_aligned and channel_stride == 1 and (channels | batch_stride | y_stride | x_stride) % 4 == 0:
         return _ALONG_CHANNELS
     return _NO_VECTORS
+
+
+def _divide_up(value: int, step: int) -> int:
+    return -(-value // step)

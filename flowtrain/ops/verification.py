@@ -26,7 +26,6 @@ class Case:
 
 # Together they reach every CUDA kernel, and each way in which it reads and writes memory.
 CASES = (
-    Case((1, 5, 36, 60)),
     Case((2, 12, 29, 36)),
     Case((1, 36, 29, 36), layout=torch.channels_last),
     Case((1, 5, 30, 35), radius=3),

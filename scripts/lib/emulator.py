@@ -13,15 +13,13 @@ from unittest.mock import patch
 from torch import Tensor
 
 from flowtrain.ops import compiler, cuda_plan
-from flowtrain.ops.cuda_plan import Direction
-from flowtrain.ops.cuda_tiles import Gpu, Kernel, Tile
+from flowtrain.ops.cuda_plan import Direction, Kernel, Tile
 from flowtrain.ops.sources import whole_text
 from flowtrain.paths import resource_dir
 
 NATIVE = Path(__file__).with_name("native")
 CUDA_SOURCE = whole_text(resource_dir("kernels") / cuda_plan.SOURCE_NAME)
 FLAGS = ("-O1", "-fno-strict-aliasing")  # nvcc lets a vector stand for its elements; g++ has to be told
-GPU = Gpu(1, 227 << 10)  # with Hopper's shared memory, and so small that blocks loop over their work
 Runner = Callable[[str, list[bytes], list[Tensor]], None]  # a kernel's name, its arguments and its tensors
 Tiles = dict[Direction, tuple[Tile, ...]]
 
@@ -71,7 +69,6 @@ class EmulatedCuda:
 
     runner: Runner
     tiles: Tiles | None = None
-    gpu: Gpu = GPU
 
     def forward(self, *arguments: Any) -> None:
         self._launch("forward", arguments[:-2], *arguments[-2:])
@@ -81,7 +78,7 @@ class EmulatedCuda:
 
     def _launch(self, direction: Direction, tensors: cuda_plan.Tensors, radius: int, dilation: int) -> None:
         with planning_with(self.tiles or cuda_plan.TILES):
-            kernel, grid, problem = cuda_plan.plan(direction, tensors, radius, dilation, self.gpu)
+            kernel, grid, problem = cuda_plan.plan(direction, tensors, radius, dilation)
         sizes = struct.pack("3I", grid, kernel.threads, kernel.shared_bytes)
         addresses = [struct.pack("Q", 0 if tensor is None else tensor.data_ptr()) for tensor in tensors]
         given = [tensor for tensor in tensors if tensor is not None]

@@ -105,9 +105,12 @@ WRONG_GRADIENT: list[Edit] = [
 
 
 def in_cuda_backward(statement: str) -> list[Edit]:
-    """Runs C++ in every thread of the fine levels' backward kernels, where it can use their parameters.
+    """Runs C++ in every thread of the tiled backward kernel, where it can use the kernel's parameters.
 
-    Each reads CUDA's `blockIdx` once, as it starts, so a macro of that name is the way in.
+    The kernel reads CUDA's `blockIdx` once, as it starts, so a macro of that name is the way in.
     """
-    texts = (START, f"#define blockIdx ([&] {{ {statement} }}(), blockIdx)\n"), (END, "#undef blockIdx\n")
-    return [(f"kernels/cuda_{kind}_backward.cuh", *text) for kind in ("tiled", "streamed") for text in texts]
+    file = "kernels/cuda_tiled_backward.cuh"
+    return [
+        (file, START, f"#define blockIdx ([&] {{ {statement} }}(), blockIdx)\n"),
+        (file, END, "#undef blockIdx\n"),
+    ]

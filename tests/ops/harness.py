@@ -11,14 +11,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from lib.emulator import FLAGS, GPU, EmulatedCuda, KernelFault
+from lib.emulator import FLAGS, EmulatedCuda, KernelFault
 
 from flowtrain.ops import cuda_plan
 from flowtrain.ops.sources import ELEMENT_TYPES
 
 NATIVE = Path(__file__).with_name("native")
 SANITIZERS = {"memory": "address,undefined", "thread": "thread"}
-EVERY_KERNEL = [kernel for dtype in ELEMENT_TYPES for kernel in cuda_plan.kernels(dtype, GPU)]
+EVERY_KERNEL = [kernel for dtype in ELEMENT_TYPES for kernel in cuda_plan.kernels(dtype)]
 # The tiles that make the plans choose each family of kernels, however small the image.
 FAMILIES = {
     "tiled": {

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
-from lib.emulator import GPU, Library, emulator_text
+from lib.emulator import Library, emulator_text
 
 from flowtrain import FlowtrainError
 from flowtrain.ops import cuda, cuda_plan
@@ -33,7 +33,7 @@ def install():
             ["g++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", library], check=True
         )
         state.driver = ctypes.CDLL(library)  # CuPy's own dlopen now finds it by that name
-    state.emulator = Library(emulator_text(cuda_plan.kernels(torch.float32, GPU)))
+    state.emulator = Library(emulator_text(cuda_plan.kernels(torch.float32)))
     state.driver.set_callback(_on_launch)
     _replace_the_runtime(state.driver)
     _replace_torch_s_view(state.driver)
@@ -76,9 +76,6 @@ def _replace_torch_s_view(driver):
         current_device=lambda: driver.getDevice(0),
         current_stream=lambda index: SimpleNamespace(__cuda_stream__=lambda: (0, stream_of(index))),
         is_current_stream_capturing=lambda: state.is_capturing,
-        get_device_properties=lambda _: SimpleNamespace(
-            multi_processor_count=GPU.multiprocessors, shared_memory_per_block_optin=GPU.shared_bytes
-        ),
         get_device_capability=lambda _: (9, 0),
     )
     torch._C._cuda_getCurrentRawStream = stream_of

@@ -10,13 +10,12 @@ from types import ModuleType
 
 import pytest
 import torch
-from lib.emulator import GPU
 
 from flowtrain import FlowtrainError
 from flowtrain.ops import cuda, cuda_plan
 from tests.ops import stub_gpu
 
-NAMES = [kernel.name for kernel in cuda_plan.kernels(torch.float32, GPU)]
+NAMES = [kernel.name for kernel in cuda_plan.kernels(torch.float32)]
 needs_cupy = pytest.mark.skipif(not (find_spec("cupy") or os.environ.get("CI")), reason="needs CuPy")
 
 

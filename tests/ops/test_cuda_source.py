@@ -7,7 +7,7 @@ from importlib import import_module
 
 import pytest
 import torch
-from lib.emulator import CUDA_SOURCE, GPU
+from lib.emulator import CUDA_SOURCE
 
 from flowtrain.ops import cuda, cuda_plan
 
@@ -20,7 +20,7 @@ SLOW_BUILDS = [
 KERNELS = [
     pytest.param(dtype, kernel, id=kernel.name, marks=[pytest.mark.slow] if dtype in OTHER_TYPES else [])
     for dtype in (torch.float32, *OTHER_TYPES)
-    for kernel in cuda_plan.kernels(dtype, GPU)
+    for kernel in cuda_plan.kernels(dtype)
 ]
 
 
@@ -36,7 +36,7 @@ def program_for(nvrtc):
         if architecture not in nvrtc.getSupportedArchs():
             pytest.skip("this NVRTC is too old")
         program = nvrtc.createProgram(CUDA_SOURCE, cuda_plan.SOURCE_NAME, [], [])
-        for kernel in cuda_plan.kernels(dtype, GPU):
+        for kernel in cuda_plan.kernels(dtype):
             nvrtc.addNameExpression(program, kernel.name)
         # CuPy always adds -ftz.
         options = [*cuda.NVRTC_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
@@ -67,7 +67,7 @@ def ptx_of(nvrtc, program_for):
 def test_nvrtc_compiles_every_kernel_with_no_spills(nvrtc, program_for, architecture, dtype):
     log = nvrtc.getProgramLog(program_for(architecture, dtype))
     spills = [int(size) for size in re.findall(r"(\d+) bytes stack frame", log)]
-    assert len(spills) == len(cuda_plan.kernels(dtype, GPU))
+    assert len(spills) == len(cuda_plan.kernels(dtype))
     assert max(spills) <= (64 if architecture == 120 else 0)  # its compiler needs a few more registers
     assert "warning" not in log
 
@@ -75,7 +75,7 @@ def test_nvrtc_compiles_every_kernel_with_no_spills(nvrtc, program_for, architec
 @pytest.mark.parametrize(("dtype", "kernel"), KERNELS)
 def test_the_plans_fit_the_parameters_and_launch_bounds_in_the_ptx(ptx_of, dtype, kernel):
     ptx, x = ptx_of(dtype, kernel), torch.zeros(1, 1, 2, 2)
-    parameters, problem = ptx.partition(")")[0], cuda_plan.plan("forward", (x, x, x), 0, 1, GPU).problem
+    parameters, problem = ptx.partition(")")[0], cuda_plan.plan("forward", (x, x, x), 0, 1).problem
     assert parameters.count(".param .u64") == (3 if "forward" in kernel.name else 5)
     assert re.findall(r"\.b8 \w+\[(\d+)\]", parameters) == [str(problem.nbytes)]
     assert int(re.search(r"\.maxntid (\d+)", ptx)[1]) == kernel.threads
@@ -85,6 +85,6 @@ def test_the_plans_fit_the_parameters_and_launch_bounds_in_the_ptx(ptx_of, dtype
 def test_no_kernel_has_atomics_and_the_tiled_ones_move_vectors(ptx_of, dtype, kernel):
     ptx = ptx_of(dtype, kernel)
     assert not re.search(r"\b(atom|red)\.", ptx)
-    if not kernel.name.startswith("general"):
+    if kernel.name.startswith("tiled"):
         moves = r"ld.global\S*\.v[24]|cp.async", r"st.global\.v[24]", r"ld.shared\.v4"
         assert all(re.search(move, ptx) for move in moves)

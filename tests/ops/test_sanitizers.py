@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from lib.emulator import CUDA_SOURCE, GPU, KernelFault, emulator_text
+from lib.emulator import CUDA_SOURCE, KernelFault, emulator_text
 
 from flowtrain import FlowtrainError
 from flowtrain.ops import cpu, cuda_plan
@@ -17,15 +17,13 @@ from tests.ops.harness import SANITIZERS, Sanitized, emulated
 
 LAST = torch.channels_last
 TILED_CASES = [
-    Case((1, 35, 9, 36)),  # float32 is streamed, with more chunks than stages
+    Case((1, 35, 9, 36)),  # float32 takes the direct feed, with more chunks than stages
     Case((1, 36, 5, 9), layout=LAST),
     Case((1, 3, 9, 33), radius=3),  # fewer channels than a chunk, and no vectors
     Case((1, 5, 3, 8), radius=1, layout=LAST),
     Case((1, 1, 1, 1)),
     Case((2, 12, 7, 8), radius=2),
 ]
-STRIP_CASE = Case((1, 3, 20, 8))  # a block of the streamed backward kernel goes round its ring
-TILED_CASES.append(STRIP_CASE)
 GENERAL_CASES = [Case((2, 11, 3, 5)), Case((1, 3, 2, 7), 5, 2, LAST), Case((1, 1, 1, 1), 0)]
 CPU_CASES = [*TILED_CASES, *GENERAL_CASES, Case((1, 6, 14, 515)), Case((1, 2, 36, 37), 10, 2)]
 
@@ -34,6 +32,7 @@ CPU_CASES = [*TILED_CASES, *GENERAL_CASES, Case((1, 6, 14, 515)), Case((1, 2, 36
 def few_blocks(monkeypatch):
     """So that a block of either family loops over its work."""
     monkeypatch.setattr(cuda_plan, "_MAX_GRID", 3)
+    monkeypatch.setattr(cuda_plan, "_ENOUGH_BLOCKS", 1)
 
 
 def check(implementation, case, dtype=torch.float32):
@@ -50,7 +49,7 @@ def check(implementation, case, dtype=torch.float32):
     ],
 )
 def test_the_cuda_kernels_are_clean(sanitizer, dtypes, tmp_path):
-    kernels = [kernel for dtype in dtypes for kernel in cuda_plan.kernels(dtype, GPU)]
+    kernels = [kernel for dtype in dtypes for kernel in cuda_plan.kernels(dtype)]
     program = Sanitized(emulator_text(kernels), tmp_path, sanitizer)
     for dtype in dtypes:
         for case in TILED_CASES if dtype != torch.float64 else []:
@@ -91,15 +90,13 @@ def test_the_cpu_kernel_is_clean(sanitizer, dtype, vector_bytes, tmp_path, monke
 BARRIERS = {
     "every slice is in": ("general", GENERAL_CASES[0]),
     "the slices may be overwritten": ("general", GENERAL_CASES[0]),
-    "the forward chunk is in": ("tiled", TILED_CASES[1]),
+    "the forward chunk is in": ("tiled", TILED_CASES[0]),
     "the forward chunk may be overwritten": ("tiled", TILED_CASES[1]),
     "the costs are in": ("tiled", TILED_CASES[1]),
     "the weights are in": ("tiled", TILED_CASES[1]),
     "the weights may be overwritten": ("tiled", TILED_CASES[1]),
-    "the backward chunk is in, and the last one's sums are out": ("tiled", TILED_CASES[1]),
-    "every team's sums are in, and the chunk may be overwritten": ("tiled", TILED_CASES[1]),
-    "the streamed chunk is in, and the last one may be overwritten": ("tiled", TILED_CASES[0]),
-    "the turn is in, and the last one's weights may be overwritten": ("tiled", STRIP_CASE),
+    "the backward chunk is in, and the last one's sums are out": ("tiled", TILED_CASES[0]),
+    "every team's sums are in, and the chunk may be overwritten": ("tiled", TILED_CASES[0]),
 }
 # The text, what stands in its place with BUG true when planted, a tiled case, and the report.
 BUGS = {
@@ -116,8 +113,8 @@ BUGS = {
         "heap-buffer-overflow",
     ),
     "no wait for a copy": (
-        "wait_for_copies<kStages - 2>();",
-        "if (!(BUG && chunk == 1)) wait_for_copies<kStages - 2>();",
+        "if (kIsDirect) wait_for_copies<kAhead - 1>();\n      __",
+        "if (kIsDirect && !(BUG && chunk == 1)) wait_for_copies<kAhead - 1>();\n      __",
         TILED_CASES[0],
         "off by nan",
     ),
@@ -142,7 +139,7 @@ BUGS = {
     "return before a barrier": (
         "  float sums[kSide][4] = {};",
         "  if (BUG && top + y >= height) return;\n  float sums[kSide][4] = {};",
-        TILED_CASES[1],
+        TILED_CASES[0],
         "miss a barrier",
     ),
     "uninitialised shared memory": (
@@ -170,7 +167,7 @@ def planted(tmp_path_factory):
         assert source.count(text) == 1, name
         source = source.replace(text, replacement.replace("BUG", f'!std::strcmp(planted, "{name}")'))
     source = 'static const char* const planted = std::getenv("PLANTED");\n' + source
-    text = emulator_text(cuda_plan.kernels(torch.float32, GPU), source)
+    text = emulator_text(cuda_plan.kernels(torch.float32), source)
     return SimpleNamespace(
         **{name: Sanitized(text, tmp_path_factory.mktemp(name), name) for name in SANITIZERS}
     )

@@ -9,14 +9,14 @@ import torch
 from flowtrain.ops import convolution, cuda_plan, routes
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from lib import fake_graphs
-from lib.emulator import GPU, EmulatedCuda, Library, emulator_text
+from lib.emulator import EmulatedCuda, Library, emulator_text
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float64)  # float16 would only add to the emulator's build
 
 
 def emulate_the_kernels(dtypes: Sequence[torch.dtype] = DTYPES) -> None:
     """They take the place of the CPU's correlation."""
-    kernels = [kernel for dtype in dtypes for kernel in cuda_plan.kernels(dtype, GPU)]
+    kernels = [kernel for dtype in dtypes for kernel in cuda_plan.kernels(dtype)]
     backends: dict[str, Any] = IMPLEMENTATIONS
     backends["cpu"] = EmulatedCuda(Library(emulator_text(kernels)))
 

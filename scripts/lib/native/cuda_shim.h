@@ -38,7 +38,7 @@ struct Index {
   unsigned x;
 };
 
-constexpr std::size_t kStackBytes = 64 << 10;
+constexpr std::size_t kStackBytes = 64 << 10, kMaxSharedBytes = 64 << 10;  // the latter is Turing's, the least
 constexpr int kReturned = -1;
 
 struct Copy {
@@ -72,6 +72,7 @@ UNCHECKED static void fail(const char* why) { failure = why; }
 
 // On the heap and of the exact size, where ASan sees its ends. All bits set is NaN in every type.
 UNCHECKED static void* shared_memory(std::size_t bytes) {
+  if (bytes > kMaxSharedBytes) failure = "a block uses too much shared memory";
   if (bytes != launch_shared_bytes) failure = "the launch asks for another amount of shared memory";
   if (!shared) {
     shared = std::memset(std::malloc(bytes), 0xff, bytes);
