@@ -99,7 +99,7 @@ def _build_trainer(
         batch_bytes = sum(tensor.nbytes for tensor in reader.batch(state.step))
         try_network(config, validator, device)
         seed_generators(device, config.seed, "network")
-        torch.manual_seed(config.seed)
+        torch.manual_seed(config.seed)  # not derived, so that a script can make the same first weights
         model = build_network(config, is_resumed=bool(checkpoint))
         if not checkpoint:
             warn_of_a_wrong_start(config)
