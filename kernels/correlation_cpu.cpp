@@ -29,7 +29,7 @@ constexpr i64 kMaxStripWidth = 512;  // narrower strips read memory in runs too 
 
 // Problem and View are mirrored in flowtrain/ops/cpu.py.
 struct Problem {
-  i64 batch, channels, height, width, radius, dilation, threads;
+  i64 batch, channels, height, width, radius_y, radius_x, dilation_y, dilation_x, divisor, threads;
 };
 
 template <typename T>
@@ -40,30 +40,30 @@ struct View {
 
 // One undilated image of a sample: every `step`-th pixel from (y, x) on.
 struct Grid {
-  i64 b, y, x, step;
+  i64 b, y, x, y_step, x_step;
 
   template <typename T>
   Image<T> operator()(const View<T>& view) const {
     T* start = view.data + b * view.batch_stride + y * view.y_stride + x * view.x_stride;
-    return {start, view.channel_stride, view.y_stride * step, view.x_stride * step};
+    return {start, view.channel_stride, view.y_stride * y_step, view.x_stride * x_step};
   }
 };
 
 // Calls work(strip, grid) for one thread's run of all the strips' bands.
 template <typename Work>
 void visit_strips(const Problem& p, i64 thread, const Work& work) {
-  const i64 step = p.dilation, grid_ys = std::min(step, p.height), grid_xs = std::min(step, p.width);
-  const i64 bands = divide_up(p.height, step * kBandRows), strips = divide_up(p.width, step * kMaxStripWidth);
-  const i64 strip_width = round_up(divide_up(p.width, step * strips), Simd<float>::kLanes);
+  const i64 grid_ys = p.dilation_y, grid_xs = p.dilation_x;
+  const i64 bands = divide_up(p.height, grid_ys * kBandRows), strips = divide_up(p.width, grid_xs * kMaxStripWidth);
+  const i64 strip_width = round_up(divide_up(p.width, grid_xs * strips), Simd<float>::kLanes);
   const i64 total = p.batch * grid_ys * grid_xs * strips * bands, end = total * (thread + 1) / p.threads;
   for (i64 index = total * thread / p.threads; index < end;) {
     const i64 band = index % bands, run = std::min(bands - band, end - index), image = index / bands / strips;
-    const Grid grid{image / grid_xs / grid_ys, image / grid_xs % grid_ys, image % grid_xs, step};
-    const i64 height = divide_up(p.height - grid.y, step), width = divide_up(p.width - grid.x, step);
+    const Grid grid{image / grid_xs / grid_ys, image / grid_xs % grid_ys, image % grid_xs, grid_ys, grid_xs};
+    const i64 height = divide_up(p.height - grid.y, grid_ys), width = divide_up(p.width - grid.x, grid_xs);
     const i64 left = index / bands % strips * strip_width, right = std::min(width, left + strip_width);
     const i64 top = band * kBandRows, bottom = std::min(height, top + run * kBandRows);
     if (left < right && top < bottom) {
-      work(Strip{p.channels, height, width, p.radius, left, right, top, bottom}, grid);
+      work(Strip{p.channels, height, width, p.radius_y, p.radius_x, p.divisor, left, right, top, bottom}, grid);
     }
     index += run;
   }

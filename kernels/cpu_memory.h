@@ -55,10 +55,11 @@ struct Image {
 
 // The pixels [left, right) x [top, bottom) of an image: what a thread takes at a time.
 struct Strip {
-  i64 channels, height, width, radius;
+  i64 channels, height, width, radius_y, radius_x, divisor;
   i64 left, right, top, bottom;
 
-  i64 side() const { return 2 * radius + 1; }
+  i64 rows() const { return 2 * radius_y + 1; }
+  i64 side() const { return 2 * radius_x + 1; }
 };
 
 // In pieces of a size known at compile time: `count` is too small for a call to memcpy to pay.

@@ -23,24 +23,24 @@ class Window {
   Window(const Strip& strip, const Image<T>& image)
       : strip_(strip),
         image_(image),
-        slots_(std::min(strip.side() + kBandRows - 1, strip.height)),
+        slots_(std::min(strip.rows() + kBandRows - 1, strip.height)),
         slot_rows_(round_up(strip.channels, kChannelBlock)),
-        columns(strip, slots_ * slot_rows_, strip.radius),
-        rows(strip.side() + kBandRows - 1) {}
+        columns(strip, slots_ * slot_rows_, strip.radius_x),
+        rows(strip.rows() + kBandRows - 1) {}
 
   // The strip's bands must be visited in order.
   void move_to(i64 band_y) {
-    for (i64 n = 0; n < strip_.side() + kBandRows - 1; ++n) {
-      const i64 y = band_y - strip_.radius + n, row = y % slots_ * slot_rows_;
+    for (i64 n = 0; n < strip_.rows() + kBandRows - 1; ++n) {
+      const i64 y = band_y - strip_.radius_y + n, row = y % slots_ * slot_rows_;
       const bool inside = y >= 0 && y < strip_.height;
-      const bool is_new = band_y == strip_.top || n >= 2 * strip_.radius;
+      const bool is_new = band_y == strip_.top || n >= 2 * strip_.radius_y;
       if (inside && is_new) columns.read(row, 1, image_.rows(0, y), strip_.channels);
       rows[n] = inside ? columns.at(0, row) : nullptr;
     }
   }
 
   void announce_next(i64 band_y, Prefetcher& ahead) const {
-    ahead.add(image_, 0, strip_.channels, band_y + kBandRows + strip_.radius, kBandRows);
+    ahead.add(image_, 0, strip_.channels, band_y + kBandRows + strip_.radius_y, kBandRows);
   }
 };
 
@@ -87,7 +87,7 @@ NOINLINE void correlate_rows(const Strip strip, i64 top, const Columns<F>& first
   constexpr int kMaxShifts = std::min(9, 12 / kRows);
   // Equal blocks: a short last one would have too few sums to hide the multiply-add's latency.
   const i64 side = strip.side(), block = divide_up(side, divide_up(side, kMaxShifts));
-  const F scale = F(1) / strip.channels;
+  const F scale = F(1) / strip.divisor;
   for (i64 column = 0; column < costs.count; ++column) {
     Target<F> to{costs.at(column, top), kBandRows * kLanes, kLanes};
     if (column < direct) to = {out.data + column * kLanes, out.shift_stride, out.row_stride};
@@ -117,11 +117,11 @@ void forward_strip(const Strip strip, const Image<T> first, const Image<T> secon
     window.move_to(y);
     for (i64 k = 0; k < band; ++k) firsts.read(k, kBandRows, first.rows(0, y + k), strip.channels);
     ahead.clear();
-    ahead.add(out, 0, side * side, y, band);
+    ahead.add(out, 0, strip.rows() * side, y, band);
     ahead.add(first, 0, strip.channels, y + kBandRows, kBandRows);
     window.announce_next(y, ahead);
-    for (i64 n = 0; n < side + band - 1; ++n) {
-      const i64 top = std::max<i64>(0, n - side + 1), end = std::min(band, n + 1);
+    for (i64 n = 0; n < strip.rows() + band - 1; ++n) {
+      const i64 top = std::max<i64>(0, n - strip.rows() + 1), end = std::min(band, n + 1);
       const F* there = window.rows[n];
       if (there) {
         T* start = out.rows((n - top) * side, y + top).at(0, strip.left).data;
@@ -143,16 +143,16 @@ void forward_strip(const Strip strip, const Image<T> first, const Image<T> secon
 template <typename T>
 void read_weights(const Strip& strip, const Image<T>& grad, bool of_second, i64 band_y,
                   Columns<Wide<T>>& weights) {
-  const i64 side = strip.side(), radius = strip.radius;
+  const i64 side = strip.side(), rows = strip.rows(), radius = strip.radius_y;
   for (i64 j = 0; j < side; ++j) {
     for (i64 k = 0, y = band_y; k < kBandRows && y < strip.bottom; ++k, ++y) {
       // The vertical shifts that stay inside the image.
-      const i64 top = std::max<i64>(0, radius - y), end = std::min(side, strip.height + radius - y);
+      const i64 top = std::max<i64>(0, radius - y), end = std::min(rows, strip.height + radius - y);
       const i64 shift = top * side + j, step = side * grad.channel_stride;
-      Rows<T> from = of_second ? grad.rows(side * side - 1 - shift, y + top - radius) : grad.rows(shift, y);
+      Rows<T> from = of_second ? grad.rows(rows * side - 1 - shift, y + top - radius) : grad.rows(shift, y);
       from.row_stride = of_second ? grad.y_stride - step : step;
       const i64 first = (shift + k * side) * kBandRows + k;
-      weights.read(first, side * kBandRows, from, end - top, of_second ? j - radius : 0);
+      weights.read(first, side * kBandRows, from, end - top, of_second ? j - strip.radius_x : 0);
     }
   }
 }
@@ -164,7 +164,7 @@ struct Gather {
 
   const F* weights;
   const F* const* window_rows;
-  i64 offset, cell, side;
+  i64 offset, cell, rows, side;
   typename S::Vector sums[kChannelBlock][kBandRows] = {};
 
   template <int kTop, int kEnd>
@@ -186,13 +186,13 @@ struct Gather {
   INLINE void run(F scale, F* out, Prefetcher& ahead) {
     static_assert(kBandRows == 3);
     add_window_row<0, 1>(0);
-    side == 1 ? add_window_row<1, 2>(1) : add_window_row<0, 2>(1);
-    for (i64 n = 2; n < side; ++n) {
+    rows == 1 ? add_window_row<1, 2>(1) : add_window_row<0, 2>(1);
+    for (i64 n = 2; n < rows; ++n) {
       ahead.step<4>();
       add_window_row<0, 3>(n);
     }
-    if (side > 1) add_window_row<1, 3>(side);
-    add_window_row<2, 3>(side + 1);
+    if (rows > 1) add_window_row<1, 3>(rows);
+    add_window_row<2, 3>(rows + 1);
     UNROLL for (int c = 0; c < kChannelBlock; ++c) {
       UNROLL for (int k = 0; k < kBandRows; ++k) {
         S::store(out + (c * kBandRows + k) * S::kLanes, sums[c][k] * scale);
@@ -204,11 +204,11 @@ struct Gather {
 template <typename F>
 NOINLINE void gather_band(const Strip strip, const Columns<F>& weights, const Columns<F>& others,
                           const F* const* window_rows, Columns<F>& sums, Prefetcher& ahead) {
-  const F scale = F(1) / strip.channels;
+  const F scale = F(1) / strip.divisor;
   for (i64 column = 0; column < sums.count; ++column) {
     for (i64 c = 0; c < strip.channels; c += kChannelBlock) {
       const i64 offset = column * others.pitch + c * others.cell;
-      Gather<F> block{weights.at(column, 0), window_rows, offset, others.cell, strip.side()};
+      Gather<F> block{weights.at(column, 0), window_rows, offset, others.cell, strip.rows(), strip.side()};
       block.run(scale, sums.at(column, c * kBandRows), ahead);
     }
   }
@@ -219,7 +219,7 @@ void gradient_strip(const Strip strip, const Image<T> grad, const Image<T> other
                     bool of_second) {
   const i64 side = strip.side();
   Window<T> window(strip, other);
-  Columns<Wide<T>> weights(strip, (side + kBandRows - 1) * side * kBandRows);
+  Columns<Wide<T>> weights(strip, (strip.rows() + kBandRows - 1) * side * kBandRows);
   Columns<Wide<T>> sums(strip, round_up(strip.channels, kChannelBlock) * kBandRows);  // [channel][band row]
   Prefetcher ahead(strip);
   for (i64 y = strip.top; y < strip.bottom; y += kBandRows) {
@@ -227,8 +227,8 @@ void gradient_strip(const Strip strip, const Image<T> grad, const Image<T> other
     window.move_to(y);
     read_weights(strip, grad, of_second, y, weights);
     ahead.clear();
-    for (i64 i = 0; i < side; ++i) {
-      ahead.add(grad, i * side, side, y + kBandRows + (of_second ? strip.radius - i : 0), kBandRows);
+    for (i64 i = 0; i < strip.rows(); ++i) {
+      ahead.add(grad, i * side, side, y + kBandRows + (of_second ? strip.radius_y - i : 0), kBandRows);
     }
     window.announce_next(y, ahead);
     ahead.add(out, 0, strip.channels, y, band);

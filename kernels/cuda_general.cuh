@@ -31,24 +31,25 @@ __global__ void __launch_bounds__(kGeneralThreads)
     Wide<T> sums[kShiftBlock][kSlices][kItems + 4];  // padded, to spread the slices over the banks
   };
   SHARED(Partial, partial);
-  const auto& [batch, channels, height, width, radius, dilation, block_channels, layouts] = problem;
+  const auto& [batch, channels, height, width, radius_y, radius_x, dilation_y, dilation_x, divisor,
+               block_channels, layouts] = problem;
   const View<T> first(first_data, layouts[0]), second(second_data, layouts[1]), out(out_data, layouts[2]);
   // Neighbouring threads take neighbouring addresses in either layout.
   const bool by_channel = second.channel_stride == 1;
   const int slice = by_channel ? threadIdx.x % kSlices : threadIdx.x / kItems;
   const int lane = by_channel ? threadIdx.x / kSlices : threadIdx.x % kItems;
-  const i64 side = 2 * radius + 1, blocks = (side + kShiftBlock - 1) / kShiftBlock;
-  const i64 items = batch * height * side * blocks * width, step = static_cast<i64>(gridDim.x) * kItems;
-  const Wide<T> scale = Wide<T>(1) / channels;
+  const i64 rows = 2 * radius_y + 1, side = 2 * radius_x + 1, blocks = (side + kShiftBlock - 1) / kShiftBlock;
+  const i64 items = batch * height * rows * blocks * width, step = static_cast<i64>(gridDim.x) * kItems;
+  const Wide<T> scale = Wide<T>(1) / divisor;
   for (i64 start = static_cast<i64>(blockIdx.x) * kItems; start < items; start += step) {
     i64 b = start + lane;
-    const i64 x = peel(b, width), j = peel(b, blocks) * kShiftBlock, i = peel(b, side), y = peel(b, height);
-    const i64 there_y = y + (i - radius) * dilation, there_x = x + (j - radius) * dilation;
+    const i64 x = peel(b, width), j = peel(b, blocks) * kShiftBlock, i = peel(b, rows), y = peel(b, height);
+    const i64 there_y = y + (i - radius_y) * dilation_y, there_x = x + (j - radius_x) * dilation_x;
     Wide<T> sums[kShiftBlock] = {};
     i64 offsets[kShiftBlock];
 #pragma unroll
     for (int n = 0; n < kShiftBlock; ++n) {
-      const i64 shifted = there_x + n * dilation;
+      const i64 shifted = there_x + n * dilation_x;
       offsets[n] = (inside(shifted, width) ? shifted : x) * second.x_stride;
     }
     if (b < batch && inside(there_y, height)) {
@@ -63,7 +64,7 @@ __global__ void __launch_bounds__(kGeneralThreads)
     }
 #pragma unroll
     for (int n = 0; n < kShiftBlock; ++n) {
-      partial.sums[n][slice][lane] = inside(there_x + n * dilation, width) ? sums[n] : 0;
+      partial.sums[n][slice][lane] = inside(there_x + n * dilation_x, width) ? sums[n] : 0;
     }
     __syncthreads();  // every slice is in
     for (int n = slice; n < kShiftBlock && j + n < side && b < batch; n += kSlices) {
@@ -81,15 +82,16 @@ template <typename T>
 __global__ void __launch_bounds__(kGeneralThreads)
     general_backward(T* grad_data, T* first_data, T* second_data, T* grad_first_data, T* grad_second_data,
                      const Problem problem) {
-  const auto& [batch, channels, height, width, radius, dilation, block_channels, layouts] = problem;
+  const auto& [batch, channels, height, width, radius_y, radius_x, dilation_y, dilation_x, divisor,
+               block_channels, layouts] = problem;
   const View<T> grad(grad_data, layouts[0]), first(first_data, layouts[1]), second(second_data, layouts[2]);
   const View<T> grad_first(grad_first_data, layouts[3]), grad_second(grad_second_data, layouts[4]);
-  const i64 side = 2 * radius + 1, blocks = (channels + kChannelBlock - 1) / kChannelBlock;
+  const i64 rows = 2 * radius_y + 1, side = 2 * radius_x + 1, blocks = (channels + kChannelBlock - 1) / kChannelBlock;
   const i64 gradients = grad_first_data && grad_second_data ? 2 : 1;
   const i64 items = batch * gradients * blocks * height * width;
   const i64 step = static_cast<i64>(gridDim.x) * kGeneralThreads;
   const bool by_channel = second.channel_stride == 1;
-  const Wide<T> scale = Wide<T>(1) / channels;
+  const Wide<T> scale = Wide<T>(1) / divisor;
   for (i64 item = static_cast<i64>(blockIdx.x) * kGeneralThreads + threadIdx.x; item < items; item += step) {
     i64 b = item;
     const i64 inner_block = by_channel ? peel(b, blocks) : 0, x = peel(b, width), y = peel(b, height);
@@ -97,18 +99,18 @@ __global__ void __launch_bounds__(kGeneralThreads)
     const bool of_second = peel(b, gradients) == 1 || !grad_first_data;
     const View<T> other = of_second ? first : second;
     // A pixel of `second` was read from the pixel one shift back, and its weight is stored there.
-    const i64 stride = of_second ? -dilation : dilation;
+    const i64 stride = of_second ? -dilation_x : dilation_x, y_step = of_second ? -dilation_y : dilation_y;
     const i64 weight_step = grad.channel_stride + (of_second ? stride * grad.x_stride : 0);
     const T* planes[kChannelBlock];
 #pragma unroll
     for (int n = 0; n < kChannelBlock; ++n) planes[n] = &other.at(b, c + n < channels ? c + n : c, 0, x);
     Wide<T> sums[kChannelBlock] = {};
-    for (i64 i = 0; i < side; ++i) {
-      const i64 there_y = y + (i - radius) * stride;
+    for (i64 i = 0; i < rows; ++i) {
+      const i64 there_y = y + (i - radius_y) * y_step;
       if (!inside(there_y, height)) continue;
-      const T* weights = &grad.at(b, i * side + radius, of_second ? there_y : y, x);
+      const T* weights = &grad.at(b, i * side + radius_x, of_second ? there_y : y, x);
 #pragma unroll 3
-      for (i64 j = -radius; j <= radius; ++j) {
+      for (i64 j = -radius_x; j <= radius_x; ++j) {
         const bool is_inside = inside(x + j * stride, width);
         const Wide<T> weight = widen(is_inside ? weights[j * weight_step] : T());
         const i64 offset = there_y * other.y_stride + (is_inside ? j * stride * other.x_stride : 0);

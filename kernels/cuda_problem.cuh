@@ -10,7 +10,8 @@ struct Layout {
 };
 
 struct Problem {
-  i64 batch, channels, height, width, radius, dilation;
+  i64 batch, channels, height, width, radius_y, radius_x, dilation_y, dilation_x;
+  i64 divisor;         // of every sum: the number of channels for a mean, or else 1
   i64 block_channels;  // of one block of the tiled backward kernel
   Layout layouts[5];   // in the order of the kernel's tensors
 };

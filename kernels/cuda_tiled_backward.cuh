@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, kBlocks)
   SHARED(Memory, shared);
 
   const int channels = problem.channels, block_channels = problem.block_channels;
-  const int radius = kIsDirect ? kHalo : problem.radius;
+  const int radius = kIsDirect ? kHalo : problem.radius_x;
   // Blocks that read the same weights are neighbours, and so find them in the cache.
   unsigned block = blockIdx.x;
   const bool of_second = peel(block, grad_first_data && grad_second_data ? 2u : 1u) == 1 || !grad_first_data;
@@ -192,7 +192,7 @@ __global__ void __launch_bounds__(kWidth / 4 * kHeight * kTeams, kBlocks)
   const Sample<T> out = of_second
                             ? Sample<T>(grad_second_data, problem.layouts[4], block, channels, problem, kIsDirect)
                             : Sample<T>(grad_first_data, problem.layouts[3], block, channels, problem, kIsDirect);
-  const float scale = 1.0f / channels;
+  const float scale = 1.0f / problem.divisor;
 
   typename Feeds<kStages>::template Type<T, Halo, kChunk, kThreads> feed(other, top - kHalo, left - kHalo);
   const auto start = [&](int chunk) {

@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kWidth / 4 * kHeight * kSide, kBlocks)
   SHARED(Memory, shared);
 
   const int channels = problem.channels, height = problem.height, width = problem.width;
-  const int radius = kIsDirect ? kHalo : problem.radius, side = 2 * radius + 1, shifts = side * side;
+  const int radius = kIsDirect ? kHalo : problem.radius_x, side = 2 * radius + 1, shifts = side * side;
   unsigned block = blockIdx.x;
   const int left = peel(block, divide_up(width, kWidth)) * kWidth;
   const int top = peel(block, divide_up(height, kHeight)) * kHeight;
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kWidth / 4 * kHeight * kSide, kBlocks)
   }
 
   const Sample<T> out(out_data, problem.layouts[2], block, shifts, problem, kIsDirect);
-  const float scale = 1.0f / channels;
+  const float scale = 1.0f / problem.divisor;
   // A thread's own channels_last stores would be 81 values apart, so they go through shared memory.
   const bool by_pixel = !kIsDirect && out.channel_stride == 1 && out.x_stride == unsigned(shifts);
   const unsigned mask = top + y < height ? out.columns(left + x) : 0;

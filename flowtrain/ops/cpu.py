@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from flowtrain.ops.compiler import load_library
+from flowtrain.ops.search import Search
 from flowtrain.ops.sources import ELEMENT_TYPES
 from flowtrain.paths import resource_dir
 
@@ -19,8 +20,8 @@ def library(dtype: torch.dtype) -> ctypes.CDLL:
     return load_library(resource_dir("kernels") / SOURCE_NAME, f"-DELEMENT={ELEMENT_TYPES[dtype]}")
 
 
-def forward(first: Tensor, second: Tensor, out: Tensor, radius: int, dilation: int) -> None:
-    _call("forward", first, [first, second, out], radius, dilation)
+def forward(first: Tensor, second: Tensor, out: Tensor, search: Search) -> None:
+    _call("forward", first, [first, second, out], search)
 
 
 def backward(
@@ -29,21 +30,26 @@ def backward(
     second: Tensor,
     grad_first: Tensor | None,
     grad_second: Tensor | None,
-    radius: int,
-    dilation: int,
+    search: Search,
 ) -> None:
-    _call("backward", first, [grad, first, second, grad_first, grad_second], radius, dilation)
+    _call("backward", first, [grad, first, second, grad_first, grad_second], search)
 
 
-def describe(first: Tensor, tensors: list[Tensor | None], radius: int, dilation: int) -> bytes:
+def describe(first: Tensor, tensors: list[Tensor | None], search: Search) -> bytes:
     """Packs the C++ source's Problem struct, followed by a View struct for each tensor."""
-    fields = [*first.shape, radius, dilation, torch.get_num_threads()]
+    fields = [
+        *first.shape,
+        *search.radius,
+        *search.dilation,
+        search.divisor(first.shape[1]),
+        torch.get_num_threads(),
+    ]
     for tensor in tensors:
         fields += [0] * 5 if tensor is None else [tensor.data_ptr(), *tensor.stride()]
     return struct.pack(f"{len(fields)}q", *fields)
 
 
-def _call(name: str, first: Tensor, tensors: list[Tensor | None], radius: int, dilation: int) -> None:
+def _call(name: str, first: Tensor, tensors: list[Tensor | None], search: Search) -> None:
     function = getattr(library(first.dtype), f"correlation_{name}")
-    if function(describe(first, tensors, radius, dilation)):
+    if function(describe(first, tensors, search)):
         raise MemoryError(f"the correlation's {name} pass ran out of memory at shape {tuple(first.shape)}")

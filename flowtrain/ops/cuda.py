@@ -16,6 +16,7 @@ from flowtrain.errors import FlowtrainError
 from flowtrain.ops import cuda_plan
 from flowtrain.ops.compiler import cache_folder, writable_folder
 from flowtrain.ops.cuda_plan import Direction, Kernel, Tensors
+from flowtrain.ops.search import Search
 from flowtrain.ops.sources import whole_text
 from flowtrain.ops.verification import verify
 from flowtrain.paths import resource_dir
@@ -42,17 +43,17 @@ class Kernels:
         except Exception as error:  # CuPy's compiler, loader and driver errors share no base class
             raise FlowtrainError(f"{source}: CuPy could not compile or load it: {error}") from error
 
-    def forward(self, first: Tensor, second: Tensor, out: Tensor, radius: int, dilation: int) -> None:
-        self._launch("forward", (first, second, out), radius, dilation)
+    def forward(self, first: Tensor, second: Tensor, out: Tensor, search: Search) -> None:
+        self._launch("forward", (first, second, out), search)
 
     def backward(self, *arguments: Any) -> None:
         self._launch("backward", arguments[:5], *arguments[5:])
 
-    def _launch(self, direction: Direction, tensors: Tensors, radius: int, dilation: int) -> None:
+    def _launch(self, direction: Direction, tensors: Tensors, search: Search) -> None:
         if torch.cuda.current_device() != self._device_index:
             with torch.cuda.device(self._device_index), _cupy().cuda.Device(self._device_index):
-                return self._launch(direction, tensors, radius, dilation)
-        kernel, grid, problem = cuda_plan.plan(direction, tensors, radius, dilation)
+                return self._launch(direction, tensors, search)
+        kernel, grid, problem = cuda_plan.plan(direction, tensors, search)
         addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
         # CuPy has a current stream of its own. torch's public call for this takes as long as all the rest.
         stream = _as_cupy_stream(self._device_index, torch._C._cuda_getCurrentRawStream(self._device_index))

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flowtrain.ops.search import Search
 from flowtrain.ops.sources import ELEMENT_TYPES
 
 SOURCE_NAME = "correlation.cu"
@@ -87,12 +88,12 @@ def kernels(dtype: torch.dtype) -> list[Kernel]:
     return [*(_general_kernel(direction, dtype) for direction in TILES), *tiled]
 
 
-def plan(direction: Direction, tensors: Tensors, radius: int, dilation: int) -> Launch:
+def plan(direction: Direction, tensors: Tensors, search: Search) -> Launch:
     features = tensors[1]  # an input in either direction
     assert features is not None
     vector_bytes = 4 * features.element_size()
     layouts = [None if one is None else (one.stride(), one.data_ptr() % vector_bytes == 0) for one in tensors]
-    return plan_for_layouts(direction, features.dtype, features.shape, radius, dilation, *layouts)
+    return plan_for_layouts(direction, features.dtype, features.shape, search, *layouts)
 
 
 @lru_cache(maxsize=1024)  # planning takes longer than the launch
@@ -100,23 +101,28 @@ def plan_for_layouts(
     direction: Direction,
     dtype: torch.dtype,
     shape: tuple[int, ...],
-    radius: int,
-    dilation: int,
+    search: Search,
     *layouts: _Layout | None,
 ) -> Launch:
     batch, channels, height, width = shape
-    side, gradients = 2 * radius + 1, sum(layout is not None for layout in layouts[3:])
+    gradients = sum(layout is not None for layout in layouts[3:])
     volume = 2 if direction == "forward" else 0
     fields, vectors, spans = [], set(), []
     for number, layout in enumerate(layouts):
-        sizes = side * side if number == volume else channels, height, width
+        sizes = search.shifts if number == volume else channels, height, width
         fields += [*layout[0], _vectors(sizes, *layout)] if layout else [0] * 5
         if layout:
             vectors.add(fields[-1])
             spans.append(sum(size * stride for size, stride in zip(sizes, layout[0][1:], strict=True)))
 
     # Offsets and positions within a sample must fit 32 bits, with room for a tile's overhang.
-    can_tile = radius <= _HALO and dilation == 1 and max(spans) < 2**32 and max(shape[1:]) < 2**30
+    radius = search.radius[0]
+    can_tile = (
+        radius == search.radius[1] <= _HALO
+        and search.dilation == (1, 1)
+        and max(spans) < 2**32
+        and max(shape[1:]) < 2**30
+    )
     block_channels = channels
     for tile in TILES[direction] if can_tile else ():
         suits = tile.stages == 1 or (vectors == {_ALONG_X} and radius == _HALO)
@@ -130,12 +136,21 @@ def plan_for_layouts(
     else:
         kernel = _general_kernel(direction, dtype)
         if direction == "forward":
-            threads_a_pixel = side * _divide_up(side, _SHIFT_BLOCK) * _SLICES
+            threads_a_pixel = search.sides[0] * _divide_up(search.sides[1], _SHIFT_BLOCK) * _SLICES
         else:
             threads_a_pixel = _divide_up(channels, _CHANNEL_BLOCK) * gradients
         grid = min(_divide_up(batch * height * width * threads_a_pixel, _GENERAL_THREADS), _MAX_GRID)
     problem = np.array(
-        [*shape, radius, dilation, block_channels, *fields, *[0] * (25 - len(fields))], np.int64
+        [
+            *shape,
+            *search.radius,
+            *search.dilation,
+            search.divisor(channels),
+            block_channels,
+            *fields,
+            *[0] * (25 - len(fields)),
+        ],
+        np.int64,
     )
     return Launch(kernel, grid, problem.view(np.dtype((np.void, problem.nbytes))))
 

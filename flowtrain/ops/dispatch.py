@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from flowtrain.ops.backends import BACKENDS, IMPLEMENTATIONS, prepare_backend
+from flowtrain.ops.search import Search
 from flowtrain.ops.sources import ELEMENT_TYPES
 
 
@@ -62,9 +63,9 @@ def none_unless_needed(gradients: tuple[Tensor, ...], needed: list[bool]) -> lis
     return [gradient if wanted else None for gradient, wanted in zip(gradients, needed, strict=True)]
 
 
-def _useful_dilation(first: Tensor, dilation: int) -> int:
+def _search(first: Tensor, radius: int, dilation: int) -> Search:
     """Past the image's size every shift but zero lands outside, and a larger step could only overflow."""
-    return min(dilation, max(first.shape[2:]))
+    return Search((radius, radius), (min(dilation, first.shape[2]), min(dilation, first.shape[3])))
 
 
 def forward(
@@ -73,7 +74,7 @@ def forward(
     out = empty_volume(first, second, radius, dilation, backend, channels_last)
     implementation = IMPLEMENTATIONS[prepare_backend(backend, first.device)]
     if out.numel():
-        implementation.forward(first, second, out, radius, _useful_dilation(first, dilation))
+        implementation.forward(first, second, out, _search(first, radius, dilation))
     return out
 
 
@@ -83,6 +84,6 @@ def backward(
     gradients = empty_gradients(grad, first, second, radius, dilation, backend, needed)
     implementation = IMPLEMENTATIONS[prepare_backend(backend, first.device)]
     if first.numel() and any(needed):
-        dilation = _useful_dilation(first, dilation)
-        implementation.backward(grad, first, second, *none_unless_needed(gradients, needed), radius, dilation)
+        search = _search(first, radius, dilation)
+        implementation.backward(grad, first, second, *none_unless_needed(gradients, needed), search)
     return gradients

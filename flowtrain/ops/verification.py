@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import reference
+from flowtrain.ops.search import Pair, Search, as_pair
 
 Pass = Callable[..., object]  # with the arguments of `reference.forward` or `reference.backward`
 
@@ -15,9 +16,14 @@ Pass = Callable[..., object]  # with the arguments of `reference.forward` or `re
 @dataclass(frozen=True)
 class Case:
     shape: tuple[int, int, int, int]
-    radius: int = 4
-    dilation: int = 1
+    radius: int | Pair = 4
+    dilation: int | Pair = 1
     layout: torch.memory_format = torch.contiguous_format
+    mean: bool = True
+
+    @property
+    def search(self) -> Search:
+        return Search(as_pair(self.radius), as_pair(self.dilation), self.mean)
 
     def __str__(self) -> str:
         layout = str(self.layout).removeprefix("torch.")
@@ -44,7 +50,7 @@ def verify_case(forward: Pass, backward: Pass, device: torch.device, dtype: torc
     # Its own generator, so that a seeded program draws the same numbers whenever the check runs.
     generator = torch.Generator().manual_seed(0)
     batch, _, height, width = case.shape
-    shapes = (batch, (2 * case.radius + 1) ** 2, height, width), case.shape, case.shape
+    shapes = (batch, case.search.shifts, height, width), case.shape, case.shape
     inputs = [torch.randn(shape, generator=generator, device="cpu").to(dtype) for shape in shapes]
     expected = _run(reference.forward, reference.backward, [tensor.double() for tensor in inputs], case)
     actual = _run(forward, backward, [t.to(device, memory_format=case.layout) for t in inputs], case)
@@ -66,6 +72,6 @@ def _run(forward: Pass, backward: Pass, inputs: list[Tensor], case: Case) -> lis
     grad, first, second = inputs
     # NaN shows what a kernel leaves unwritten.
     out, grad_first, grad_second = outputs = [torch.full_like(tensor, torch.nan) for tensor in inputs]
-    forward(first, second, out, case.radius, case.dilation)
-    backward(grad, first, second, grad_first, grad_second, case.radius, case.dilation)
+    forward(first, second, out, case.search)
+    backward(grad, first, second, grad_first, grad_second, case.search)
     return outputs

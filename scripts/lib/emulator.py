@@ -14,6 +14,7 @@ from torch import Tensor
 
 from flowtrain.ops import compiler, cuda_plan
 from flowtrain.ops.cuda_plan import Direction, Kernel, Tile
+from flowtrain.ops.search import Search
 from flowtrain.ops.sources import whole_text
 from flowtrain.paths import resource_dir
 
@@ -71,14 +72,14 @@ class EmulatedCuda:
     tiles: Tiles | None = None
 
     def forward(self, *arguments: Any) -> None:
-        self._launch("forward", arguments[:-2], *arguments[-2:])
+        self._launch("forward", arguments[:-1], arguments[-1])
 
     def backward(self, *arguments: Any) -> None:
-        self._launch("backward", arguments[:-2], *arguments[-2:])
+        self._launch("backward", arguments[:-1], arguments[-1])
 
-    def _launch(self, direction: Direction, tensors: cuda_plan.Tensors, radius: int, dilation: int) -> None:
+    def _launch(self, direction: Direction, tensors: cuda_plan.Tensors, search: Search) -> None:
         with planning_with(self.tiles or cuda_plan.TILES):
-            kernel, grid, problem = cuda_plan.plan(direction, tensors, radius, dilation)
+            kernel, grid, problem = cuda_plan.plan(direction, tensors, search)
         sizes = struct.pack("3I", grid, kernel.threads, kernel.shared_bytes)
         addresses = [struct.pack("Q", 0 if tensor is None else tensor.data_ptr()) for tensor in tensors]
         given = [tensor for tensor in tensors if tensor is not None]

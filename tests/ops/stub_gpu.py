@@ -19,6 +19,7 @@ from lib.emulator import Library, emulator_text
 from flowtrain import FlowtrainError
 from flowtrain.ops import cuda, cuda_plan
 from flowtrain.ops.reference import cost_volume
+from flowtrain.ops.search import Search
 from flowtrain.ops.verification import verify
 
 _RUNTIME_CALLS = ("getDevice", "setDevice", "_ensure_context", "getDeviceCount", "deviceGetAttribute")
@@ -100,9 +101,9 @@ def both_passes(device, stream, size):
     expected = [expected, *torch.autograd.grad(expected, (first, second), expected)]
     actual = [torch.empty_like(one) for one in expected]
     with patch.object(torch.Tensor, "get_device", lambda _: device), patch.object(state, "stream", stream):
-        cuda.forward(first, second, actual[0], 4, 1)
+        cuda.forward(first, second, actual[0], Search())
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(cuda.backward, actual[0], first, second, *actual[1:], 4, 1).result()
+            thread.submit(cuda.backward, actual[0], first, second, *actual[1:], Search()).result()
     error = max((got - due).abs().max().item() for got, due in zip(actual, expected, strict=True))
     return state.launches, modules.value - loaded, error
 

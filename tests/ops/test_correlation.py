@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from flowtrain import FlowtrainError, correlation
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from flowtrain.ops.reference import cost_volume
+from flowtrain.ops.search import Search
 from tests.ops.harness import inputs
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -127,8 +128,8 @@ def test_offsets_past_32_bits_work(backend, axis, reach):
     dense = [torch.randn(shape, device=device).bfloat16() for shape in shapes]
     wide = [spread(values, slot) for slot, values in enumerate(dense)]
     for out, grad, first, second, *gradients in (dense, wide):
-        IMPLEMENTATIONS[backend].forward(first, second, out, 1, 1)
-        IMPLEMENTATIONS[backend].backward(grad, first, second, *gradients, 1, 1)
+        IMPLEMENTATIONS[backend].forward(first, second, out, Search((1, 1)))
+        IMPLEMENTATIONS[backend].backward(grad, first, second, *gradients, Search((1, 1)))
     torch.testing.assert_close(wide, dense)
 
 

@@ -10,6 +10,7 @@ import torch
 from lib.emulator import CUDA_SOURCE
 
 from flowtrain.ops import cuda, cuda_plan
+from flowtrain.ops.search import Search
 
 # The other types share the float32 kernels' text, so one architecture does for them.
 OTHER_TYPES = [torch.float64, torch.float16, torch.bfloat16]
@@ -75,7 +76,7 @@ def test_nvrtc_compiles_every_kernel_with_no_spills(nvrtc, program_for, architec
 @pytest.mark.parametrize(("dtype", "kernel"), KERNELS)
 def test_the_plans_fit_the_parameters_and_launch_bounds_in_the_ptx(ptx_of, dtype, kernel):
     ptx, x = ptx_of(dtype, kernel), torch.zeros(1, 1, 2, 2)
-    parameters, problem = ptx.partition(")")[0], cuda_plan.plan("forward", (x, x, x), 0, 1).problem
+    parameters, problem = ptx.partition(")")[0], cuda_plan.plan("forward", (x, x, x), Search((0, 0))).problem
     assert parameters.count(".param .u64") == (3 if "forward" in kernel.name else 5)
     assert re.findall(r"\.b8 \w+\[(\d+)\]", parameters) == [str(problem.nbytes)]
     assert int(re.search(r"\.maxntid (\d+)", ptx)[1]) == kernel.threads

@@ -24,7 +24,12 @@ TILED_CASES = [
     Case((1, 1, 1, 1)),
     Case((2, 12, 7, 8), radius=2),
 ]
-GENERAL_CASES = [Case((2, 11, 3, 5)), Case((1, 3, 2, 7), 5, 2, LAST), Case((1, 1, 1, 1), 0)]
+GENERAL_CASES = [
+    Case((2, 11, 3, 5)),
+    Case((1, 3, 2, 7), 5, 2, LAST),
+    Case((1, 1, 1, 1), 0),
+    Case((1, 3, 6, 9), (1, 5), (2, 1), mean=False),
+]
 CPU_CASES = [*TILED_CASES, *GENERAL_CASES, Case((1, 6, 14, 515)), Case((1, 2, 36, 37), 10, 2)]
 
 

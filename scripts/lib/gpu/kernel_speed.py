@@ -15,6 +15,7 @@ from flowtrain import correlation
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from flowtrain.ops.cuda_plan import Direction
 from flowtrain.ops.reference import cost_volume
+from flowtrain.ops.search import Search
 from lib.correlation_layers import LAYOUTS, SHAPES, Layer, both_passes, label, random_inputs, rivals
 from lib.gpu.bench import Bench, Skipped
 from lib.gpu.timers import Job, replay_seconds
@@ -87,8 +88,8 @@ def _pass(
 ) -> Job:
     first, second, volume = random_inputs((BATCH, *shape), device, dtype, layout)
     if direction == "forward":
-        return partial(backend.forward, first, second, volume, 4, 1)
-    return partial(backend.backward, volume, first, second, *map(torch.empty_like, (first, second)), 4, 1)
+        return partial(backend.forward, first, second, volume, Search())
+    return partial(backend.backward, volume, first, second, *map(torch.empty_like, (first, second)), Search())
 
 
 def host_time(bench: Bench) -> None:
