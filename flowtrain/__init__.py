@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from flowtrain.models.recurrent import PWCNetRecurrent
     from flowtrain.models.saving import save_model
     from flowtrain.models.small import PWCNetSmall
-    from flowtrain.ops.correlation import correlation
+    from flowtrain.ops.correlation import Correlation, correlation
+    from flowtrain.ops.warp import warp
     from flowtrain.training.losses import MultiscaleLoss
     from flowtrain.training.optim.schedules import Schedule
     from flowtrain.training.optim.soap import Soap
 
 __all__ = [
+    "Correlation",
     "FlowPairs",
     "FlowtrainError",
     "Hook",
@@ -35,11 +37,13 @@ __all__ = [
     "load_model",
     "read_flow",
     "save_model",
+    "warp",
     "write_flow",
 ]
 
 # Imported on first use: torch takes seconds, which `--help` and `read_flow` should not pay.
 _MODULES = {
+    "Correlation": "ops.correlation",
     "FlowPairs": "data.own.built_in",
     "Hook": "hooks.base",
     "MultiscaleLoss": "training.losses",
@@ -52,6 +56,7 @@ _MODULES = {
     "load_model": "models.loading",
     "read_flow": "data.io.flow_files",
     "save_model": "models.saving",
+    "warp": "ops.warp",
     "write_flow": "data.io.flow_files",
 }
 

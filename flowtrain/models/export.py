@@ -76,9 +76,9 @@ def export_onnx(network: nn.Module, size: tuple[int, int], path: Path) -> float:
     return distance
 
 
-def _cost_volume(first: Tensor, second: Tensor, radius: int, dilation: int, *_: Any, **__: Any) -> Tensor:
+def _cost_volume(first: Tensor, second: Tensor, radii: Any, dilations: Any, *_: Any, **__: Any) -> Tensor:
     """Takes all vertical shifts at once. With a slice for each shift, exporting takes minutes."""
-    height, width = first.shape[2:]
+    height, width, radius, dilation = *first.shape[2:], radii[0], dilations[0]
     starts = range(0, 2 * radius * dilation + 1, dilation)
     padded = pad(second, [radius * dilation] * 4)
     rows, first = torch.stack([padded[:, :, top : top + height] for top in starts], 2), first[:, :, None]

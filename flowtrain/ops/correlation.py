@@ -1,151 +1,135 @@
-"""The correlation layer as two registered torch ops.
+"""The correlation layer as a function and as a module. registration.py has the op that they call."""
 
-The layer and its two gradients are bilinear and each other's derivatives, so these two ops give
-derivatives of any order.
-"""
-
-from typing import Any
+import math
 
 import torch
-from torch import Tensor
-from torch.autograd import forward_ad
+from torch import Tensor, nn
 
-from flowtrain.ops import dispatch
-from flowtrain.ops.dispatch import none_unless_needed
+from flowtrain.ops.arguments import check_maps, checked_pair
+from flowtrain.ops.dispatch import check_backend
 from flowtrain.ops.precision import convolution_input, is_autocast
+from flowtrain.ops.registration import correlate
+from flowtrain.ops.search import Pair
 
 
 def correlation(
     first: Tensor,
     second: Tensor,
-    radius: int = 4,
-    dilation: int = 1,
+    radius: int | Pair = 4,
+    dilation: int | Pair = 1,
     backend: str = "auto",
     *,
+    stride: int | Pair = 1,
+    reduction: str = "mean",
     channels_last: bool = False,
 ) -> Tensor:
-    """The cost volume of two (B, C, H, W) tensors, as (B, (2 * radius + 1) ** 2, H, W).
+    """The cost volume of two (B, C, H, W) tensors, as (B, shifts, ceil(H / stride), ceil(W / stride)).
 
-    Channel (dy + radius) * (2 * radius + 1) + (dx + radius) is the mean over C of
-    first[y, x] * second[y + dy * dilation, x + dx * dilation], with zero outside the image.
+    There is a channel for each shift (dy, dx) from -radius to radius, and dx varies fastest. It holds the
+    mean over C of first[y, x] * second[y + dy * dilation, x + dx * dilation], with zero outside the image,
+    at every `stride`-th y and x. `radius`, `dilation` and `stride` may each be a pair (rows, columns).
+    `reduction` is "mean" or "sum".
     `backend` is "cuda", "cpu", "reference", or "auto" for the tensors' own device.
-    The inputs may have any strides. The result is contiguous unless `channels_last` is set.
+    The inputs may have any memory layout. The result is contiguous unless `channels_last` is set.
     """
-    if is_autocast(first):
-        first, second = convolution_input(first), convolution_input(second)
-    return _correlate(first, second, radius, dilation, backend, channels_last)
+    return _correlation(first, second, radius, dilation, backend, stride, reduction, channels_last)
 
 
-def _in_torch_func() -> bool:
-    """torch.func needs to meet a Function before the dispatcher. Every other caller needs the op first."""
-    return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
+def _correlation(
+    first: Tensor,
+    second: Tensor,
+    radius: int | Pair = 4,
+    dilation: int | Pair = 1,
+    backend: str = "auto",
+    stride: int | Pair = 1,
+    reduction: str = "mean",
+    channels_last: bool = False,
+) -> Tensor:
+    radius, dilation = checked_pair("radius", radius, 0), checked_pair("dilation", dilation, 1)
+    stride, mean = checked_pair("stride", stride, 1), _is_mean(reduction)
+    if stride[0] == 1 and stride[1] == 1:
+        return _call_op(first, second, radius, dilation, backend, channels_last, mean)
+    check_maps(first, second)
+    # Only the pixels of a coarser grid are ever read, and the kernels read a slice in place.
+    rows = _grid_step(radius[0], dilation[0], stride[0])
+    columns = _grid_step(radius[1], dilation[1], stride[1])
+    first, second = first[:, :, ::rows, ::columns], second[:, :, ::rows, ::columns]
+    dilation = max(dilation[0] // rows, 1), max(dilation[1] // columns, 1)
+    volume = _call_op(first, second, radius, dilation, backend, channels_last, mean)
+    if rows == stride[0] and columns == stride[1]:
+        return volume
+    volume = volume[:, :, :: stride[0] // rows, :: stride[1] // columns]
+    return volume.contiguous(memory_format=torch.channels_last) if channels_last else volume.contiguous()
 
 
-def _correlate(*arguments: Any) -> Tensor:
-    run = _TransformableCorrelation.apply if _in_torch_func() else torch.ops.flowtrain.correlation.default
-    return run(*arguments)
+# TorchScript cannot compile keyword-only arguments with defaults, so it gets the function that has none.
+correlation.__prepare_scriptable__ = lambda: _correlation  # type: ignore[attr-defined]
 
 
-def _differentiate(*arguments: Any) -> tuple[Tensor, Tensor]:
-    if _in_torch_func():
-        return _Gradients.apply(*arguments)
-    if torch.is_grad_enabled() or forward_ad._current_level >= 0:
-        return torch.ops.flowtrain.correlation_backward.default(*arguments)
-    return _Gradients.forward(*arguments)  # the usual case, with nothing to record
+def _is_mean(reduction: str) -> bool:
+    if reduction != "mean" and reduction != "sum":
+        raise ValueError(f"correlation's reduction must be 'mean' or 'sum', not '{reduction}'")
+    return reduction == "mean"
 
 
-def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:
-    ctx.save_for_backward(*inputs[:2])
-    ctx.options = inputs[2:5]
+def _grid_step(radius: int, dilation: int, stride: int) -> int:
+    return math.gcd(stride, dilation) if radius > 0 else stride
 
 
-# No Function here has a `jvp`, so forward mode raises. Through `custom_op` it would silently give zero.
-class _Correlation(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        _save_inputs(ctx, arguments)
-        # A fresh call of the op would be counted a second time in a profile.
-        keys = arguments[-1] & torch._C._after_autograd_keyset
-        with torch._C._AutoDispatchBelowAutograd():
-            return torch.ops.flowtrain.correlation.default.redispatch(keys, *arguments[:-1])
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        needed = list(ctx.needs_input_grad[:2])
-        gradients = _differentiate(grad, *ctx.saved_tensors, *ctx.options, needed)
-        return *none_unless_needed(gradients, needed), *[None] * (len(ctx.needs_input_grad) - 2)
+def _call_op(
+    first: Tensor, second: Tensor, radius: Pair, dilation: Pair, backend: str, channels_last: bool, mean: bool
+) -> Tensor:
+    if torch.jit.is_scripting():
+        return torch.ops.flowtrain.correlation(first, second, radius, dilation, backend, channels_last, mean)
+    else:  # noqa: RET505  TorchScript skips only a branch.
+        if is_autocast(first):
+            first, second = convolution_input(first), convolution_input(second)
+        return correlate(first, second, radius, dilation, backend, channels_last, mean)
 
 
-class _TransformableCorrelation(torch.autograd.Function):
-    """The same, in the style that torch.func needs. Its `apply` costs more than a coarse level's kernel."""
+class Correlation(nn.Module):
+    """`correlation` as a module. It has no weights, so it adds nothing to a `state_dict`."""
 
-    generate_vmap_rule = True
-    setup_context = staticmethod(_save_inputs)
-    backward = staticmethod(_Correlation.backward)
+    def __init__(
+        self,
+        radius: int | Pair = 4,
+        dilation: int | Pair = 1,
+        backend: str = "auto",
+        *,
+        stride: int | Pair = 1,
+        reduction: str = "mean",
+        channels_last: bool = False,
+    ) -> None:
+        super().__init__()
+        check_backend(backend)
+        _is_mean(reduction)
+        self.radius = checked_pair("radius", radius, 0)
+        self.dilation = checked_pair("dilation", dilation, 1)
+        self.stride = checked_pair("stride", stride, 1)
+        self.backend, self.reduction, self.channels_last = backend, reduction, bool(channels_last)
 
-    @staticmethod
-    def forward(*arguments: Any) -> Tensor:
-        with torch._C._AutoDispatchBelowAutograd():
-            return torch.ops.flowtrain.correlation.default(*arguments)
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return _correlation(
+            first,
+            second,
+            self.radius,
+            self.dilation,
+            self.backend,
+            self.stride,
+            self.reduction,
+            self.channels_last,
+        )
 
-
-class _Gradients(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*arguments: Any) -> tuple[Tensor, Tensor]:
-        with torch._C._AutoDispatchBelowAutograd():
-            return torch.ops.flowtrain.correlation_backward.default(*arguments)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-        ctx.save_for_backward(*inputs[:3])
-        ctx.options, ctx.needed = inputs[3:6], inputs[6]
-        ctx.set_materialize_grads(False)
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        """Each upstream gradient takes the place of the input whose gradient it belongs to."""
-        grad, first, second = ctx.saved_tensors
-        for_first, for_second = none_unless_needed(upstream, ctx.needed)
-        grad_of_grad = None
-        for pair in ((for_first, second), (first, for_second)):
-            if ctx.needs_input_grad[0] and all(tensor is not None for tensor in pair):
-                term = _correlate(*pair, *ctx.options)
-                grad_of_grad = term if grad_of_grad is None else grad_of_grad + term
-        needed = [
-            ctx.needs_input_grad[1] and for_second is not None,
-            ctx.needs_input_grad[2] and for_first is not None,
-        ]
-        # An input that only fills a place here is not read.
-        pair = first if for_first is None else for_first, second if for_second is None else for_second
-        gradients = _differentiate(grad, *pair, *ctx.options, needed)
-        return grad_of_grad, *none_unless_needed(gradients, needed), None, None, None, None
-
-
-_library = torch.library.Library("flowtrain", "DEF")
-
-
-def _register(name: str, schema: str, kernel: Any, fake: Any, autograd: Any) -> None:
-    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
-    # Without `disable`, a compiled function that calls `backward` would trace into the backend.
-    _library.impl(name, torch.compiler.disable(kernel), "CompositeExplicitAutograd")
-    _library.impl(name, autograd, "Autograd", with_keyset=True)
-    torch.library.register_fake(f"flowtrain::{name}", fake, lib=_library)
-
-
-_SHARED = "Tensor first, Tensor second, SymInt radius, SymInt dilation, str backend"
-_register(
-    "correlation",
-    f"({_SHARED}, bool channels_last=False) -> Tensor",
-    dispatch.forward,
-    dispatch.empty_volume,
-    lambda keys, *arguments: _Correlation.apply(*arguments, keys),
-)
-_register(
-    "correlation_backward",
-    f"(Tensor grad, {_SHARED}, bool[] needed) -> (Tensor, Tensor)",
-    dispatch.backward,
-    dispatch.empty_gradients,
-    lambda _, *arguments: _Gradients.apply(*arguments),
-)
+    def extra_repr(self) -> str:
+        """The radius, and whatever else differs from its default."""
+        defaults = {
+            "radius": None,
+            "dilation": (1, 1),
+            "backend": "auto",
+            "stride": (1, 1),
+            "reduction": "mean",
+            "channels_last": False,
+        }
+        return ", ".join(
+            f"{name}={getattr(self, name)!r}" for name in defaults if getattr(self, name) != defaults[name]
+        )

@@ -1,5 +1,6 @@
 """The cost of each operator in a trace, by phase and pyramid level."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -115,7 +116,13 @@ def _level(event: Event, levels: dict[tuple[int, ...], int]) -> int | None:
     return next((levels[size] for size in sizes if size in levels), None)
 
 
+def _int_or_pair(text: str) -> int | list[int]:
+    """A trace has "4" or "[4, 4]", depending on its revision. Every revision's layer takes an int."""
+    value = json.loads(text)
+    return value[0] if isinstance(value, list) and value[0] == value[1] else value
+
+
 def _call(event: Event, levels: dict[tuple[int, ...], int]) -> dict[str, Any]:
-    radius, dilation = map(int, event["args"]["Concrete Inputs"][2:4])
+    radius, dilation = map(_int_or_pair, event["args"]["Concrete Inputs"][2:4])
     shape = _input_shapes(event)[0]
     return {"shape": shape, "radius": radius, "dilation": dilation, "level": _level(event, levels)}

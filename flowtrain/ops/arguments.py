@@ -1,0 +1,56 @@
+"""Check what a user gives to a correlation layer. The functions without an underscore work in TorchScript."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowtrain.ops.search import Pair
+
+
+def checked_int(name: str, value: int, least: int) -> int:
+    if not torch.jit.is_scripting():
+        value = _integer(value, name, "an integer", value)
+    if value < least:
+        raise ValueError(f"correlation needs {name} >= {least}, not {value}")
+    return value
+
+
+def checked_pair(name: str, value: int | Pair, least: int) -> Pair:
+    """As (rows, columns)."""
+    if isinstance(value, int) and value >= least and not isinstance(value, bool):
+        return value, value
+    if not torch.jit.is_scripting():
+        value = _integers(name, value)
+    rows, columns = (value, value) if isinstance(value, int) else value
+    if rows < least or columns < least:
+        raise ValueError(f"correlation needs {name} >= {least}, not {value}")
+    return rows, columns
+
+
+def check_maps(first: Tensor, second: Tensor) -> None:
+    """Call this before slicing or padding, which could hide a mismatch. A tracer would warn of the test."""
+    if not torch.jit.is_tracing() and (first.dim() != 4 or first.shape != second.shape):
+        raise ValueError(
+            "correlation needs two (B, C, H, W) tensors of one shape, "
+            f"not {list(first.shape)} and {list(second.shape)}"
+        )
+
+
+def _integers(name: str, value: Any) -> int | Pair:
+    expected = "an integer or a pair of integers"
+    if isinstance(value, Sequence) and len(value) == 2:
+        return _integer(value[0], name, expected, value), _integer(value[1], name, expected, value)
+    return _integer(value, name, expected, value)
+
+
+def _integer(number: Any, name: str, expected: str, argument: Any) -> int:
+    """NumPy's integers count. A bool is most likely an argument in the wrong place."""
+    if not isinstance(number, bool):
+        try:
+            return operator.index(number)
+        except TypeError:
+            pass
+    raise ValueError(f"correlation's {name} must be {expected}, not {argument!r}")
