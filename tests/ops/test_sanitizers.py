@@ -1,4 +1,4 @@
-"""Both backends' source under ASan, UBSan and TSan, and proof that planted bugs are caught."""
+"""The CUDA source under ASan, UBSan and TSan, and proof that planted bugs are caught."""
 
 import re
 from functools import partial
@@ -9,10 +9,8 @@ import torch
 from lib.emulator import CUDA_SOURCE, KernelFault, emulator_text
 
 from flowtrain import FlowtrainError
-from flowtrain.ops import cpu, cuda_plan
-from flowtrain.ops.sources import ELEMENT_TYPES, whole_text
+from flowtrain.ops import cuda_plan
 from flowtrain.ops.verification import Case, verify_case
-from flowtrain.paths import resource_dir
 from tests.ops.harness import SANITIZERS, Sanitized, emulated
 
 LAST = torch.channels_last
@@ -30,7 +28,6 @@ GENERAL_CASES = [
     Case((1, 1, 1, 1), 0),
     Case((1, 3, 6, 9), (1, 5), (2, 1), mean=False),
 ]
-CPU_CASES = [*TILED_CASES, *GENERAL_CASES, Case((1, 6, 14, 515)), Case((1, 2, 36, 37), 10, 2)]
 
 
 @pytest.fixture(autouse=True)
@@ -61,34 +58,6 @@ def test_the_cuda_kernels_are_clean(sanitizer, dtypes, tmp_path):
             check(emulated(program, "tiled"), case, dtype)
         for case in GENERAL_CASES:
             check(emulated(program, "general"), case, dtype)
-
-
-@pytest.mark.parametrize(
-    ("sanitizer", "dtype", "vector_bytes"),
-    [
-        ("memory", torch.float32, 32),
-        pytest.param("memory", torch.float16, 64, marks=pytest.mark.slow),
-        pytest.param("memory", torch.float64, 16, marks=pytest.mark.slow),
-        ("thread", torch.float32, 16),
-    ],
-)
-def test_the_cpu_kernel_is_clean(sanitizer, dtype, vector_bytes, tmp_path, monkeypatch):
-    """Without OpenMP, whose runtime TSan cannot see into."""
-    entry = """const char* invoke(const char* name, void** arguments) {
-      return (*name == 'f' ? correlation_forward : correlation_backward)(*arguments) ? "no memory" : nullptr;
-    }\n"""
-    flags = f"-DELEMENT={ELEMENT_TYPES[dtype]}", f"-DVECTOR_BYTES={vector_bytes}", "-Wno-psabi"
-    program = Sanitized(
-        whole_text(resource_dir("kernels") / cpu.SOURCE_NAME) + entry, tmp_path, sanitizer, *flags
-    )
-
-    def call(name, first, tensors, *options):
-        program(name, [cpu.describe(first, tensors, *options)], tensors)
-
-    monkeypatch.setattr(cpu, "_call", call)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    for case in CPU_CASES:
-        check(cpu, case, dtype)
 
 
 # Each barrier's comment, and a family and a case that need it.

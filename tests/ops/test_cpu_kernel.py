@@ -1,0 +1,54 @@
+"""The C++ source under ASan, UBSan and TSan, at each width of vector."""
+
+import pytest
+import torch
+
+from flowtrain.ops import cpu
+from flowtrain.ops.sources import ELEMENT_TYPES, whole_text
+from flowtrain.ops.verification import Case, verify_case
+from flowtrain.paths import resource_dir
+from tests.ops.harness import Sanitized
+
+LAST = torch.channels_last
+CASES = [
+    Case((1, 35, 9, 36)),
+    Case((1, 36, 5, 9), layout=LAST),
+    Case((1, 3, 9, 33), radius=3),
+    Case((1, 5, 3, 8), radius=1, layout=LAST),
+    Case((1, 1, 1, 1)),
+    Case((2, 12, 7, 8), radius=2),
+    Case((2, 11, 3, 5)),
+    Case((1, 3, 2, 7), 5, 2, LAST),
+    Case((1, 1, 1, 1), 0),
+    Case((1, 3, 6, 9), (1, 5), (2, 1), mean=False),
+    Case((1, 6, 14, 515)),
+    Case((1, 2, 36, 37), 10, 2),
+]
+
+
+@pytest.mark.parametrize(
+    ("sanitizer", "dtype", "vector_bytes"),
+    [
+        ("memory", torch.float32, 32),
+        pytest.param("memory", torch.float16, 64, marks=pytest.mark.slow),
+        pytest.param("memory", torch.float64, 16, marks=pytest.mark.slow),
+        ("thread", torch.float32, 16),
+    ],
+)
+def test_the_cpu_kernel_is_clean(sanitizer, dtype, vector_bytes, tmp_path, monkeypatch):
+    """Without OpenMP, whose runtime TSan cannot see into."""
+    entry = """const char* invoke(const char* name, void** arguments) {
+      return (*name == 'f' ? correlation_forward : correlation_backward)(*arguments) ? "no memory" : nullptr;
+    }\n"""
+    flags = f"-DELEMENT={ELEMENT_TYPES[dtype]}", f"-DVECTOR_BYTES={vector_bytes}", "-Wno-psabi"
+    program = Sanitized(
+        whole_text(resource_dir("kernels") / cpu.SOURCE_NAME) + entry, tmp_path, sanitizer, *flags
+    )
+
+    def call(name, first, tensors, *options):
+        program(name, [cpu.describe(first, tensors, *options)], tensors)
+
+    monkeypatch.setattr(cpu, "_call", call)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    for case in CASES:
+        verify_case(cpu.forward, cpu.backward, torch.device("cpu"), dtype, case)
