@@ -9,7 +9,19 @@ from tests.helpers import ROOT, TINY
 
 PACKAGE = ROOT / "flowtrain"
 # Each may import only from those after it. The package's loose modules, such as errors.py, are below all.
-LAYERS = ["cli", "config", "compare", "training", "hooks", "evaluation", "profiling", "data", "models", "ops"]
+LAYERS = [
+    "cli",
+    "config",
+    "compare",
+    "training",
+    "hooks",
+    "evaluation",
+    "profiling",
+    "data",
+    "models",
+    "compat",
+    "ops",
+]
 
 
 def imported_names(path):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import interpolate
 
 from flowtrain.atomic import check_writable, write_bytes
 from flowtrain.errors import FlowtrainError
@@ -51,8 +51,6 @@ def export_onnx(network: nn.Module, size: tuple[int, int], path: Path) -> float:
     model = network if is_built_in(network) else _FinalFlow(network, frames).eval()
     with _quietly(), blaming_network(network, "while it was exported"):
         program = torch.export.export(model, frames)
-        # ONNX has no correlation, so plain operators take its place.
-        program = program.run_decompositions({torch.ops.flowtrain.correlation.default: _cost_volume})
         exported = torch.onnx.export(
             program,
             input_names=["first", "second"],
@@ -74,15 +72,6 @@ def export_onnx(network: nn.Module, size: tuple[int, int], path: Path) -> float:
         )
     write_bytes(path, content)
     return distance
-
-
-def _cost_volume(first: Tensor, second: Tensor, radii: Any, dilations: Any, *_: Any, **__: Any) -> Tensor:
-    """Takes all vertical shifts at once. With a slice for each shift, exporting takes minutes."""
-    height, width, radius, dilation = *first.shape[2:], radii[0], dilations[0]
-    starts = range(0, 2 * radius * dilation + 1, dilation)
-    padded = pad(second, [radius * dilation] * 4)
-    rows, first = torch.stack([padded[:, :, top : top + height] for top in starts], 2), first[:, :, None]
-    return torch.stack([(first * rows[..., left : left + width]).mean(1) for left in starts], 2).flatten(1, 2)
 
 
 def moving_texture(size: tuple[int, int]) -> tuple[Tensor, Tensor]:

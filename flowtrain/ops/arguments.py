@@ -1,4 +1,4 @@
-"""Check what a user gives to a correlation layer. The functions without an underscore work in TorchScript."""
+"""Check what a user gives to a correlation layer, in Python and in TorchScript."""
 
 import operator
 from collections.abc import Sequence
@@ -20,14 +20,20 @@ def checked_int(name: str, value: int, least: int) -> int:
 
 def checked_pair(name: str, value: int | Pair, least: int) -> Pair:
     """As (rows, columns)."""
-    if isinstance(value, int) and value >= least and not isinstance(value, bool):
-        return value, value
-    if not torch.jit.is_scripting():
-        value = _integers(name, value)
-    rows, columns = (value, value) if isinstance(value, int) else value
+    if not torch.jit.is_scripting():  # noqa: SIM102  TorchScript skips only a branch with this very test.
+        if type(value) is not int:
+            value = _integers(name, value)
+    rows, columns = _both(value)
     if rows < least or columns < least:
         raise ValueError(f"correlation needs {name} >= {least}, not {value}")
     return rows, columns
+
+
+def _both(value: int | Pair) -> Pair:
+    """TorchScript can load a saved function that tells the two types apart only if it is this simple."""
+    if isinstance(value, int):
+        return value, value
+    return value
 
 
 def check_maps(first: Tensor, second: Tensor) -> None:
@@ -39,9 +45,17 @@ def check_maps(first: Tensor, second: Tensor) -> None:
         )
 
 
+def plain(name: str, value: int | Pair, least: int) -> int | Pair:
+    """For a module to keep. An integer stays one, since a user's code may compute with the attribute."""
+    checked_pair(name, value, least)
+    return _integers(name, value)
+
+
 def _integers(name: str, value: Any) -> int | Pair:
+    if type(value) is tuple and len(value) == 2 and type(value[0]) is int and type(value[1]) is int:
+        return value  # the usual case, without the slower tests below
     expected = "an integer or a pair of integers"
-    if isinstance(value, Sequence) and len(value) == 2:
+    if (isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1) and len(value) == 2:
         return _integer(value[0], name, expected, value), _integer(value[1], name, expected, value)
     return _integer(value, name, expected, value)
 

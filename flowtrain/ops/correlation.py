@@ -5,9 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from flowtrain.ops.arguments import check_maps, checked_pair
+from flowtrain.ops.arguments import check_maps, checked_pair, plain
 from flowtrain.ops.dispatch import check_backend
-from flowtrain.ops.precision import convolution_input, is_autocast
 from flowtrain.ops.registration import correlate
 from flowtrain.ops.search import Pair
 
@@ -82,8 +81,7 @@ def _call_op(
     if torch.jit.is_scripting():
         return torch.ops.flowtrain.correlation(first, second, radius, dilation, backend, channels_last, mean)
     else:  # noqa: RET505  TorchScript skips only a branch.
-        if is_autocast(first):
-            first, second = convolution_input(first), convolution_input(second)
+        check_backend(backend)
         return correlate(first, second, radius, dilation, backend, channels_last, mean)
 
 
@@ -103,9 +101,9 @@ class Correlation(nn.Module):
         super().__init__()
         check_backend(backend)
         _is_mean(reduction)
-        self.radius = checked_pair("radius", radius, 0)
-        self.dilation = checked_pair("dilation", dilation, 1)
-        self.stride = checked_pair("stride", stride, 1)
+        self.radius = plain("radius", radius, 0)
+        self.dilation = plain("dilation", dilation, 1)
+        self.stride = plain("stride", stride, 1)
         self.backend, self.reduction, self.channels_last = backend, reduction, bool(channels_last)
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
@@ -123,13 +121,11 @@ class Correlation(nn.Module):
     def extra_repr(self) -> str:
         """The radius, and whatever else differs from its default."""
         defaults = {
-            "radius": None,
-            "dilation": (1, 1),
+            "dilation": 1,
             "backend": "auto",
-            "stride": (1, 1),
+            "stride": 1,
             "reduction": "mean",
             "channels_last": False,
         }
-        return ", ".join(
-            f"{name}={getattr(self, name)!r}" for name in defaults if getattr(self, name) != defaults[name]
-        )
+        changed = [name for name, default in defaults.items() if getattr(self, name) != default]
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in ["radius", *changed])

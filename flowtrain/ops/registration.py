@@ -4,14 +4,17 @@ The layer and its two gradients are bilinear and each other's derivatives, so th
 derivatives of any order.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from flowtrain.ops import dispatch
+from flowtrain.ops import dispatch, onnx_forms
 from flowtrain.ops.dispatch import none_unless_needed
+from flowtrain.ops.precision import convolution_input
+from flowtrain.ops.tracing import hide_from_compiler
 
 
 def _in_torch_func() -> bool:
@@ -19,9 +22,11 @@ def _in_torch_func() -> bool:
     return not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active()
 
 
-def correlate(*arguments: Any) -> Tensor:
-    """Calls the op, with all of its arguments."""
-    return _TransformableCorrelation.apply(*arguments) if _in_torch_func() else _FORWARD(*arguments)
+def correlate(first: Tensor, second: Tensor, *options: Any) -> Tensor:
+    """Calls the op. No option may be left out."""
+    if _in_torch_func():
+        return _TransformableCorrelation.apply(convolution_input(first), convolution_input(second), *options)
+    return _FORWARD(first, second, *options)
 
 
 def _differentiate(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -134,13 +139,20 @@ def _record_backward(
     return _Gradients.apply(grad, first, second, radius, dilation, backend, needed, mean)
 
 
+def _autocast(key: Any, keys: Any, first: Tensor, second: Tensor, *options: Any) -> Tensor:
+    """As part of the op, this also serves a program that was saved without autocast."""
+    first, second = convolution_input(first), convolution_input(second)
+    with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(key)):
+        return _FORWARD.redispatch(keys.remove(key), first, second, *options)
+
+
 _library = torch.library.Library("flowtrain", "DEF")
 
 
 def _register(name: str, schema: str, kernel: Any, fake: Any, autograd: Any) -> Any:
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
-    # Without `disable`, a compiled function that calls `backward` would trace into the backend.
-    _library.impl(name, torch.compiler.disable(kernel), "CompositeExplicitAutograd")
+    hide_from_compiler(kernel)  # A compiled function that calls `backward` would trace into the backend.
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
     _library.impl(name, autograd, "Autograd", with_keyset=True)
     torch.library.register_fake(f"flowtrain::{name}", fake, lib=_library)
     return getattr(torch.ops.flowtrain, name).default
@@ -162,3 +174,7 @@ _BACKWARD = _register(
     dispatch.empty_gradients,
     _record_backward,
 )
+for _device in ("CPU", "CUDA", "MPS", "XPU"):
+    _key = getattr(torch.DispatchKey, f"Autocast{_device}")
+    _library.impl("correlation", partial(_autocast, _key), _key.name, with_keyset=True)
+onnx_forms.register(_library)

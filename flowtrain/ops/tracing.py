@@ -25,6 +25,13 @@ def is_traced() -> bool:
     )
 
 
+def hide_from_compiler(function: Callable[..., object]) -> None:
+    """As `torch.compiler.disable`, which would add over a second to the import and a wrapper to each call."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP  # the function itself, and all that it calls
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
 def is_ordinary_tensor(tensor: Tensor) -> bool:
     """A kernel may read such a tensor's memory. A subclass, or a mode like a FLOP counter, would miss it."""
     is_batched = torch._C._functorch.is_legacy_batchedtensor(tensor)

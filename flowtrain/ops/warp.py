@@ -24,8 +24,9 @@ def sample(image: Tensor, positions: Tensor) -> Tensor:
 
 
 def _sample(image: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    if routes.samples_by_index(image, x):
-        return _sample_by_index(image, x, y)
+    if not torch.jit.is_scripting():  # noqa: SIM102  TorchScript skips only a branch with this very test.
+        if routes.samples_by_index(image, x):
+            return _sample_by_index(image, x, y)
     height, width = image.shape[2:]
     # align_corners=True would divide by zero on a map one pixel wide.
     grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
@@ -51,14 +52,40 @@ def _neighbours(position: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return both.long().clamp(0, size - 1), weights * ((both >= 0) & (both < size))
 
 
-def warp(image: Tensor, flow: Tensor, tolerance: float = EDGE_TOLERANCE) -> Tensor:
-    """image[y + v, x + u] for a (B, 2, H, W) flow in pixels; zero where any weight falls outside."""
-    height, width = image.shape[2:]
-    flow = widened(flow)
-    u, v = flow.unbind(1)
+def warp(features: Tensor, flow: Tensor, tolerance: float = EDGE_TOLERANCE) -> Tensor:
+    """features[y + v, x + u], read bilinearly, for (B, C, H, W) features and a (B, 2, H, W) flow in pixels.
+
+    The result is zero where the position lies over `tolerance` pixels beyond the outermost pixel centres.
+    It has the type of `features`, but at least float32 under autocast, as that of `grid_sample` has.
+    """
+    _check_arguments(features, flow)
+    if not torch.jit.is_scripting():
+        features = widened(features)
+    # In bfloat16, a position past 128 would be a whole number.
+    exact = torch.float64 if features.dtype == torch.float64 or flow.dtype == torch.float64 else torch.float32
+    height, width = features.shape[2:]
+    u, v = flow.to(exact).unbind(1)
     # A row and a column stand for the whole grid, and the mask needs no second sampling.
-    x = torch.arange(width, dtype=flow.dtype, device=flow.device) + u
-    y = torch.arange(height, dtype=flow.dtype, device=flow.device)[:, None] + v
-    warped, x, y = _sample(image, x, y), x.detach(), y.detach()
+    x = torch.arange(width, dtype=exact, device=flow.device) + u
+    y = torch.arange(height, dtype=exact, device=flow.device)[:, None] + v
+    warped, x, y = _sample(features.to(exact), x, y), x.detach(), y.detach()
     overshoot = torch.maximum(torch.maximum(-x, x - (width - 1)), torch.maximum(-y, y - (height - 1)))
-    return warped * (overshoot <= tolerance)[:, None]
+    return (warped * (overshoot <= tolerance)[:, None]).to(features.dtype)
+
+
+def _check_arguments(features: Tensor, flow: Tensor) -> None:
+    if torch.jit.is_tracing():  # The tracer would warn of each test.
+        return
+    if features.dim() != 4:
+        raise ValueError(f"warp needs features of the shape (B, C, H, W), not {list(features.shape)}")
+    expected = [features.shape[0], 2, features.shape[2], features.shape[3]]
+    if list(flow.shape) != expected:
+        raise ValueError(f"warp needs a flow of the shape (B, 2, H, W) = {expected}, not {list(flow.shape)}")
+    if not (features.is_floating_point() and flow.is_floating_point()):
+        raise ValueError(
+            f"warp needs floating-point features and flow, not {features.dtype} and {flow.dtype}"
+        )
+    if features.device != flow.device:
+        raise ValueError(
+            f"warp needs features and flow on one device, not {features.device} and {flow.device}"
+        )

@@ -24,6 +24,12 @@ def test_derivatives_match_finite_differences(backend, check):
     assert check(partial(correlation, backend=backend), inputs(backend, (2, 3, 5, 6)), fast_mode=True)
 
 
+@pytest.mark.parametrize("check", [gradcheck, gradgradcheck])
+def test_so_do_those_of_a_sum_over_a_rectangular_search(backend, check):
+    layer = partial(correlation, radius=(1, 2), dilation=(2, 1), backend=backend, reduction="sum")
+    assert check(layer, inputs(backend, SHAPE), fast_mode=True)
+
+
 @pytest.mark.slow
 def test_the_whole_jacobian_matches_finite_differences():
     assert gradcheck(correlation, inputs("cpu", (2, 4, 10, 10)))
@@ -90,9 +96,12 @@ def test_only_a_needed_gradient_is_computed(backend, wanted, monkeypatch):
     assert spy.backward.call_args.args[3:5][1 - wanted] is None
 
 
-def test_a_profile_names_each_pass_once():
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_profile_names_each_pass_once(autocast):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        correlation(*inputs("cpu", SHAPE)).sum().backward()
+        with torch.autocast("cpu", enabled=autocast):
+            out = correlation(*inputs("cpu", SHAPE, torch.float32))
+        out.sum().backward()
     names = [event.name for event in profile.events() if event.name.startswith("flowtrain")]
     assert names == ["flowtrain::correlation", "flowtrain::correlation_backward"]
 
@@ -128,6 +137,11 @@ def backward_in_a_compiled_function(layer, first, second):
     return leaf.grad
 
 
+def func_grad_under_autocast(layer, first, second):
+    with torch.autocast(first.device.type, torch.bfloat16):
+        return torch.func.grad(lambda x: layer(x, torch.ones_like(x)).sum())(first.float())
+
+
 def checkpointed(layer, first, second):
     return grad(checkpoint(layer, first, second, use_reentrant=False).sin().sum(), (first, second))
 
@@ -142,6 +156,7 @@ def checkpointed(layer, first, second):
         vmap,
         through_a_vectorised_jacobian,
         backward_in_a_compiled_function,
+        func_grad_under_autocast,
         checkpointed,
     ],
 )

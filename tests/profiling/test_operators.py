@@ -65,3 +65,15 @@ def test_a_module_is_charged_its_own_time_and_the_backward_pass_of_its_operators
         ("forward", "Swish"): 20,
         ("backward", "Swish"): 50,
     }
+
+
+def test_a_correlations_options_are_read_from_the_trace_of_any_revision(tmp_path):
+    def call(start, *options):
+        arguments = {"Input Dims": [[1, 2, 4, 4]], "Concrete Inputs": ["", "", *options, "", "False"]}
+        return event("cpu_op", "flowtrain::correlation", start, 1, **arguments)
+
+    calls = call(1, "4", "1"), call(3, "[4, 4]", "[1, 1]"), call(5, "[0, 40]", "[2, 2]")
+    events = [event("user_annotation", "step", 0, 10), *calls]
+    (tmp_path / "trace.json").write_text(json.dumps({"traceEvents": events}))
+    found = read_operators(Trace(tmp_path / "trace.json"), {}).correlations
+    assert [(one["radius"], one["dilation"]) for one in found] == [(4, 1), ([0, 40], 2)]

@@ -1,0 +1,1 @@
+"""Other projects' correlation layers, with their own names and arguments. See docs/replace-correlation.md."""
