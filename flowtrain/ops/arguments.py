@@ -20,9 +20,8 @@ def checked_int(name: str, value: int, least: int) -> int:
 
 def checked_pair(name: str, value: int | Pair, least: int) -> Pair:
     """As (rows, columns)."""
-    if not torch.jit.is_scripting():  # noqa: SIM102  TorchScript skips only a branch with this very test.
-        if type(value) is not int:
-            value = _integers(name, value)
+    if not torch.jit.is_scripting():
+        value = _integers(name, value)
     rows, columns = _both(value)
     if rows < least or columns < least:
         raise ValueError(f"correlation needs {name} >= {least}, not {value}")
@@ -52,10 +51,12 @@ def plain(name: str, value: int | Pair, least: int) -> int | Pair:
 
 
 def _integers(name: str, value: Any) -> int | Pair:
-    if type(value) is tuple and len(value) == 2 and type(value[0]) is int and type(value[1]) is int:
-        return value  # the usual case, without the slower tests below
+    """Under torch.compile, `index` also makes a constant of a symbolic integer."""
+    if type(value) is int:
+        return operator.index(value)
     expected = "an integer or a pair of integers"
-    if (isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1) and len(value) == 2:
+    is_sequence = type(value) is tuple or isinstance(value, Sequence) or getattr(value, "ndim", 0) == 1
+    if is_sequence and len(value) == 2:
         return _integer(value[0], name, expected, value), _integer(value[1], name, expected, value)
     return _integer(value, name, expected, value)
 

@@ -81,7 +81,7 @@ def _call_op(
     if torch.jit.is_scripting():
         return torch.ops.flowtrain.correlation(first, second, radius, dilation, backend, channels_last, mean)
     else:  # noqa: RET505  TorchScript skips only a branch.
-        check_backend(backend)
+        check_backend(backend)  # The op would refuse None in torch's words.
         return correlate(first, second, radius, dilation, backend, channels_last, mean)
 
 

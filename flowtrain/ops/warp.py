@@ -76,6 +76,8 @@ def warp(features: Tensor, flow: Tensor, tolerance: float = EDGE_TOLERANCE) -> T
 def _check_arguments(features: Tensor, flow: Tensor) -> None:
     if torch.jit.is_tracing():  # The tracer would warn of each test.
         return
+    if not isinstance(features, Tensor) or not isinstance(flow, Tensor):
+        raise TypeError("warp needs features and flow as torch tensors")
     if features.dim() != 4:
         raise ValueError(f"warp needs features of the shape (B, C, H, W), not {list(features.shape)}")
     expected = [features.shape[0], 2, features.shape[2], features.shape[3]]

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import onnx
 import onnxruntime
@@ -121,6 +122,15 @@ def test_they_compile_whole_for_any_size(network, compiler):
 def test_the_compiler_meets_no_graph_break(network):
     torch.compiler.reset()
     assert_same(torch.compile(network(), fullgraph=True, backend="eager"), network(), SHAPES[0])
+
+
+def test_a_compiled_function_may_take_the_options_as_arguments():
+    def layer(first, second, step):
+        return [sampler.spatial_correlation_sample(first, second, 1, (1, 3), step, 0, 1, (step, 2))]
+
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="eager")
+    for step in (2, 3):
+        assert_same(partial(compiled, step=step), partial(layer, step=step), SHAPES[0])
 
 
 @networks(Small)

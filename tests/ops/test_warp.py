@@ -64,3 +64,8 @@ def test_both_gradients_match_finite_differences():
 def test_bad_arguments_are_named(features, flow, message, autocast):
     with torch.autocast("cpu", enabled=autocast), pytest.raises(ValueError, match=message):
         warp(features, flow)
+
+
+def test_an_array_is_refused():
+    with pytest.raises(TypeError, match="torch tensors"):
+        warp(torch.zeros(1, 3, 4, 5), torch.zeros(1, 2, 4, 5).numpy())
