@@ -19,4 +19,4 @@ fi
 
 sed -i.old 's/^CPU_ONLY = False/CPU_ONLY = True/' "$source/setup.py"
 sed -i.old '/#include <c10\/cuda/d' "$source/Correlation_Module/correlation_sampler.cpp" # not in a CPU-only torch
-"$python" -m pip install --no-deps --no-build-isolation --upgrade --target "$target" "$source"
+"$python" -m pip install --no-deps --no-build-isolation --no-cache-dir --upgrade --target "$target" "$source"
