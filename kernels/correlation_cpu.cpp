@@ -1,11 +1,11 @@
 // The correlation layer for CPUs: this file shares the pixels among threads.
 //
-// Shifts in steps of a dilation d never leave the grid of every d-th pixel. So a sample is d * d
-// undilated images with longer strides, and only this file knows about dilation. Wide images are cut
-// into strips, which bounds a thread's scratch space.
+// Vertical shifts in steps of a dilation d never leave the grid of every d-th row. So a sample is d images
+// with longer strides, and the passes know only the horizontal dilation. Wide images are cut into strips,
+// which bounds a thread's scratch space.
 //
 // Both gradients are gathers: no two threads write one element, and each sum has a fixed order, so
-// the result does not depend on the number of threads.
+// the result does not depend on the number of threads, or on which of them takes what.
 
 #include <algorithm>
 #include <array>
@@ -14,6 +14,7 @@
 #include <cstring>
 #include <exception>
 #include <type_traits>
+#include <utility>
 #include <vector>
 #ifndef _OPENMP
 #include <future>
@@ -22,10 +23,13 @@
 namespace {
 
 #include "numbers.h"
+#include "cpu_vectors.h"
 #include "cpu_memory.h"
-#include "cpu_passes.h"
+#include "cpu_forward.h"
+#include "cpu_backward.h"
 
 constexpr i64 kMaxStripWidth = 512;  // narrower strips read memory in runs too short to stream
+constexpr i64 kMinBands = 4;         // of a thread's turn, which starts by loading a whole window of rows
 
 // Problem and View are mirrored in flowtrain/ops/cpu.py.
 struct Problem {
@@ -38,34 +42,37 @@ struct View {
   i64 batch_stride, channel_stride, y_stride, x_stride;
 };
 
-// One undilated image of a sample: every `step`-th pixel from (y, x) on.
+// Every `step`-th row of a sample from row y on.
 struct Grid {
-  i64 b, y, x, y_step, x_step;
+  i64 b, y, step;
 
   template <typename T>
   Image<T> operator()(const View<T>& view) const {
-    T* start = view.data + b * view.batch_stride + y * view.y_stride + x * view.x_stride;
-    return {start, view.channel_stride, view.y_stride * y_step, view.x_stride * x_step};
+    T* start = view.data + b * view.batch_stride + y * view.y_stride;
+    return {start, view.channel_stride, view.y_stride * step, view.x_stride};
   }
 };
 
-// Calls work(strip, grid) for one thread's run of all the strips' bands.
+// Takes turns at the bands of kGroup rows, and calls work(strip, grid) for each turn. The turns shrink
+// towards the end, so that threads finish together even on cores of unequal speed.
 template <typename Work>
-void visit_strips(const Problem& p, i64 thread, const Work& work) {
-  const i64 grid_ys = p.dilation_y, grid_xs = p.dilation_x;
-  const i64 bands = divide_up(p.height, grid_ys * kBandRows), strips = divide_up(p.width, grid_xs * kMaxStripWidth);
-  const i64 strip_width = round_up(divide_up(p.width, grid_xs * strips), Simd<float>::kLanes);
-  const i64 total = p.batch * grid_ys * grid_xs * strips * bands, end = total * (thread + 1) / p.threads;
-  for (i64 index = total * thread / p.threads; index < end;) {
-    const i64 band = index % bands, run = std::min(bands - band, end - index), image = index / bands / strips;
-    const Grid grid{image / grid_xs / grid_ys, image / grid_xs % grid_ys, image % grid_xs, grid_ys, grid_xs};
-    const i64 height = divide_up(p.height - grid.y, grid_ys), width = divide_up(p.width - grid.x, grid_xs);
-    const i64 left = index / bands % strips * strip_width, right = std::min(width, left + strip_width);
-    const i64 top = band * kBandRows, bottom = std::min(height, top + run * kBandRows);
-    if (left < right && top < bottom) {
-      work(Strip{p.channels, height, width, p.radius_y, p.radius_x, p.divisor, left, right, top, bottom}, grid);
-    }
-    index += run;
+void take_turns(const Problem& p, std::atomic<i64>& next_band, const Work& work) {
+  const i64 grids = p.dilation_y, bands = divide_up(p.height, grids * kGroup);
+  const i64 strips = divide_up(p.width, kMaxStripWidth);
+  const i64 strip_width = round_up(divide_up(p.width, strips), Simd<float>::kLanes);
+  const i64 total = p.batch * grids * strips * bands;
+  const i64 least = std::min(kMinBands, divide_up(total, p.threads));
+  for (i64 index = next_band; index < total; index = next_band) {
+    const i64 band = index % bands, image = index / bands / strips;
+    const i64 turn = std::min(bands - band, std::max(least, (total - index) / (2 * p.threads - 1)));
+    if (!next_band.compare_exchange_strong(index, index + turn)) continue;
+    const Grid grid{image / grids, image % grids, grids};
+    const i64 height = divide_up(p.height - grid.y, grids);
+    const i64 left = index / bands % strips * strip_width, right = std::min(p.width, left + strip_width);
+    const i64 top = band * kGroup, bottom = std::min(height, top + turn * kGroup);
+    const Strip strip{p.channels, height, p.width, p.radius_y, p.radius_x, p.dilation_x, p.divisor,
+                      left,       right,  top,     bottom};
+    if (left < right && top < bottom) work(strip, grid);
   }
 }
 
@@ -73,21 +80,22 @@ void visit_strips(const Problem& p, i64 thread, const Work& work) {
 template <typename Work>
 int share_strips(const Problem& p, const Work& work) {
   std::atomic<int> failed{0};
-  const auto run = [&](i64 thread) {
+  std::atomic<i64> next_band{0};
+  const auto run = [&] {
     try {
-      visit_strips(p, thread, work);
+      take_turns(p, next_band, work);
     } catch (const std::exception&) {
       failed = 1;
     }
   };
 #ifdef _OPENMP
   // The team keeps torch's size even with little work, since resizing it restarts threads.
-#pragma omp parallel for num_threads(p.threads) schedule(static, 1)
-  for (i64 thread = 0; thread < p.threads; ++thread) run(thread);
+#pragma omp parallel num_threads(p.threads)
+  run();
 #else
   std::vector<std::future<void>> others;
-  for (i64 thread = 1; thread < p.threads; ++thread) others.push_back(std::async(run, thread));
-  run(0);
+  for (i64 thread = 1; thread < p.threads; ++thread) others.push_back(std::async(run));
+  run();
   for (auto& other : others) other.wait();
 #endif
   return failed;
@@ -99,7 +107,7 @@ struct Forward {
   View<T> first, second, out;
 
   void operator()(const Strip& strip, const Grid& grid) const {
-    forward_strip(strip, grid(first), grid(second), grid(out));
+    ForwardPass<T>(strip, grid(first), grid(second), grid(out)).run();
   }
 };
 
@@ -110,8 +118,8 @@ struct Backward {
   View<T> grad, first, second, grad_first, grad_second;
 
   void operator()(const Strip& strip, const Grid& grid) const {
-    if (grad_first.data) gradient_strip(strip, grid(grad), grid(second), grid(grad_first), false);
-    if (grad_second.data) gradient_strip(strip, grid(grad), grid(first), grid(grad_second), true);
+    if (grad_first.data) BackwardPass<T>(strip, grid(grad), false).run(grid(second), grid(grad_first));
+    if (grad_second.data) BackwardPass<T>(strip, grid(grad), true).run(grid(first), grid(grad_second));
   }
 };
 

@@ -23,6 +23,10 @@ CASES = [
     Case((1, 3, 6, 9), (1, 5), (2, 1), mean=False),
     Case((1, 6, 14, 515)),
     Case((1, 2, 36, 37), 10, 2),
+    Case((1, 3, 4, 101), (0, 20)),  # groups along a row, and columns left over
+    Case((1, 17, 2, 50), (0, 8), layout=LAST),
+    Case((1, 133, 3, 17), radius=1),  # more channels than the backward pass takes at once
+    Case((1, 2, 3, 530), (1, 2), (1, 300)),  # windows that reach over a whole strip
 ]
 
 
