@@ -12,3 +12,6 @@
 #include "cuda_tile_feeds.cuh"
 #include "cuda_tiled_forward.cuh"
 #include "cuda_tiled_backward.cuh"
+#include "cuda_windows.cuh"
+#include "cuda_windowed_forward.cuh"
+#include "cuda_windowed_backward.cuh"

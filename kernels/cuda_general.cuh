@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kGeneralThreads)
   };
   SHARED(Partial, partial);
   const auto& [batch, channels, height, width, radius_y, radius_x, dilation_y, dilation_x, divisor,
-               block_channels, layouts] = problem;
+               block_channels, layouts, window_rows, window_runs] = problem;
   const View<T> first(first_data, layouts[0]), second(second_data, layouts[1]), out(out_data, layouts[2]);
   // Neighbouring threads take neighbouring addresses in either layout.
   const bool by_channel = second.channel_stride == 1;
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(kGeneralThreads)
     general_backward(T* grad_data, T* first_data, T* second_data, T* grad_first_data, T* grad_second_data,
                      const Problem problem) {
   const auto& [batch, channels, height, width, radius_y, radius_x, dilation_y, dilation_x, divisor,
-               block_channels, layouts] = problem;
+               block_channels, layouts, window_rows, window_runs] = problem;
   const View<T> grad(grad_data, layouts[0]), first(first_data, layouts[1]), second(second_data, layouts[2]);
   const View<T> grad_first(grad_first_data, layouts[3]), grad_second(grad_second_data, layouts[4]);
   const i64 rows = 2 * radius_y + 1, side = 2 * radius_x + 1, blocks = (channels + kChannelBlock - 1) / kChannelBlock;

@@ -1,10 +1,20 @@
 // What plain C++ cannot say. The emulator, scripts/lib/native/cuda_shim.h, defines its own.
 
 #ifdef __CUDACC__
-// The launch gives the size, since a declaration could not ask for more than 48 KB.
-#define SHARED(Type, name)                                     \
-  extern __shared__ __align__(16) unsigned char shared_bytes[]; \
-  Type& name = *reinterpret_cast<Type*>(shared_bytes)
+// The launch gives the size, since a declaration could not ask for more than 48 KB. The emulator checks it.
+template <typename Type>
+INLINE Type* shared_memory(unsigned /* bytes */) {
+  extern __shared__ __align__(16) unsigned char shared_bytes[];
+  return reinterpret_cast<Type*>(shared_bytes);
+}
+
+// Hides how an address in global memory came about. The compiler would add up its parts again at every load.
+template <typename T>
+INLINE T* computed_once(T* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
 
 // Starts to copy four floats to shared memory, or zeros if they do not exist. GPUs before Ampere finish at once.
 INLINE void copy_async(float* to, const float* from, bool exists) {
@@ -31,3 +41,5 @@ INLINE void wait_for_copies() {
 #endif
 }
 #endif
+
+#define SHARED(Type, name) Type& name = *shared_memory<Type>(sizeof(Type))

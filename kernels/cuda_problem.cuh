@@ -14,6 +14,7 @@ struct Problem {
   i64 divisor;         // of every sum: the number of channels for a mean, or else 1
   i64 block_channels;  // of one block of the tiled backward kernel
   Layout layouts[5];   // in the order of the kernel's tensors
+  i64 window_rows, window_runs;  // what a windowed kernel takes of the search at a time
 };
 
 typedef unsigned long long u64;

@@ -4,7 +4,7 @@
 // threads ask for the same address. So such a pair takes the same columns of two neighbouring rows, and the
 // lower thread's vertical shift is one less, which makes both read the same row of the other image.
 
-constexpr int kHalo = 4, kSide = 2 * kHalo + 1;  // the largest radius; mirrored in flowtrain/ops/cuda_plan.py
+constexpr int kHalo = 4, kSide = 2 * kHalo + 1;  // the largest radius; mirrored in flowtrain/ops/cuda_tiles.py
 
 INLINE unsigned divide_up(unsigned value, unsigned step) { return (value + step - 1) / step; }
 INLINE bool within(int shift, int radius) { return -radius <= shift && shift <= radius; }
@@ -18,8 +18,7 @@ struct Seat {
   static_assert(kWidth % 4 == 0 && kHeight % 2 == 0, "threads take four columns, and pairs of them two rows");
   int y, x, team;
 
-  INLINE Seat() {
-    unsigned thread = threadIdx.x;
+  INLINE explicit Seat(unsigned thread = threadIdx.x) {
     y = peel(thread, 2u);
     x = peel<unsigned>(thread, kWidth / 4) * 4;
     y += peel<unsigned>(thread, kHeight / 2) * 2;
@@ -90,6 +89,8 @@ struct Sample {
     return c * channel_stride + y * y_stride + x * x_stride;
   }
 
+  INLINE bool has(int c, int y, int x) const { return (c < channels) & inside(y, height) & inside(x, width); }
+
   // Bit n says whether x + n is inside the image.
   INLINE unsigned columns(int x) const {
     unsigned mask = 0;
@@ -133,7 +134,7 @@ struct Sample {
 
 // One channel of a tile and its border, in float32 whatever the tensor's type.
 // The gaps between rows put any eight quads that are read together in different banks: with a border,
-// eight along the even or the odd rows, and without, four of each. Mirrored in flowtrain/ops/cuda_plan.py.
+// eight along the even or the odd rows, and without, four of each. Mirrored in flowtrain/ops/cuda_tiles.py.
 template <int kTileWidth, int kTileHeight, int kBorder>
 struct Plane {
   static constexpr int kWidth = kTileWidth + 2 * kBorder, kHeight = kTileHeight + 2 * kBorder;

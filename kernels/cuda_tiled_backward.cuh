@@ -8,7 +8,7 @@
 // teams of three vertical shifts each. A thread keeps the 108 weights of its four pixels in registers
 // throughout. The teams' sums meet in shared memory, which also turns them to the gradient's layout.
 
-// Mirrored in flowtrain/ops/cuda_plan.py.
+// Mirrored in flowtrain/ops/cuda_tiles.py.
 constexpr int kTeams = 3, kTeamRows = kSide / kTeams;
 
 // A thread's weights: its team's vertical shifts, by all horizontal shifts, by four pixels.

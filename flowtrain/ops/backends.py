@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from flowtrain.errors import FlowtrainError
-from flowtrain.ops import cpu, cuda, cuda_plan, reference, winograd
+from flowtrain.ops import cpu, cuda, cuda_plan, cuda_tiles, reference, winograd
 from flowtrain.ops.compiler import NoCompilerError, machine_flags
 from flowtrain.ops.sources import whole_text
 from flowtrain.paths import resource_dir
@@ -47,7 +47,7 @@ def kernel_hash(backend: str) -> str:
     """Identifies all that a resolved backend runs: sources, compiler flags, and the code that sets tiles."""
     settings = [*machine_flags(), *os.environ.get("CXX", "").split()[1:]]
     if backend == "cuda":
-        sources, modules = [cuda_plan.SOURCE_NAME], [cuda_plan]
+        sources, modules = [cuda_plan.SOURCE_NAME], [cuda_plan, cuda_tiles]
         settings = [*cuda.NVRTC_OPTIONS, repr(cuda_plan.TILES)]
     elif backend == "cpu":
         sources, modules = [cpu.SOURCE_NAME, winograd.SOURCE_NAME], [cpu, winograd]

@@ -15,7 +15,8 @@ from flowtrain.devices import require_supported_gpu
 from flowtrain.errors import FlowtrainError
 from flowtrain.ops import cuda_plan
 from flowtrain.ops.compiler import cache_folder, writable_folder
-from flowtrain.ops.cuda_plan import Direction, Kernel, Tensors
+from flowtrain.ops.cuda_plan import Tensors
+from flowtrain.ops.cuda_tiles import Direction, Kernel
 from flowtrain.ops.search import Search
 from flowtrain.ops.sources import whole_text
 from flowtrain.ops.verification import verify

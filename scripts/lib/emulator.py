@@ -13,7 +13,8 @@ from unittest.mock import patch
 from torch import Tensor
 
 from flowtrain.ops import compiler, cuda_plan
-from flowtrain.ops.cuda_plan import Direction, Kernel, Tile
+from flowtrain.ops.cuda_plan import Tiles
+from flowtrain.ops.cuda_tiles import Direction, Kernel
 from flowtrain.ops.search import Search
 from flowtrain.ops.sources import whole_text
 from flowtrain.paths import resource_dir
@@ -22,7 +23,6 @@ NATIVE = Path(__file__).with_name("native")
 CUDA_SOURCE = whole_text(resource_dir("kernels") / cuda_plan.SOURCE_NAME)
 FLAGS = ("-O1", "-fno-strict-aliasing")  # nvcc lets a vector stand for its elements; g++ has to be told
 Runner = Callable[[str, list[bytes], list[Tensor]], None]  # a kernel's name, its arguments and its tensors
-Tiles = dict[Direction, tuple[Tile, ...]]
 
 
 class KernelFault(Exception):

@@ -13,7 +13,7 @@ import torch
 
 from flowtrain import correlation
 from flowtrain.ops.backends import IMPLEMENTATIONS
-from flowtrain.ops.cuda_plan import Direction
+from flowtrain.ops.cuda_tiles import Direction
 from flowtrain.ops.reference import cost_volume
 from flowtrain.ops.search import Search
 from lib.correlation_layers import LAYOUTS, SHAPES, Layer, both_passes, label, random_inputs, rivals

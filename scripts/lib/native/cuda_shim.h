@@ -29,7 +29,7 @@
 #define __global__
 #define __launch_bounds__(...)
 #define __syncthreads() shim::barrier(__LINE__)
-#define SHARED(Type, name) Type& name = *static_cast<Type*>(shim::shared_memory(sizeof(Type)))
+#define computed_once(address) (address)
 #define threadIdx shim::Index{shim::thread_index()}
 
 namespace shim {
@@ -146,6 +146,11 @@ static shim::Index blockIdx, gridDim;
 [[maybe_unused]] static long long clock64() {
   static long long ticks;
   return ticks += 1000;
+}
+
+template <typename Type>
+Type* shared_memory(unsigned bytes) {
+  return static_cast<Type*>(shim::shared_memory(bytes));
 }
 
 static void copy_async(float* to, const float* from, bool exists) {
