@@ -34,7 +34,7 @@ struct Window {
 template <int kStep, int kChunk>
 INLINE void add_products(float (&sums)[kSide][4], const Patch<kChunk>& tile, float* here, const Patch<kChunk>& halo,
                          float* there) {
-#pragma unroll 2
+#pragma unroll (kStep == 1 ? 2 : 1)
   for (int c = 0; c < kChunk; ++c) {
     float first[4], second[4 + kRunStep * kStep];
     read_shared(first, here + tile.channel(c));

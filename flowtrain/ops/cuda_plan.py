@@ -85,10 +85,14 @@ def plan_for_layouts(
     job = Pass(direction, dtype, shape, search, gradients, is_along_x=vectors == {_ALONG_X})
     # A tiled kernel's offsets and positions within a sample must fit 32 bits, with room for a tile's overhang.
     can_tile = max(spans) < 2**32 and max(*shape[1:], 2 * search.shifts) < 2**30
-    tile = next((tile for tile in TILES[direction] if can_tile and tile.takes(dtype) and tile.suits(job)), None)
+    tile = next(
+        (tile for tile in TILES[direction] if can_tile and tile.takes(dtype) and tile.suits(job)), None
+    )
     kernel, grid, block_channels, window = tile.divide(job) if tile else _general_division(job)
     sizes_and_search = *shape, *search.radius, *search.dilation, search.divisor(channels)
-    problem = np.array([*sizes_and_search, block_channels, *fields, *[0] * (25 - len(fields)), *window], np.int64)
+    problem = np.array(
+        [*sizes_and_search, block_channels, *fields, *[0] * (25 - len(fields)), *window], np.int64
+    )
     return Launch(kernel, grid, problem.view(np.dtype((np.void, problem.nbytes))))
 
 

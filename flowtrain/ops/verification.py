@@ -20,6 +20,12 @@ class Case:
     dilation: int | Pair = 1
     layout: torch.memory_format = torch.contiguous_format
     mean: bool = True
+    stride: int = 1  # the inputs are every so many pixels of larger tensors
+
+    def arranged(self, features: Tensor) -> Tensor:
+        """A copy in this case's layout."""
+        larger = features.repeat_interleave(self.stride, 2).repeat_interleave(self.stride, 3)
+        return larger.contiguous(memory_format=self.layout)[:, :, :: self.stride, :: self.stride]
 
     @property
     def search(self) -> Search:
@@ -37,6 +43,9 @@ CASES = (
     Case((1, 5, 30, 35), radius=3),
     Case((2, 19, 6, 7)),
     Case((1, 9, 7, 11), radius=5, dilation=2, layout=torch.channels_last),
+    Case((1, 6, 8, 64), radius=(1, 6), dilation=2),
+    Case((1, 8, 8, 64), radius=(0, 8), layout=torch.channels_last),
+    Case((1, 3, 9, 57), radius=(2, 1), dilation=(1, 3)),
 )
 
 
@@ -53,7 +62,8 @@ def verify_case(forward: Pass, backward: Pass, device: torch.device, dtype: torc
     shapes = (batch, case.search.shifts, height, width), case.shape, case.shape
     inputs = [torch.randn(shape, generator=generator, device="cpu").to(dtype) for shape in shapes]
     expected = _run(reference.forward, reference.backward, [tensor.double() for tensor in inputs], case)
-    actual = _run(forward, backward, [t.to(device, memory_format=case.layout) for t in inputs], case)
+    grad, *pair = (tensor.to(device, memory_format=case.layout) for tensor in inputs)
+    actual = _run(forward, backward, [grad, *map(case.arranged, pair)], case)
     # One rounding to the stored type, after a sum in float32 or float64.
     rtol, atol = torch.finfo(dtype).eps, 200 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
     for name, got, wanted in zip(

@@ -14,6 +14,7 @@ import torch
 from lib.emulator import FLAGS, EmulatedCuda, KernelFault
 
 from flowtrain.ops import cuda_plan
+from flowtrain.ops.cuda_tiles import Tile, WindowedTile
 from flowtrain.ops.sources import ELEMENT_TYPES
 
 NATIVE = Path(__file__).with_name("native")
@@ -21,10 +22,11 @@ SANITIZERS = {"memory": "address,undefined", "thread": "thread"}
 EVERY_KERNEL = [kernel for dtype in ELEMENT_TYPES for kernel in cuda_plan.kernels(dtype)]
 # The tiles that make the plans choose each family of kernels, however small the image.
 FAMILIES = {
-    "tiled": {
-        way: tuple(replace(one, min_pixels=0) for one in tiles) for way, tiles in cuda_plan.TILES.items()
-    },
-    "general": dict.fromkeys(cuda_plan.TILES, ()),
+    family: {
+        way: tuple(replace(one, min_pixels=0) for one in tiles if isinstance(one, kinds))
+        for way, tiles in cuda_plan.TILES.items()
+    }
+    for family, kinds in {"tiled": (Tile, WindowedTile), "windowed": WindowedTile, "general": ()}.items()
 }
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

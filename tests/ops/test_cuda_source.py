@@ -86,6 +86,6 @@ def test_the_plans_fit_the_parameters_and_launch_bounds_in_the_ptx(ptx_of, dtype
 def test_no_kernel_has_atomics_and_the_tiled_ones_move_vectors(ptx_of, dtype, kernel):
     ptx = ptx_of(dtype, kernel)
     assert not re.search(r"\b(atom|red)\.", ptx)
-    if kernel.name.startswith("tiled"):
+    if not kernel.name.startswith("general"):
         moves = r"ld.global\S*\.v[24]|cp.async", r"st.global\.v[24]", r"ld.shared\.v4"
         assert all(re.search(move, ptx) for move in moves)

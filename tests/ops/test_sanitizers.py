@@ -9,7 +9,7 @@ import torch
 from lib.emulator import CUDA_SOURCE, KernelFault, emulator_text
 
 from flowtrain import FlowtrainError
-from flowtrain.ops import cuda_plan
+from flowtrain.ops import cuda_plan, cuda_tiles
 from flowtrain.ops.verification import Case, verify_case
 from tests.ops.harness import SANITIZERS, Sanitized, emulated
 
@@ -22,6 +22,11 @@ TILED_CASES = [
     Case((1, 1, 1, 1)),
     Case((2, 12, 7, 8), radius=2),
 ]
+WINDOWED_CASES = [
+    Case((1, 19, 3, 20), (1, 10), (1, 2)),  # vectors along x, with two chunks and a short last run
+    Case((1, 36, 3, 13), (0, 14), layout=LAST),  # one row of shifts, and several windows of runs
+    Case((1, 3, 8, 7), (6, 1), (2, 3), mean=False),  # no vectors, unequal phases, and windows past the image
+]
 GENERAL_CASES = [
     Case((2, 11, 3, 5)),
     Case((1, 3, 2, 7), 5, 2, LAST),
@@ -32,9 +37,10 @@ GENERAL_CASES = [
 
 @pytest.fixture(autouse=True)
 def few_blocks(monkeypatch):
-    """So that a block of either family loops over its work."""
+    """So that a block of any family loops over its work."""
     monkeypatch.setattr(cuda_plan, "_MAX_GRID", 3)
-    monkeypatch.setattr(cuda_plan, "_ENOUGH_BLOCKS", 1)
+    monkeypatch.setattr(cuda_tiles, "_ENOUGH_BLOCKS", 1)
+    monkeypatch.setattr(cuda_tiles, "_WINDOW_BYTES", 1)
 
 
 def check(implementation, case, dtype=torch.float32):
@@ -56,6 +62,8 @@ def test_the_cuda_kernels_are_clean(sanitizer, dtypes, tmp_path):
     for dtype in dtypes:
         for case in TILED_CASES if dtype != torch.float64 else []:
             check(emulated(program, "tiled"), case, dtype)
+        for case in WINDOWED_CASES if dtype != torch.float64 else []:
+            check(emulated(program, "windowed"), case, dtype)
         for case in GENERAL_CASES:
             check(emulated(program, "general"), case, dtype)
 
@@ -71,6 +79,11 @@ BARRIERS = {
     "the weights may be overwritten": ("tiled", TILED_CASES[1]),
     "the backward chunk is in, and the last one's sums are out": ("tiled", TILED_CASES[0]),
     "every team's sums are in, and the chunk may be overwritten": ("tiled", TILED_CASES[0]),
+    "the window's chunk is in": ("windowed", WINDOWED_CASES[0]),
+    "the window's chunk may be overwritten": ("windowed", WINDOWED_CASES[0]),
+    "the window's costs are in": ("windowed", WINDOWED_CASES[1]),
+    "the last run may be overwritten": ("windowed", WINDOWED_CASES[0]),
+    "the run is in": ("windowed", WINDOWED_CASES[0]),
 }
 # The text, what stands in its place with BUG true when planted, a tiled case, and the report.
 BUGS = {
@@ -128,6 +141,24 @@ BUGS = {
         TILED_CASES[0],
         "second gradient is off",
     ),
+    "a phase a row too tall": (
+        "divide_up(problem.height - first_y, y_period);",
+        "divide_up(problem.height - first_y, y_period) + BUG;",
+        WINDOWED_CASES[2],
+        "heap-buffer-overflow",
+    ),
+    "vectors at a radius that misaligns them": (
+        "(x_period > 1 || x % 4)",
+        "(x_period > 1 || (x % 4 && !BUG))",
+        Case((1, 4, 2, 16), (0, 5)),
+        "misaligned",
+    ),
+    "a shift in two runs": (
+        "(j > 0 || run == 0)",
+        "(j > 0 || run == 0 || BUG)",
+        WINDOWED_CASES[0],
+        "first gradient is off",
+    ),
 }
 
 
@@ -155,6 +186,7 @@ def test_every_barrier_is_planted():
 def test_the_planted_programs_are_right_while_no_bug_is_awake(planted):
     for program in (planted.memory, planted.thread):
         check(emulated(partial(program, PLANTED=""), "tiled"), TILED_CASES[2])
+        check(emulated(partial(program, PLANTED=""), "windowed"), WINDOWED_CASES[0])
 
 
 @pytest.mark.slow

@@ -5,7 +5,9 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from flowtrain.ops.verification import CASES, Case, verify_case
 from lib.correlation_layers import LAYOUTS, SHAPES, both_passes, random_inputs
 from lib.gpu import rehearsal
 from lib.gpu.bench import Bench, Skipped
+from lib.gpu.searches import NETWORK_CASES, REHEARSAL_CASES
 
 assert_same_bits = partial(torch.testing.assert_close, rtol=0, atol=0, check_device=False)
 _SMALL_SHAPES = [(8, 20, 28), (9, 3, 4)]  # a tiled kernel's, and the general one's
@@ -48,6 +51,16 @@ def against_float64(bench: Bench) -> None:
     for check in (torch.autograd.gradcheck, torch.autograd.gradgradcheck):
         check(correlation, pair, fast_mode=True)
     bench.figures |= {"cases_a_type": len(cases), "kinds_of_call_by_the_networks": len(calls.seen)}
+
+
+def other_searches(bench: Bench) -> None:
+    backend = IMPLEMENTATIONS[bench.device.type]
+    cases = bench.pick(NETWORK_CASES, rehearsal=REHEARSAL_CASES).values()
+    for case, layout in product(cases, LAYOUTS):
+        # The float64 reference runs on the host, and more channels would only repeat the same chunks.
+        smaller = replace(case, shape=(1, min(case.shape[1], 68), *case.shape[2:]), layout=layout)
+        for dtype in bench.pick((torch.float32, torch.float16, torch.bfloat16), rehearsal=(torch.float32,)):
+            verify_case(backend.forward, backend.backward, bench.device, dtype, smaller)
 
 
 class _CheckedCalls(TorchDispatchMode):
@@ -135,11 +148,11 @@ def under_compute_sanitizer(bench: Bench) -> None:
 
 
 def past_32_bits(bench: Bench) -> None:
-    """Results of 2.2 billion elements, from the tiled and from the general kernels."""
+    """Results of 2.2 billion elements, from the tiled, the windowed and the general kernels."""
     if not bench.is_rehearsal and torch.cuda.get_device_properties(0).total_memory < 30e9:
         raise Skipped("it needs a GPU of 30 GB, to run beside the other steps")
     size, copies = bench.pick((512, 104), rehearsal=(24, 2))
-    for dilation in (1, 2):
+    for dilation in (1, 2, 128):
         first, second, _ = random_inputs((1, 4, size, size), bench.device, torch.bfloat16)
         results = []
         for batch in (1, copies):

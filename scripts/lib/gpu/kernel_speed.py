@@ -1,4 +1,4 @@
-"""The correlation's speed at PWC-Net's five shapes: on the GPU, on the host, and beside other layers."""
+"""The correlation's speed: on the GPU, on the host, and beside other layers."""
 
 import math
 import multiprocessing
@@ -6,7 +6,9 @@ import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -15,9 +17,11 @@ from flowtrain import correlation
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from flowtrain.ops.cuda_tiles import Direction
 from flowtrain.ops.reference import cost_volume
-from flowtrain.ops.search import Search
+from flowtrain.ops.verification import Case
 from lib.correlation_layers import LAYOUTS, SHAPES, Layer, both_passes, label, random_inputs, rivals
+from lib.emulator import planning_with
 from lib.gpu.bench import Bench, Skipped
+from lib.gpu.searches import NETWORK_CASES, REHEARSAL_CASES
 from lib.gpu.timers import Job, replay_seconds
 from lib.step_measures import median_seconds
 
@@ -38,9 +42,10 @@ def beside_a_copy(bench: Bench) -> None:
         for layout in LAYOUTS:
             figures, floors, times = {}, [], []
             for shape in shapes:
+                case = Case((1, *shape), layout=layout)
                 for direction in DIRECTIONS:
-                    floors.append(moved_bytes(direction, shape, dtype) / bandwidth)
-                    times.append(pass_seconds(backend, bench.device, direction, shape, dtype, layout))
+                    floors.append(moved_bytes(direction, case, dtype) / bandwidth)
+                    times.append(pass_seconds(backend, bench.device, direction, case, dtype))
                     figures[f"{label(shape)} {direction}"] = {
                         "us": 1e6 * times[-1],
                         "share": floors[-1] / times[-1],
@@ -57,46 +62,64 @@ def _copy_bandwidth(size: int, device: torch.device) -> float:
     return 2 * source.nbytes / min(replay_seconds([copy] * 4) for copy in copies)
 
 
-def moved_bytes(direction: Direction, shape: tuple[int, ...], dtype: torch.dtype) -> int:
+def beside_the_general_kernel(bench: Bench) -> None:
+    """The searches of other networks, by the shipped plans and by plans with no tiles."""
+    seconds = partial(pass_seconds, IMPLEMENTATIONS[bench.device.type], bench.device, launches=8)
+    for name, case in bench.pick(NETWORK_CASES, rehearsal=REHEARSAL_CASES).items():
+        figures = bench.figures[name] = {}
+        for dtype, layout, direction in product((torch.float32, torch.bfloat16), LAYOUTS, DIRECTIONS):
+            job = direction, replace(case, layout=layout), dtype
+            tiled = seconds(*job)  # first, since a type's first use compiles only what the plans can name
+            with planning_with(dict.fromkeys(DIRECTIONS, ())):
+                general = seconds(*job)
+            title = f"{dtype} {layout} {direction}".replace("torch.", "")
+            figures[title] = {"us": 1e6 * tiled, "general_us": 1e6 * general}
+        gain = min(one["general_us"] / one["us"] for one in figures.values())
+        bench.aim(f"{name}: times as fast as the general kernel, at the worst", gain, least=1)
+
+
+def moved_bytes(direction: Direction, case: Case, dtype: torch.dtype) -> int:
     """The least traffic: every tensor is read or written once."""
-    channels, height, width = shape
-    return BATCH * height * width * (81 + channels * (2 if direction == "forward" else 4)) * dtype.itemsize
+    _, channels, height, width = case.shape
+    planes = case.search.shifts + channels * (2 if direction == "forward" else 4)
+    return BATCH * height * width * planes * dtype.itemsize
 
 
 def pass_seconds(
     backend: Any,
     device: torch.device,
     direction: Direction,
-    shape: tuple[int, ...],
+    case: Case,
     dtype: torch.dtype,
-    layout: torch.memory_format,
+    launches: int = _LAUNCHES,
 ) -> float:
-    """Over enough sets of tensors that none is still in the L2 cache at its next turn."""
+    """For a batch of BATCH, over enough sets of tensors that none is still in the L2 cache at its next turn."""
     cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else 0
-    sets = math.ceil(4 * cache_bytes / moved_bytes(direction, shape, dtype)) + 1
-    jobs = [_pass(backend, device, direction, shape, dtype, layout) for _ in range(sets)]
-    return replay_seconds(jobs * math.ceil(_LAUNCHES / sets) if cache_bytes else jobs)
+    sets = math.ceil(4 * cache_bytes / moved_bytes(direction, case, dtype)) + 1
+    jobs = [_pass(backend, device, direction, case, dtype) for _ in range(sets)]
+    return replay_seconds(jobs * math.ceil(launches / sets) if cache_bytes else jobs)
 
 
 def _pass(
-    backend: Any,
-    device: torch.device,
-    direction: Direction,
-    shape: tuple[int, ...],
-    dtype: torch.dtype = torch.float32,
-    layout: torch.memory_format = torch.contiguous_format,
+    backend: Any, device: torch.device, direction: Direction, case: Case, dtype: torch.dtype = torch.float32
 ) -> Job:
-    first, second, volume = random_inputs((BATCH, *shape), device, dtype, layout)
+    _, channels, *size = case.shape
+    *pair, volume = (
+        torch.randn(BATCH, planes, *size, device=device, dtype=dtype).contiguous(memory_format=case.layout)
+        for planes in (channels, channels, case.search.shifts)
+    )
+    first, second = map(case.arranged, pair)
     if direction == "forward":
-        return partial(backend.forward, first, second, volume, Search())
-    return partial(backend.backward, volume, first, second, *map(torch.empty_like, (first, second)), Search())
+        return partial(backend.forward, first, second, volume, case.search)
+    return partial(backend.backward, volume, first, second, *pair, case.search)
 
 
 def host_time(bench: Bench) -> None:
     """Of our own part of a launch: from the tensors, through the plan and CuPy, to the driver's return."""
     shape, calls = bench.pick((SHAPES[-1], 200), rehearsal=(_SMALL_SHAPES[-1], 1))
+    case = Case((1, *shape))
     for direction in DIRECTIONS:
-        launch, times = _pass(IMPLEMENTATIONS[bench.device.type], bench.device, direction, shape), []
+        launch, times = _pass(IMPLEMENTATIONS[bench.device.type], bench.device, direction, case), []
         for _ in range(9):
             torch.cuda.synchronize()  # or a full queue would make the host wait
             started = time.perf_counter()

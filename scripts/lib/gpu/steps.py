@@ -11,6 +11,7 @@ from lib.gpu.runner import Step
 
 STEPS = {
     "kernels": Step(kernels.against_float64, 180),
+    "searches": Step(kernels.other_searches, 180),
     "networks": Step(networks.against_the_cpu, 180),
     "commands": Step(commands.from_the_readme, 240),
     "resume": Step(commands.kill_and_resume, 240),
@@ -26,6 +27,7 @@ STEPS = {
     "huge": Step(kernels.past_32_bits, 120),
     "step": Step(training_speed.beside_the_plain_network, 180, is_timed=True),
     "bandwidth": Step(kernel_speed.beside_a_copy, 120, is_timed=True),
+    "search-speed": Step(kernel_speed.beside_the_general_kernel, 180, is_timed=True),
     "launch": Step(kernel_speed.host_time, 60, is_timed=True),
     "epoch": Step(training_speed.epoch_from_files, 180, is_timed=True),
     "clock": Step(training_speed.phase_clock, 120, is_timed=True),
