@@ -83,7 +83,7 @@ def plan_for_layouts(
             spans.append(sum(size * stride for size, stride in zip(sizes, layout[0][1:], strict=True)))
 
     job = Pass(direction, dtype, shape, search, gradients, is_along_x=vectors == {_ALONG_X})
-    # A tiled kernel's offsets and positions within a sample must fit 32 bits, with room for a tile's overhang.
+    # Offsets and positions within a sample must fit 32 bits, with room for a tile's overhang.
     can_tile = max(spans) < 2**32 and max(*shape[1:], 2 * search.shifts) < 2**30
     tile = next(
         (tile for tile in TILES[direction] if can_tile and tile.takes(dtype) and tile.suits(job)), None

@@ -36,7 +36,7 @@ class Pass(NamedTuple):
 
 
 class Division(NamedTuple):
-    """How a pass is divided among a kernel's blocks. The last two fields are those of the kernels' Problem."""
+    """How a pass is divided among a kernel's blocks. The last two fields go into its Problem."""
 
     kernel: Kernel
     grid: int
@@ -110,12 +110,12 @@ class WindowedTile:
         return dtype != torch.float64
 
     def suits(self, job: Pass) -> bool:
-        """A dilation that cuts the image into tiny phases would leave most of each tile empty."""
-        pixels, (rows, columns) = job.shape[2] * job.shape[3], _periods(job.search)
-        return pixels >= self.min_pixels * max(1, rows * columns / 4)
+        """Small phases would leave the tiles mostly empty. A `min_pixels` of 0 takes even those."""
+        pixels, covered = job.shape[2] * job.shape[3], self._tiles_a_sample(job) * self.width * self.height
+        return self.min_pixels == 0 or pixels >= max(self.min_pixels, covered / 4)
 
     def divide(self, job: Pass) -> Division:
-        (batch, channels, height, width), (y_period, x_period) = job.shape, _periods(job.search)
+        batch, channels, *_ = job.shape
         side_y, all_runs = job.search.sides[0], max(1, divide_up(job.search.radius[1], _HALO))
         kernel, is_forward = self.kernel(job.direction, job.dtype), job.direction == "forward"
 
@@ -129,15 +129,22 @@ class WindowedTile:
         if is_forward:  # a team for each run
             sizes = range(1, self.teams + 1)
             windows = [(rows, runs) for rows, runs in product(sizes, sizes) if rows * runs <= self.teams]
-        else:
+        else:  # no halo that fits holds more runs
             windows = [(1, runs) for runs in range(1, min(all_runs, 64) + 1)]
         fitting = [window for window in windows if shared_bytes(window) <= kernel.shared_bytes]
+        # The fewest windows, and those no larger than they need be.
         window = min(fitting, key=lambda window: (count(window), window[0] * window[1], shared_bytes(window)))
 
-        down, across = divide_up(height, y_period * self.height), divide_up(width, x_period * self.width)
         blocks_a_tile = count(window) if is_forward else job.gradients * divide_up(channels, self.chunk)
-        grid = batch * y_period * down * x_period * across * blocks_a_tile
+        grid = batch * self._tiles_a_sample(job) * blocks_a_tile
         return Division(kernel._replace(shared_bytes=shared_bytes(window)), grid, window=window)
+
+    def _tiles_a_sample(self, job: Pass) -> int:
+        """As the kernels' PhaseTile counts them."""
+        (*_, height, width), (y_period, dilation) = job.shape, job.search.dilation
+        x_period = dilation // _step(job.search)
+        down, across = divide_up(height, y_period * self.height), divide_up(width, x_period * self.width)
+        return y_period * down * x_period * across
 
     def _shared_bytes(self, direction: Direction, halo_rows: int, more_columns: int) -> int:
         halo = _patch_bytes(self.chunk, halo_rows, self.width + more_columns)
@@ -148,12 +155,8 @@ class WindowedTile:
 
 
 def _step(search: Search) -> int:
+    """Columns of a phase from one shift to the next, as in the kernels' Runs."""
     return 1 if search.dilation[1] % 2 else 2
-
-
-def _periods(search: Search) -> tuple[int, int]:
-    """The numbers of phases of rows and of columns, as the kernels' PhaseTile counts them."""
-    return search.dilation[0], search.dilation[1] // _step(search)
 
 
 def _plane_bytes(width: int, height: int, border: int) -> int:

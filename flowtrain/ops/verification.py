@@ -45,7 +45,7 @@ CASES = (
     Case((1, 9, 7, 11), radius=5, dilation=2, layout=torch.channels_last),
     Case((1, 6, 8, 64), radius=(1, 6), dilation=2),
     Case((1, 8, 8, 64), radius=(0, 8), layout=torch.channels_last),
-    Case((1, 3, 9, 57), radius=(2, 1), dilation=(1, 3)),
+    Case((1, 3, 8, 67), radius=(2, 1), dilation=(1, 3)),
 )
 
 

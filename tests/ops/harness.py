@@ -6,6 +6,7 @@ import platform
 import shutil
 import struct
 import subprocess
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,6 +48,7 @@ class Sanitized:
         if not shutil.which("g++"):
             (pytest.fail if os.environ.get("CI") else pytest.skip)("the sanitizer builds need g++")
         source, self.command = folder / "program.cpp", [folder / "program"]
+        self._process, self._log = None, folder / "log"
         source.write_text(text + (NATIVE / "replay.h").read_text())
         checks = [f"-fsanitize={SANITIZERS[sanitizer]}", "-fno-sanitize-recover=all"]
         unoptimized = [*FLAGS, "-O0"]  # Building takes far longer than the small cases take to run.
@@ -57,7 +59,7 @@ class Sanitized:
         if shutil.which("setarch") and subprocess.run([*fixed_addresses, "true"]).returncode == 0:
             self.command = fixed_addresses + self.command
 
-    def __call__(self, name, arguments, tensors, **environment):
+    def __call__(self, name, arguments, tensors):
         storages = {t.untyped_storage().data_ptr(): t.untyped_storage() for t in tensors}
         blocks = [*arguments, *(ctypes.string_at(start, s.nbytes()) for start, s in storages.items())]
         targets = {}
@@ -75,13 +77,32 @@ class Sanitized:
         ]
         sized = [struct.pack("Q", len(block)) + block for block in blocks]
         job = b"".join([struct.pack("Q", len(blocks)), *sized, struct.pack("Q", len(pointers)), *pointers])
-        options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0"}
-        result = subprocess.run(
-            [*self.command, name], input=job, capture_output=True, env=os.environ | options | environment
-        )
-        if result.returncode:
-            raise KernelFault(result.stderr.decode()[:3000])
+        with nullcontext() if self._process else self.running():
+            with suppress(BrokenPipeError):
+                self._process.stdin.write(f"{name}\n".encode() + job)
+                self._process.stdin.flush()
+            output = self._process.stdout.read(sum(map(len, blocks)))
+            if len(output) < sum(map(len, blocks)):
+                raise self._fault()
         offset = sum(map(len, arguments))
         for start, storage in storages.items():
-            ctypes.memmove(start, result.stdout[offset : offset + storage.nbytes()], storage.nbytes())
+            ctypes.memmove(start, output[offset : offset + storage.nbytes()], storage.nbytes())
             offset += storage.nbytes()
+
+    @contextmanager
+    def running(self, **environment):
+        """Calls made meanwhile share one process. Making its fibers takes TSan longer than a kernel does."""
+        options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0"}
+        with self._log.open("w") as log:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            self._process = subprocess.Popen(self.command, env=os.environ | options | environment, **pipes)
+        try:
+            yield
+        finally:
+            process, self._process = self._process, None
+            process.communicate()
+        if process.returncode:
+            raise self._fault()
+
+    def _fault(self):
+        return KernelFault(self._log.read_text(errors="replace")[:3000])

@@ -5,14 +5,20 @@ import random
 import pytest
 import torch
 from lib.gpu.searches import NETWORK_CASES
+from torch.nn.functional import pad
 
 from flowtrain.ops import cuda_plan, reference
 from flowtrain.ops.search import Search
 from tests.ops.harness import emulated
 from tests.ops.test_correlation import LAYOUTS
 
-ARRANGEMENTS = [torch.clone] * 4 + [LAYOUTS["channels_last"]] * 4 + [*LAYOUTS.values()]
-WRITABLE = [one for one in ARRANGEMENTS if one not in (LAYOUTS["expand"], LAYOUTS["sum"])]
+WRITABLE = [
+    *[torch.clone, LAYOUTS["channels_last"]] * 4,
+    *(LAYOUTS[name] for name in ("permute", "cat", "slice", "misaligned")),
+    lambda one: LAYOUTS["channels_last"](pad(one, [0, 0, 0, 0, 4, 0]))[:, 4:],
+    lambda one: pad(one, [4, 4])[..., 4:-4],
+]
+ARRANGEMENTS = [*WRITABLE, LAYOUTS["expand"], LAYOUTS["sum"]]
 
 
 def run(backend, grad, first, second, search, arrange=torch.clone):

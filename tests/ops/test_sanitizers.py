@@ -1,7 +1,7 @@
 """The CUDA source under ASan, UBSan and TSan, and proof that planted bugs are caught."""
 
 import re
-from functools import partial
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -59,13 +59,11 @@ def check(implementation, case, dtype=torch.float32):
 def test_the_cuda_kernels_are_clean(sanitizer, dtypes, tmp_path):
     kernels = [kernel for dtype in dtypes for kernel in cuda_plan.kernels(dtype)]
     program = Sanitized(emulator_text(kernels), tmp_path, sanitizer)
-    for dtype in dtypes:
-        for case in TILED_CASES if dtype != torch.float64 else []:
-            check(emulated(program, "tiled"), case, dtype)
-        for case in WINDOWED_CASES if dtype != torch.float64 else []:
-            check(emulated(program, "windowed"), case, dtype)
-        for case in GENERAL_CASES:
-            check(emulated(program, "general"), case, dtype)
+    families = {"tiled": TILED_CASES, "windowed": WINDOWED_CASES, "general": GENERAL_CASES}
+    with program.running():
+        for dtype, family in product(dtypes, families):
+            for case in families[family] if dtype != torch.float64 or family == "general" else []:
+                check(emulated(program, family), case, dtype)
 
 
 # Each barrier's comment, and a family and a case that need it.
@@ -124,8 +122,8 @@ BUGS = {
         "misaligned",
     ),
     "return before a barrier": (
-        "  float sums[kSide][4] = {};",
-        "  if (BUG && top + y >= height) return;\n  float sums[kSide][4] = {};",
+        "  // The turns before the first",
+        "  if (BUG && top + y >= height) return;\n  // The turns before the first",
         TILED_CASES[0],
         "miss a barrier",
     ),
@@ -178,6 +176,11 @@ def planted(tmp_path_factory):
     )
 
 
+def check_with(bug, program, family, case):
+    with program.running(PLANTED=bug):
+        check(emulated(program, family), case)
+
+
 def test_every_barrier_is_planted():
     assert sorted(re.findall(r"__syncthreads\(\);(?:  // )?(.*)", CUDA_SOURCE)) == sorted(BARRIERS)
 
@@ -185,8 +188,8 @@ def test_every_barrier_is_planted():
 @pytest.mark.slow
 def test_the_planted_programs_are_right_while_no_bug_is_awake(planted):
     for program in (planted.memory, planted.thread):
-        check(emulated(partial(program, PLANTED=""), "tiled"), TILED_CASES[2])
-        check(emulated(partial(program, PLANTED=""), "windowed"), WINDOWED_CASES[0])
+        check_with("", program, "tiled", TILED_CASES[2])
+        check_with("", program, "windowed", WINDOWED_CASES[0])
 
 
 @pytest.mark.slow
@@ -194,9 +197,9 @@ def test_the_planted_programs_are_right_while_no_bug_is_awake(planted):
 def test_a_missing_barrier_is_a_race_and_a_wrong_result(planted, barrier):
     family, case = BARRIERS[barrier]
     with pytest.raises(KernelFault, match="data race"):
-        check(emulated(partial(planted.thread, PLANTED=barrier), family), case)
+        check_with(barrier, planted.thread, family, case)
     with pytest.raises(FlowtrainError, match="kernels are wrong"):
-        check(emulated(partial(planted.memory, PLANTED=barrier), family), case)
+        check_with(barrier, planted.memory, family, case)
 
 
 @pytest.mark.slow
@@ -204,4 +207,4 @@ def test_a_missing_barrier_is_a_race_and_a_wrong_result(planted, barrier):
 def test_a_planted_bug_is_caught(planted, bug):
     *_, case, report = BUGS[bug]
     with pytest.raises((KernelFault, FlowtrainError), match=report):
-        check(emulated(partial(planted.memory, PLANTED=bug), "tiled"), case)
+        check_with(bug, planted.memory, "tiled", case)

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall, correlation
 from flowtrain.ops import reference
 from flowtrain.ops.backends import IMPLEMENTATIONS
+from flowtrain.ops.search import Search, as_pair
 from flowtrain.ops.sources import ELEMENT_TYPES
 from flowtrain.ops.verification import CASES, Case, verify_case
 from lib.correlation_layers import LAYOUTS, SHAPES, both_passes, random_inputs
@@ -84,9 +85,10 @@ class _CheckedCalls(TorchDispatchMode):
             expected = [
                 torch.empty_like(one, dtype=torch.float64) if one.numel() else None for one in results
             ]
-            getattr(reference, name)(
-                *(one.double() for one in inputs), *expected, *arguments[count : count + 2]
-            )
+            # The dispatcher leaves `mean` out where it is true.
+            radius, dilation, mean = *arguments[count : count + 2], all(arguments[count + 4 :])
+            search = Search(as_pair(radius), as_pair(dilation), mean)
+            getattr(reference, name)(*(one.double() for one in inputs), *expected, search)
             for got, due in zip(results, expected, strict=True):
                 limit = 0 if due is None else max(1e-5, torch.finfo(got.dtype).eps) * due.norm()
                 assert due is None or (got - due).norm() <= limit, f"wrong {name} pass for {kind[1:]}"
@@ -152,7 +154,7 @@ def past_32_bits(bench: Bench) -> None:
     if not bench.is_rehearsal and torch.cuda.get_device_properties(0).total_memory < 30e9:
         raise Skipped("it needs a GPU of 30 GB, to run beside the other steps")
     size, copies = bench.pick((512, 104), rehearsal=(24, 2))
-    for dilation in (1, 2, 128):
+    for dilation in (1, 2, 256):
         first, second, _ = random_inputs((1, 4, size, size), bench.device, torch.bfloat16)
         results = []
         for batch in (1, copies):

@@ -93,7 +93,7 @@ def pass_seconds(
     dtype: torch.dtype,
     launches: int = _LAUNCHES,
 ) -> float:
-    """For a batch of BATCH, over enough sets of tensors that none is still in the L2 cache at its next turn."""
+    """At BATCH, over enough sets of tensors that none is still in the L2 cache at its next turn."""
     cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size if device.type == "cuda" else 0
     sets = math.ceil(4 * cache_bytes / moved_bytes(direction, case, dtype)) + 1
     jobs = [_pass(backend, device, direction, case, dtype) for _ in range(sets)]

@@ -3,6 +3,8 @@
 // not merely a chance of them. So does a missing wait for an asynchronous copy, whose target is NaN
 // until then. Warp functions and atomics are left out, and so do not compile.
 
+#undef _FORTIFY_SOURCE  // which forbids a jump to another stack
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <cstdlib>
@@ -49,6 +51,8 @@ struct Copy {
 
 struct Fiber {
   ucontext_t context;
+  jmp_buf place;
+  bool has_place;
   const void* stack;
   std::size_t stack_bytes;
   void* tsan;
@@ -82,6 +86,7 @@ UNCHECKED static void* shared_memory(std::size_t bytes) {
   return shared;
 }
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 UNCHECKED static void switch_fibers(Fiber& from, Fiber& to) {
   WITH_ASAN(void* fake_stack; __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_bytes));
   WITH_TSAN(__tsan_switch_to_fiber(to.tsan, __tsan_switch_to_fiber_no_sync));
@@ -94,6 +99,15 @@ UNCHECKED static void switch_fibers(Fiber& from, Fiber& to) {
   }
   WITH_ASAN(__sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr));
 }
+#else
+// Unlike a change of context, a jump makes no system call. The sanitizers would misread it.
+UNCHECKED static void switch_fibers(Fiber& from, Fiber& to) {
+  from.has_place = true;
+  if (_setjmp(from.place)) return;
+  if (to.has_place) _longjmp(to.place, 1);
+  setcontext(&to.context);
+}
+#endif
 
 UNCHECKED static void barrier(int line) {
   [[maybe_unused]] char* epoch = &barrier_epochs[barriers_passed % 2];
@@ -120,6 +134,7 @@ UNCHECKED static void start_fiber(Fiber& fiber) {
   if (fiber.stack && fiber.stopped_at == kReturned) return;
   if (!fiber.stack) fiber.stack = std::malloc(fiber.stack_bytes = kStackBytes);
   WITH_TSAN(fiber.tsan = __tsan_create_fiber(0));
+  fiber.has_place = false;
   getcontext(&fiber.context);
   fiber.context.uc_stack.ss_sp = const_cast<void*>(fiber.stack);
   fiber.context.uc_stack.ss_size = kStackBytes;

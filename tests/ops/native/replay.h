@@ -1,8 +1,8 @@
 // Makes a program of a library with `invoke`, since a sanitizer cannot be loaded into Python.
 //
-// Input, in 64-bit numbers and raw bytes: the count of blocks; each block's size and bytes; the count
-// of pointers; for each, the block and offset that hold it and the block and offset that it names.
-// The command line names the function, whose arguments are the first blocks.
+// It makes calls until its input ends. A call is a line that names the function, and then, in 64-bit numbers
+// and raw bytes: the count of blocks; each block's size and bytes; the count of pointers; for each, the block
+// and offset that hold it and the block and offset that it names. The function's arguments are the first blocks.
 // Output: every block's bytes after the call.
 
 #include <cstdio>
@@ -16,7 +16,7 @@ static std::size_t read_number() {
   return number;
 }
 
-int main(int, char** command) {
+static void replay(const char* name) {
   std::vector<void*> blocks(read_number());
   std::vector<std::size_t> sizes;
   for (void*& block : blocks) {
@@ -32,9 +32,15 @@ int main(int, char** command) {
     char *place = read_address(), *target = read_address();
     std::memcpy(place, &target, sizeof target);
   }
-  if (const char* failure = invoke(command[1], blocks.data())) {
+  if (const char* failure = invoke(name, blocks.data())) {
     std::fputs(failure, stderr);
-    return 1;
+    std::exit(1);
   }
   for (std::size_t n = 0; n < blocks.size(); ++n) std::fwrite(blocks[n], 1, sizes[n], stdout);
+  std::fflush(stdout);
+  for (void* block : blocks) std::free(block);
+}
+
+int main() {
+  for (char name[200]; std::fgets(name, sizeof name, stdin);) replay(std::strtok(name, "\n"));
 }
