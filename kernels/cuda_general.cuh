@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kGeneralThreads)
     }
     if (b < batch && inside(there_y, height)) {
       const T *here = &first.at(b, 0, y, x), *there = &second.at(b, 0, there_y, 0);
-#pragma unroll 4
+#pragma unroll (sizeof(T) == 8 ? 1 : 4)  // or else float64 spills
       for (i64 c = slice; c < channels; c += kSlices) {
         const Wide<T> value = widen(here[c * first.channel_stride]);
         const T* row = there + c * second.channel_stride;

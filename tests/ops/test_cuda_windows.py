@@ -105,7 +105,7 @@ def test_the_searches_that_networks_use_get_a_tiled_kernel_that_fills_a_gpu(name
 
 @pytest.mark.parametrize(
     ("size", "search"),
-    [((12, 14), Search((10, 10))), ((64, 64), Search((1, 1), (16, 16))), ((64, 64), Search((2**14, 2**14)))],
+    [((12, 14), Search((10, 10))), ((64, 64), Search((1, 1), (32, 32))), ((64, 64), Search((2**14, 2**14)))],
     ids=["small image", "tiny phases", "past 32 bits"],
 )
 def test_the_general_kernel_takes_what_tiles_do_not_suit(size, search):

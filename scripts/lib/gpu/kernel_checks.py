@@ -85,8 +85,8 @@ class _CheckedCalls(TorchDispatchMode):
             expected = [
                 torch.empty_like(one, dtype=torch.float64) if one.numel() else None for one in results
             ]
-            # The dispatcher leaves `mean` out where it is true.
-            radius, dilation, mean = *arguments[count : count + 2], all(arguments[count + 4 :])
+            radius, dilation = arguments[count : count + 2]
+            mean = all(arguments[count + 4 :])  # The dispatcher leaves it out where it is true.
             search = Search(as_pair(radius), as_pair(dilation), mean)
             getattr(reference, name)(*(one.double() for one in inputs), *expected, search)
             for got, due in zip(results, expected, strict=True):
