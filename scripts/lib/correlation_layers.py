@@ -1,5 +1,6 @@
 """What the CPU benchmark and the GPU checks share: the shapes, the rivals and the work that is timed."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -7,9 +8,11 @@ import torch
 from torch import Tensor
 
 from flowtrain.ops.reference import cost_volume
+from flowtrain.ops.search import Search
 
 # PWC-Net's five levels at 384x448, as (channels, height, width).
 SHAPES = [(32, 96, 112), (64, 48, 56), (96, 24, 28), (128, 12, 14), (196, 6, 7)]
+PWCNET_SEARCH = Search()
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
 Layer = Callable[[Tensor, Tensor], Tensor]
 
@@ -18,17 +21,22 @@ def label(shape: tuple[int, ...]) -> str:
     return "{}@{}x{}".format(*shape)
 
 
-def rivals() -> dict[str, Layer]:
-    """Other ways to the same result at radius 4."""
-    layers: dict[str, Layer] = {"slices": partial(cost_volume, radius=4, dilation=1)}
+def rivals(search: Search = PWCNET_SEARCH) -> dict[str, Layer]:
+    """Other ways to the same mean. spatial-correlation-sampler counts where it is installed."""
+    layers: dict[str, Layer] = {
+        "slices": partial(cost_volume, radius=search.radius, dilation=search.dilation)
+    }
     try:
         from spatial_correlation_sampler import spatial_correlation_sample
     except ImportError:
-        print("spatial-correlation-sampler cannot be imported, so it is not timed")
+        warnings.warn("spatial-correlation-sampler cannot be imported, so it is not timed", stacklevel=1)
         return layers
 
     def sampler(first: Tensor, second: Tensor) -> Tensor:
-        return spatial_correlation_sample(first, second, patch_size=9).flatten(1, 2) / first.shape[1]
+        sums = spatial_correlation_sample(
+            first, second, patch_size=search.sides, dilation_patch=search.dilation
+        )
+        return sums.flatten(1, 2) / first.shape[1]
 
     return layers | {"sampler": sampler}
 
