@@ -4,8 +4,9 @@
 // The weights come from the incoming gradient. Here vectors run along the channels, so a weight is one
 // number for a whole vector. No load is shifted, and a source outside the image is skipped.
 
-constexpr int kBlockPixels = 6, kBlockVectors = 2;  // twelve sums, which fit AVX2's registers
-constexpr i64 kChannelsAtOnce = 128;                // so that the window's rows stay in the L2 cache
+// The sums that are kept in registers. AVX2 has room for twelve.
+constexpr int kBlockPixels = VECTOR_BYTES == 64 ? 8 : 6, kBlockVectors = 2;
+constexpr i64 kChannelsAtOnce = 128;  // so that the window's rows stay in the L2 cache
 
 // A block is some pixels of a row, one dilation apart. Its sources are numbered from the leftmost one of
 // its first pixel, so pixel p meets source n at its horizontal shift n - p.
