@@ -82,7 +82,8 @@ def plan_for_layouts(
             vectors.add(fields[-1])
             spans.append(sum(size * stride for size, stride in zip(sizes, layout[0][1:], strict=True)))
 
-    job = Pass(direction, dtype, shape, search, gradients, is_along_x=vectors == {_ALONG_X})
+    is_along_x, has_dense_rows = vectors == {_ALONG_X}, any(one[0][3] == 1 for one in layouts if one)
+    job = Pass(direction, dtype, shape, search, gradients, is_along_x, has_dense_rows)
     # Offsets and positions within a sample must fit 32 bits, with room for a tile's overhang.
     can_tile = max(spans) < 2**32 and max(*shape[1:], 2 * search.shifts) < 2**30
     tile = next(

@@ -16,6 +16,7 @@ _HALO, _SIDE, _TEAMS, _RUN_STEP = 4, 9, 3, 8
 
 _ENOUGH_BLOCKS = 256  # two for each multiprocessor of a large GPU
 _WINDOW_BYTES = 48 << 10  # of shared memory, so that two blocks fit in a consumer GPU's 100 KB
+_MAX_X_PERIOD = 4  # beyond it, a phase uses under a quarter of what it fetches from a dense row
 
 
 class Kernel(NamedTuple):
@@ -33,6 +34,7 @@ class Pass(NamedTuple):
     search: Search
     gradients: int  # that are needed
     is_along_x: bool  # whether every tensor has vectors along x
+    has_dense_rows: bool  # whether any tensor has a stride of 1 along x
 
 
 class Division(NamedTuple):
@@ -110,9 +112,10 @@ class WindowedTile:
         return dtype != torch.float64
 
     def suits(self, job: Pass) -> bool:
-        """Small phases would leave the tiles mostly empty. A `min_pixels` of 0 takes even those."""
+        """Small phases leave tiles mostly empty, and sparse ones waste loads. `min_pixels` 0 takes both."""
         pixels, covered = job.shape[2] * job.shape[3], self._tiles_a_sample(job) * self.width * self.height
-        return self.min_pixels == 0 or pixels >= max(self.min_pixels, covered / 4)
+        is_sparse = job.has_dense_rows and _x_period(job.search) > _MAX_X_PERIOD
+        return self.min_pixels == 0 or (pixels >= max(self.min_pixels, covered / 4) and not is_sparse)
 
     def divide(self, job: Pass) -> Division:
         batch, channels, *_ = job.shape
@@ -141,8 +144,7 @@ class WindowedTile:
 
     def _tiles_a_sample(self, job: Pass) -> int:
         """As the kernels' PhaseTile counts them."""
-        (*_, height, width), (y_period, dilation) = job.shape, job.search.dilation
-        x_period = dilation // _step(job.search)
+        (*_, height, width), y_period, x_period = job.shape, job.search.dilation[0], _x_period(job.search)
         down, across = divide_up(height, y_period * self.height), divide_up(width, x_period * self.width)
         return y_period * down * x_period * across
 
@@ -157,6 +159,11 @@ class WindowedTile:
 def _step(search: Search) -> int:
     """Columns of a phase from one shift to the next, as in the kernels' Runs."""
     return 1 if search.dilation[1] % 2 else 2
+
+
+def _x_period(search: Search) -> int:
+    """Columns of the image from one column of a phase to the next, as in the kernels' PhaseTile."""
+    return search.dilation[1] // _step(search)
 
 
 def _plane_bytes(width: int, height: int, border: int) -> int:

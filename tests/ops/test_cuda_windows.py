@@ -109,4 +109,16 @@ def test_the_searches_that_networks_use_get_a_tiled_kernel_that_fills_a_gpu(name
     ids=["small image", "tiny phases", "past 32 bits"],
 )
 def test_the_general_kernel_takes_what_tiles_do_not_suit(size, search):
-    assert all(launch.kernel.name.startswith("general") for launch in planned((1, 8, *size), search))
+    for arrange in (torch.clone, LAYOUTS["channels_last"]):
+        launches = planned((1, 8, *size), search, arrange=arrange)
+        assert all(launch.kernel.name.startswith("general") for launch in launches)
+
+
+@pytest.mark.parametrize(
+    ("dilation", "if_contiguous"), [(3, "windowed"), (8, "windowed"), (5, "general"), (16, "general")]
+)
+def test_a_large_dilation_is_windowed_only_where_a_pixels_channels_lie_together(dilation, if_contiguous):
+    shape, search = (1, 32, 128, 512), Search(dilation=(dilation, dilation))
+    for arrange, family in ((torch.clone, if_contiguous), (LAYOUTS["channels_last"], "windowed")):
+        launches = planned(shape, search, arrange=arrange)
+        assert all(launch.kernel.name.startswith(family) for launch in launches)
