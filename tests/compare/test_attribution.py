@@ -85,7 +85,7 @@ def test_an_operator_that_other_work_delays_in_most_steps_is_not_named():
 @pytest.mark.parametrize(
     ("files", "rounds_show", "marked"),
     [
-        (["kernels/cpu_passes.h"], 0, ["correlation backward"]),
+        (["kernels/cpu_backward.h"], 0, ["correlation backward"]),
         ([], 0, []),
         ([], 0.01, ["correlation backward"]),
     ],

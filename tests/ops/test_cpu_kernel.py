@@ -1,4 +1,4 @@
-"""The C++ source under ASan, UBSan and TSan, at each width of vector."""
+"""The C++ source on sizes that reach each of its paths: as built here, and under the sanitizers."""
 
 import pytest
 import torch
@@ -30,6 +30,11 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_this_machines_build_is_right(case):
+    verify_case(cpu.forward, cpu.backward, torch.device("cpu"), torch.float32, case)
+
+
 @pytest.mark.parametrize(
     ("sanitizer", "dtype", "vector_bytes"),
     [
@@ -54,5 +59,6 @@ def test_the_cpu_kernel_is_clean(sanitizer, dtype, vector_bytes, tmp_path, monke
 
     monkeypatch.setattr(cpu, "_call", call)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    for case in CASES:
-        verify_case(cpu.forward, cpu.backward, torch.device("cpu"), dtype, case)
+    with program.running():
+        for case in CASES:
+            verify_case(cpu.forward, cpu.backward, torch.device("cpu"), dtype, case)
