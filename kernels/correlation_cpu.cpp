@@ -29,7 +29,8 @@ namespace {
 #include "cpu_backward.h"
 
 constexpr i64 kMaxStripWidth = 512;  // narrower strips read memory in runs too short to stream
-constexpr i64 kMinBands = 4;         // of a thread's turn, which starts by loading a whole window of rows
+constexpr i64 kBandRows = kGroup;    // threads take whole bands, so that the forward pass has whole groups
+constexpr i64 kMinBands = 4;         // that a thread takes at once, since it must first load the rows above
 
 // Problem and View are mirrored in flowtrain/ops/cpu.py.
 struct Problem {
@@ -47,17 +48,17 @@ struct Grid {
   i64 b, y, step;
 
   template <typename T>
-  Image<T> operator()(const View<T>& view) const {
+  Image<T> of(const View<T>& view) const {
     T* start = view.data + b * view.batch_stride + y * view.y_stride;
     return {start, view.channel_stride, view.y_stride * step, view.x_stride};
   }
 };
 
-// Takes turns at the bands of kGroup rows, and calls work(strip, grid) for each turn. The turns shrink
+// Takes turns at the bands of rows, and calls work(strip, grid) for each turn. The turns shrink
 // towards the end, so that threads finish together even on cores of unequal speed.
 template <typename Work>
 void take_turns(const Problem& p, std::atomic<i64>& next_band, const Work& work) {
-  const i64 grids = p.dilation_y, bands = divide_up(p.height, grids * kGroup);
+  const i64 grids = p.dilation_y, bands = divide_up(p.height, grids * kBandRows);
   const i64 strips = divide_up(p.width, kMaxStripWidth);
   const i64 strip_width = round_up(divide_up(p.width, strips), Simd<float>::kLanes);
   const i64 total = p.batch * grids * strips * bands;
@@ -69,7 +70,7 @@ void take_turns(const Problem& p, std::atomic<i64>& next_band, const Work& work)
     const Grid grid{image / grids, image % grids, grids};
     const i64 height = divide_up(p.height - grid.y, grids);
     const i64 left = index / bands % strips * strip_width, right = std::min(p.width, left + strip_width);
-    const i64 top = band * kGroup, bottom = std::min(height, top + turn * kGroup);
+    const i64 top = band * kBandRows, bottom = std::min(height, top + turn * kBandRows);
     const Strip strip{p.channels, height, p.width, p.radius_y, p.radius_x, p.dilation_x, p.divisor,
                       left,       right,  top,     bottom};
     if (left < right && top < bottom) work(strip, grid);
@@ -107,7 +108,7 @@ struct Forward {
   View<T> first, second, out;
 
   void operator()(const Strip& strip, const Grid& grid) const {
-    ForwardPass<T>(strip, grid(first), grid(second), grid(out)).run();
+    ForwardPass<T>(strip, grid.of(first), grid.of(second), grid.of(out)).run();
   }
 };
 
@@ -118,8 +119,9 @@ struct Backward {
   View<T> grad, first, second, grad_first, grad_second;
 
   void operator()(const Strip& strip, const Grid& grid) const {
-    if (grad_first.data) BackwardPass<T>(strip, grid(grad), false).run(grid(second), grid(grad_first));
-    if (grad_second.data) BackwardPass<T>(strip, grid(grad), true).run(grid(first), grid(grad_second));
+    const Image<T> weights = grid.of(grad);
+    if (grad_first.data) BackwardPass<T>(strip, weights, false).run(grid.of(second), grid.of(grad_first));
+    if (grad_second.data) BackwardPass<T>(strip, weights, true).run(grid.of(first), grid.of(grad_second));
   }
 };
 

@@ -25,7 +25,9 @@ struct Strip {
   i64 side_y() const { return 2 * radius_y + 1; }
   i64 side_x() const { return 2 * radius_x + 1; }
   i64 shifts() const { return side_y() * side_x(); }
-  i64 reach() const { return radius_x * dilation_x; }
+  // Horizontal shifts beyond this radius leave the image from every pixel.
+  i64 useful_radius() const { return std::min(radius_x, (width - 1) / dilation_x); }
+  i64 reach() const { return useful_radius() * dilation_x; }
   // The part of a row that the strip's search windows cover.
   i64 halo_left() const { return std::max<i64>(0, left - reach()); }
   i64 halo_pixels() const { return std::min(width, right + reach()) - halo_left(); }
@@ -43,6 +45,8 @@ class Scratch {
       : pitch((divide_up(length, kLine) | 1) * kLine),
         values_(rows * pitch + kLine - 1),
         start_(values_.data() + -reinterpret_cast<std::uintptr_t>(values_.data()) / sizeof(F) % kLine) {}
+
+  Scratch(const Scratch&) = delete;
 
   F* operator[](i64 row) const { return start_ + row * pitch; }
 

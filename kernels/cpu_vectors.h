@@ -75,6 +75,7 @@ struct Simd {
   }
 
  private:
+  // Where a lane of a pair's first or second result comes from, counting through both of its inputs.
   // Far rows swap whole blocks, and near rows interleave within 16 bytes. Either is one instruction.
   static constexpr int source_lane(int lane, int distance, int half) {
     constexpr int kNear = std::min<int>(kCount, 16 / sizeof(F));

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from flowtrain.ops import cpu
+from flowtrain.ops.search import Search
 from flowtrain.ops.sources import ELEMENT_TYPES, whole_text
 from flowtrain.ops.verification import Case, verify_case
 from flowtrain.paths import resource_dir
@@ -27,12 +28,21 @@ CASES = [
     Case((1, 17, 2, 50), (0, 8), layout=LAST),
     Case((1, 133, 3, 17), radius=1),  # more channels than the backward pass takes at once
     Case((1, 2, 3, 530), (1, 2), (1, 300)),  # windows that reach over a whole strip
+    Case((1, 2, 4, 49), (0, 60)),  # shifts that leave the image from every pixel
 ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_this_machines_build_is_right(case):
     verify_case(cpu.forward, cpu.backward, torch.device("cpu"), torch.float32, case)
+
+
+def test_shifts_far_past_the_image_need_no_scratch_memory():
+    """Margins for all of them would take 500 GB."""
+    first, out = torch.ones(1, 2**16, 1, 100), torch.empty(1, 20001, 1, 100)
+    cpu.forward(first, first, out, Search((0, 10000), (1, 100)))
+    assert out[:, 10000].eq(1).all()
+    assert out.count_nonzero() == 100
 
 
 @pytest.mark.parametrize(
