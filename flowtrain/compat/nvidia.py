@@ -48,6 +48,7 @@ class Correlation(nn.Module):
             padding=(padding, padding),
             dilation=(1, 1),
             reduction="mean",
+            padding_name="pad_size",
         )
 
     def extra_repr(self) -> str:

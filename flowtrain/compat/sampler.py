@@ -36,7 +36,8 @@ def spatial_correlation_sample(
         checked_pair("stride", stride, 1),
         checked_pair("padding", padding, 0),
         checked_pair("dilation", dilation, 1),
-        "sum",
+        reduction="sum",
+        padding_name="padding",
     )
     costs = costs.view(costs.size(0), 2 * radius[0] + 1, 2 * radius[1] + 1, costs.size(2), costs.size(3))
     if rows % 2 == 1 and columns % 2 == 1:

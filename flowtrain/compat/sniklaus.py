@@ -21,8 +21,8 @@ def FunctionCorrelation(
 
     The last four arguments are older names of the first two.
     """
-    first = _only("tenOne, tenFirst and tensorFirst", [tenOne, tenFirst, tensorFirst])
-    second = _only("tenTwo, tenSecond and tensorSecond", [tenTwo, tenSecond, tensorSecond])
+    first = _only("tenOne, tenFirst and tensorFirst", tenOne, tenFirst, tensorFirst)
+    second = _only("tenTwo, tenSecond and tensorSecond", tenTwo, tenSecond, tensorSecond)
     if intStride is None:
         return correlation(first, second, radius=4)
     step = checked_int("intStride", intStride, 1)
@@ -45,11 +45,10 @@ class ModuleCorrelation(nn.Module):
         return FunctionCorrelation(tenOne, tenTwo, intStride, tenFirst, tenSecond, tensorFirst, tensorSecond)
 
 
-def _only(names: str, tensors: list[Tensor | None]) -> Tensor:
-    given: list[Tensor] = []
-    for tensor in tensors:
-        if tensor is not None:
-            given.append(tensor)
-    if len(given) != 1:
-        raise TypeError(f"correlation needs exactly one of {names}, not {len(given)}")
-    return given[0]
+def _only(names: str, new: Tensor | None, older: Tensor | None, oldest: Tensor | None) -> Tensor:
+    """A list would be shorter, but a scripted network that holds one cannot be exported to ONNX."""
+    count = int(new is not None) + int(older is not None) + int(oldest is not None)
+    given = new if new is not None else older if older is not None else oldest
+    if given is None or count > 1:
+        raise TypeError(f"correlation needs exactly one of {names}, not {count}")
+    return given

@@ -24,12 +24,16 @@ def correlate_windows(
     padding: Pair,
     dilation: Pair,
     reduction: str,
+    padding_name: str,
 ) -> Tensor:
-    """A contiguous (B, shifts, h, w). The windows lie as a convolution's do, and negative padding crops."""
+    """A contiguous (B, shifts, h, w). The windows lie as a convolution's do, and negative padding crops.
+
+    `padding_name` is what the user's layer calls its padding, for an error message.
+    """
     if kernel_size[0] == 1 and kernel_size[1] == 1 and padding[0] == 0 and padding[1] == 0:
         return correlation(first, second, radius, shift_step, stride=stride, reduction=reduction)
     check_maps(first, second)
-    _check_fit(first, kernel_size, padding, dilation)
+    _check_fit(first, kernel_size, padding, dilation, padding_name)
     # The windows read only every so many rows and columns.
     rows = math.gcd(math.gcd(stride[0], padding[0]), dilation[0] if kernel_size[0] > 1 else 0)
     columns = math.gcd(math.gcd(stride[1], padding[1]), dilation[1] if kernel_size[1] > 1 else 0)
@@ -51,11 +55,11 @@ def _sum_windows(costs: Tensor, axis: int, size: int, dilation: int) -> Tensor:
     return total
 
 
-def _check_fit(first: Tensor, kernel_size: Pair, padding: Pair, dilation: Pair) -> None:
+def _check_fit(first: Tensor, kernel_size: Pair, padding: Pair, dilation: Pair, padding_name: str) -> None:
     height = (kernel_size[0] - 1) * dilation[0] + 1 - 2 * padding[0]
     width = (kernel_size[1] - 1) * dilation[1] + 1 - 2 * padding[1]
     if not torch.jit.is_tracing() and (first.size(2) < height or first.size(3) < width):
         raise ValueError(
-            f"correlation with this kernel_size and padding needs inputs of at least {max(height, 1)}x"
-            f"{max(width, 1)} pixels, not {first.size(2)}x{first.size(3)}"
+            f"correlation has no room for one window: it needs a larger {padding_name}, or inputs of "
+            f"at least {max(height, 1)}x{max(width, 1)} pixels, not {first.size(2)}x{first.size(3)}"
         )

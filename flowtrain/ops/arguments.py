@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import is_tensor_like
 
 from flowtrain.ops.search import Pair
 
@@ -35,8 +36,18 @@ def _both(value: int | Pair) -> Pair:
     return value
 
 
+def check_tensors(first: Any, second: Any) -> None:
+    """For Python only. The op's own error would print all of an array's values."""
+    if not (is_tensor_like(first) and is_tensor_like(second)):
+        raise TypeError(
+            f"correlation needs two torch tensors, not {type(first).__name__} and {type(second).__name__}"
+        )
+
+
 def check_maps(first: Tensor, second: Tensor) -> None:
     """Call this before slicing or padding, which could hide a mismatch. A tracer would warn of the test."""
+    if not torch.jit.is_scripting():
+        check_tensors(first, second)
     if not torch.jit.is_tracing() and (first.dim() != 4 or first.shape != second.shape):
         raise ValueError(
             "correlation needs two (B, C, H, W) tensors of one shape, "

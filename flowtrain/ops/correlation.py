@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from flowtrain.ops.arguments import check_maps, checked_pair, plain
+from flowtrain.ops.arguments import check_maps, check_tensors, checked_pair, plain
 from flowtrain.ops.dispatch import check_backend
 from flowtrain.ops.registration import correlate
 from flowtrain.ops.search import Pair
@@ -81,6 +81,7 @@ def _call_op(
     if torch.jit.is_scripting():
         return torch.ops.flowtrain.correlation(first, second, radius, dilation, backend, channels_last, mean)
     else:  # noqa: RET505  TorchScript skips only a branch.
+        check_tensors(first, second)
         check_backend(backend)  # The op would refuse None in torch's words.
         return correlate(first, second, radius, dilation, backend, channels_last, mean)
 

@@ -58,7 +58,7 @@ def warp(features: Tensor, flow: Tensor, tolerance: float = EDGE_TOLERANCE) -> T
     The result is zero where the position lies over `tolerance` pixels beyond the outermost pixel centres.
     It has the type of `features`, but at least float32 under autocast, as that of `grid_sample` has.
     """
-    _check_arguments(features, flow)
+    _check_arguments(features, flow, tolerance)
     if not torch.jit.is_scripting():
         features = widened(features)
     # In bfloat16, a position past 128 would be a whole number.
@@ -70,14 +70,17 @@ def warp(features: Tensor, flow: Tensor, tolerance: float = EDGE_TOLERANCE) -> T
     y = torch.arange(height, dtype=exact, device=flow.device)[:, None] + v
     warped, x, y = _sample(features.to(exact), x, y), x.detach(), y.detach()
     overshoot = torch.maximum(torch.maximum(-x, x - (width - 1)), torch.maximum(-y, y - (height - 1)))
-    return (warped * (overshoot <= tolerance)[:, None]).to(features.dtype)
+    # The mask is saved for the backward pass. If it is a view, Inductor fails on dynamic sizes.
+    return (warped * (overshoot[:, None] <= tolerance)).to(features.dtype)
 
 
-def _check_arguments(features: Tensor, flow: Tensor) -> None:
+def _check_arguments(features: Tensor, flow: Tensor, tolerance: float) -> None:
     if torch.jit.is_tracing():  # The tracer would warn of each test.
         return
     if not isinstance(features, Tensor) or not isinstance(flow, Tensor):
         raise TypeError("warp needs features and flow as torch tensors")
+    if not tolerance >= 0:  # NaN too, which would blank every pixel
+        raise ValueError(f"warp needs tolerance >= 0, not {tolerance}")
     if features.dim() != 4:
         raise ValueError(f"warp needs features of the shape (B, C, H, W), not {list(features.shape)}")
     expected = [features.shape[0], 2, features.shape[2], features.shape[3]]

@@ -28,6 +28,8 @@ def test_sniklauss_keywords_of_every_age_work(layer, names, pair):
     torch.testing.assert_close(layer(**keywords, intStride=2), layer(*pair, 2))
     with pytest.raises(TypeError, match=f"exactly one of .*{names[1]}.*, not 0"):
         layer(**{names[0]: pair[0]})
+    with pytest.raises(TypeError, match=f"exactly one of .*{names[0]}.*, not 3"):
+        layer(*pair, tenFirst=pair[0], tensorFirst=pair[0])
 
 
 def test_positional_arguments_and_defaults_are_the_originals(pair):
@@ -105,10 +107,23 @@ def test_nvidias_options_without_a_meaning_are_refused(options):
         nvidia.Correlation(**options)
 
 
-@pytest.mark.parametrize("layer", [nvidia.Correlation(0, 1, 2), mmcv.Correlation(3, dilation=2)])
-def test_inputs_too_small_for_one_window_are_explained(layer):
-    with pytest.raises(ValueError, match="at least 5x5 pixels, not 4x4"):
+@pytest.mark.parametrize(
+    ("layer", "name"),
+    [(nvidia.Correlation(0, 1, 2), "pad_size"), (mmcv.Correlation(3, dilation=2), "padding")],
+)
+def test_inputs_too_small_for_one_window_are_explained(layer, name):
+    with pytest.raises(ValueError, match=f"larger {name}, .* at least 5x5 pixels, not 4x4"):
         layer(*MAPS)
+
+
+@pytest.mark.parametrize(
+    "layer", [correlation, Correlation(stride=2), sniklaus.FunctionCorrelation, mmcv.Correlation(3)]
+)
+def test_an_input_that_is_no_tensor_is_named(layer):
+    with pytest.raises(TypeError, match=r"two torch tensors, not ndarray and Tensor$"):
+        layer(MAPS[0].numpy(), MAPS[1])
+    with pytest.raises(TypeError, match=r"two torch tensors, not Tensor and list$"):
+        layer(MAPS[0], [MAPS[1]])
 
 
 @pytest.mark.parametrize("second", [torch.zeros(1, 2, 4, 3), torch.zeros(4, 4)])

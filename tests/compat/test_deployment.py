@@ -118,6 +118,18 @@ def test_they_compile_whole_for_any_size(network, compiler):
     assert_same(torch.compile(network(), fullgraph=True, dynamic=True, backend=compiler), network(), *SHAPES)
 
 
+@pytest.mark.slow
+def test_inductor_takes_any_size_between_convolutions():
+    """Convolutions make it lay out as channels_last what is saved for the backward pass."""
+    features, decoder = nn.Conv2d(3, 4, 1), nn.Conv2d(3, 2, 1)
+
+    def level(first, second):
+        first, second = features(first), features(second)
+        return [decoder(flowtrain.correlation(first, flowtrain.warp(second, first[:, :2]), (0, 1)))]
+
+    assert_same(torch.compile(level, fullgraph=True, dynamic=True), level, *SHAPES)
+
+
 @networks(Modules, Functions)
 def test_the_compiler_meets_no_graph_break(network):
     torch.compiler.reset()
@@ -158,6 +170,7 @@ def test_the_default_onnx_exporter_takes_any_size(network, tmp_path):
         (Functions, None, 16),  # the first that can sample
         (Small, None, 11),
         (Small, torch.jit.script, 13),
+        (Functions, torch.jit.script, 17),
         (Small, lambda network: torch.jit.trace(network, maps()), 18),
     ],
 )

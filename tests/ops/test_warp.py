@@ -69,3 +69,9 @@ def test_bad_arguments_are_named(features, flow, message, autocast):
 def test_an_array_is_refused():
     with pytest.raises(TypeError, match="torch tensors"):
         warp(torch.zeros(1, 3, 4, 5), torch.zeros(1, 2, 4, 5).numpy())
+
+
+@pytest.mark.parametrize("tolerance", [-1.0, float("nan")])
+def test_a_tolerance_that_would_blank_the_result_is_refused(tolerance):
+    with pytest.raises(ValueError, match="tolerance >= 0"):
+        warp(torch.zeros(1, 3, 4, 5), torch.zeros(1, 2, 4, 5), tolerance)
