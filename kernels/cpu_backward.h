@@ -40,18 +40,17 @@ NOINLINE void gather_block(const Gather<F>& gather, const Block& block, F* out, 
   i64 row_weight = block.weight + begin * per_source;
   for (const F* row : gather.source_rows) {
     ahead.step();
-    i64 source = block.source + begin * step, weight = row_weight;
+    Cursor<F> source(row, block.source + begin * step), weights(gather.weights, row_weight);
     // Adds the next source to the pixels [low, high], whose windows hold it.
     const auto add = [&](int low, int high) __attribute__((always_inline)) {
       typename S::Vector values[kBlockVectors];
-      UNROLL for (int v = 0; v < kBlockVectors; ++v) values[v] = S::load_once(row + source + v * S::kLanes);
+      UNROLL for (int v = 0; v < kBlockVectors; ++v) values[v] = S::load_once(&source[v * S::kLanes]);
       UNROLL for (int p = 0; p < kPixels; ++p) {
         if (p < low || p > high) continue;
-        const F factor = gather.weights[weight + p * per_pixel];
-        UNROLL for (int v = 0; v < kBlockVectors; ++v) sums[p][v] += factor * values[v];
+        UNROLL for (int v = 0; v < kBlockVectors; ++v) sums[p][v] += weights[p * per_pixel] * values[v];
       }
       source += step;
-      weight += per_source;
+      weights += per_source;
     };
     UNROLL for (int n = 0; n < kPixels - 1; ++n) {
       if (!kIsClipped || (n >= begin && n < end)) add(0, n);

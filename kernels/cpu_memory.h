@@ -55,6 +55,18 @@ class Scratch {
   F* const start_;
 };
 
+// A pointer that may step outside its array. With an index in its place, GCC's loops are a tenth slower.
+template <typename F>
+class Cursor {
+  std::uintptr_t address_;
+
+ public:
+  Cursor(const F* array, i64 index) : address_(reinterpret_cast<std::uintptr_t>(array) + index * sizeof(F)) {}
+
+  const F& operator[](i64 index) const { return *reinterpret_cast<const F*>(address_ + index * sizeof(F)); }
+  void operator+=(i64 count) { address_ += count * sizeof(F); }
+};
+
 // Fetches the next rows a few cache lines at a time, between the multiplications. The hardware's own
 // prefetcher cannot follow a hundred channels at once.
 class Prefetcher {
