@@ -1,11 +1,13 @@
 """The C library's heap, which holds the tensors on a CPU."""
 
 import ctypes
+import mmap
 import os
 import platform
 from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_LARGEST_HEAP_BLOCK = 32 * 2**20  # glibc maps a larger one afresh each time
 
 
 def keep_freed_memory() -> None:
@@ -14,8 +16,16 @@ def keep_freed_memory() -> None:
         name in os.environ for name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_")
     )
     if platform.libc_ver()[0] == "glibc" and not is_tuned:
-        _library().mallopt(_M_MMAP_MAX, 0)  # or a block over 32 MB is mapped afresh each time
+        _library().mallopt(_M_MMAP_MAX, 0)  # or large blocks would bypass the heap
         _library().mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """For a block that is about to be filled. In small pages, the faults can take longer than the filling."""
+    if size >= _LARGEST_HEAP_BLOCK and hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -address % mmap.PAGESIZE
+        length = (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+        _library().madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
 
 
 def heap_bytes_in_use() -> int | None:

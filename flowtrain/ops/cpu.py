@@ -7,6 +7,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from flowtrain.allocator import prefer_huge_pages
 from flowtrain.ops.compiler import load_library
 from flowtrain.ops.search import Search
 from flowtrain.ops.sources import ELEMENT_TYPES
@@ -21,6 +22,7 @@ def library(dtype: torch.dtype) -> ctypes.CDLL:
 
 
 def forward(first: Tensor, second: Tensor, out: Tensor, search: Search) -> None:
+    prefer_huge_pages(out.data_ptr(), out.nbytes)
     _call("forward", first, [first, second, out], search)
 
 
@@ -32,6 +34,9 @@ def backward(
     grad_second: Tensor | None,
     search: Search,
 ) -> None:
+    for gradient in (grad_first, grad_second):
+        if gradient is not None:
+            prefer_huge_pages(gradient.data_ptr(), gradient.nbytes)
     _call("backward", first, [grad, first, second, grad_first, grad_second], search)
 
 

@@ -1,8 +1,11 @@
 """The C++ source on sizes that reach each of its paths: as built here, and under the sanitizers."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
+from flowtrain import correlation
 from flowtrain.ops import cpu
 from flowtrain.ops.search import Search
 from flowtrain.ops.sources import ELEMENT_TYPES, whole_text
@@ -43,6 +46,19 @@ def test_shifts_far_past_the_image_need_no_scratch_memory():
     cpu.forward(first, first, out, Search((0, 10000), (1, 100)))
     assert out[:, 10000].eq(1).all()
     assert out.count_nonzero() == 100
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs huge pages")
+def test_a_large_result_asks_for_huge_pages():
+    out = correlation(*torch.ones(2, 1, 1, 256, 512))
+    middle, flags = out.data_ptr() + out.nbytes // 2, []
+    for line in Path("/proc/self/smaps").read_text().splitlines():
+        key, *words = line.split()
+        if not key.endswith(":"):
+            start, end = (int(address, 16) for address in key.split("-"))
+        elif key == "VmFlags:" and start <= middle < end:
+            flags = words
+    assert "hg" in flags
 
 
 @pytest.mark.parametrize(
