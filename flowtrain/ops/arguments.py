@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import is_tensor_like
 
-from flowtrain.ops.search import Pair
+from flowtrain.ops.search import Pair, as_pair
 
 
 def checked_int(name: str, value: int, least: int) -> int:
@@ -23,17 +23,10 @@ def checked_pair(name: str, value: int | Pair, least: int) -> Pair:
     """As (rows, columns)."""
     if not torch.jit.is_scripting():
         value = _integers(name, value)
-    rows, columns = _both(value)
+    rows, columns = as_pair(value)
     if rows < least or columns < least:
         raise ValueError(f"correlation needs {name} >= {least}, not {value}")
     return rows, columns
-
-
-def _both(value: int | Pair) -> Pair:
-    """TorchScript can load a saved function that tells the two types apart only if it is this simple."""
-    if isinstance(value, int):
-        return value, value
-    return value
 
 
 def check_tensors(first: Any, second: Any) -> None:

@@ -71,7 +71,7 @@ def plan_for_layouts(
     *layouts: _Layout | None,
 ) -> Launch:
     _, channels, height, width = shape
-    search = _with_least_dilation(search, height, width)
+    search = search.with_least_dilation(height, width)
     gradients = sum(layout is not None for layout in layouts[3:])
     volume = 2 if direction == "forward" else 0
     fields, vectors, spans = [], set(), []
@@ -95,12 +95,6 @@ def plan_for_layouts(
         [*sizes_and_search, block_channels, *fields, *[0] * (25 - len(fields)), *window], np.int64
     )
     return Launch(kernel, grid, problem.view(np.dtype((np.void, problem.nbytes))))
-
-
-def _with_least_dilation(search: Search, height: int, width: int) -> Search:
-    """A dilation counts for nothing along an axis with no shifts, or beyond the image's size."""
-    (rows, columns), (down, across) = search.radius, search.dilation
-    return search._replace(dilation=(min(down, height) if rows else 1, min(across, width) if columns else 1))
 
 
 def _general_division(job: Pass) -> Division:

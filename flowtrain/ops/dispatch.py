@@ -82,9 +82,8 @@ def none_unless_needed(gradients: tuple[Tensor, ...], needed: list[bool]) -> tup
 
 
 def _search(first: Tensor, radius: list[int], dilation: list[int], mean: bool) -> Search:
-    """Past the image's size every shift but zero lands outside, and a larger step could only overflow."""
     _, _, height, width = first.shape
-    return Search((radius[0], radius[1]), (min(dilation[0], height), min(dilation[1], width)), mean)
+    return Search((radius[0], radius[1]), (dilation[0], dilation[1]), mean).with_least_dilation(height, width)
 
 
 def forward(

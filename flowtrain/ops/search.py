@@ -24,6 +24,15 @@ class Search(NamedTuple):
     def divisor(self, channels: int) -> int:
         return channels if self.mean else 1
 
+    def with_least_dilation(self, height: int, width: int) -> "Search":
+        """A dilation counts for nothing on an axis with no shifts. Past the image, it could only overflow."""
+        (rows, columns), (down, across) = self.radius, self.dilation
+        dilation = min(down, height) if rows else 1, min(across, width) if columns else 1
+        return Search(self.radius, dilation, self.mean)
+
 
 def as_pair(value: int | Pair) -> Pair:
-    return (value[0], value[1]) if isinstance(value, tuple | list) else (value, value)
+    """TorchScript can load a saved function that tells the two types apart only if it is this simple."""
+    if isinstance(value, int):
+        return value, value
+    return value

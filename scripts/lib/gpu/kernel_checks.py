@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall, correlation
 from flowtrain.ops import reference
 from flowtrain.ops.backends import IMPLEMENTATIONS
-from flowtrain.ops.search import Search, as_pair
+from flowtrain.ops.search import Search
 from flowtrain.ops.sources import ELEMENT_TYPES
 from flowtrain.ops.verification import CASES, Case, verify_case
 from lib.correlation_layers import LAYOUTS, SHAPES, both_passes, random_inputs
@@ -87,7 +87,7 @@ class _CheckedCalls(TorchDispatchMode):
             ]
             radius, dilation = arguments[count : count + 2]
             mean = all(arguments[count + 4 :])  # The dispatcher leaves it out where it is true.
-            search = Search(as_pair(radius), as_pair(dilation), mean)
+            search = Search(tuple(radius), tuple(dilation), mean)
             getattr(reference, name)(*(one.double() for one in inputs), *expected, search)
             for got, due in zip(results, expected, strict=True):
                 limit = 0 if due is None else max(1e-5, torch.finfo(got.dtype).eps) * due.norm()
