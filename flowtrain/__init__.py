@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from flowtrain.data.io.flow_files import read_flow, write_flow
     from flowtrain.data.own.built_in import FlowPairs
     from flowtrain.hooks.base import Hook
+    from flowtrain.models.far.network import PWCNetFar
     from flowtrain.models.loading import load_model
     from flowtrain.models.pwcnet import PWCNet
     from flowtrain.models.recurrent import PWCNetRecurrent
@@ -28,6 +29,7 @@ __all__ = [
     "Hook",
     "MultiscaleLoss",
     "PWCNet",
+    "PWCNetFar",
     "PWCNetRecurrent",
     "PWCNetSmall",
     "Schedule",
@@ -48,6 +50,7 @@ _MODULES = {
     "Hook": "hooks.base",
     "MultiscaleLoss": "training.losses",
     "PWCNet": "models.pwcnet",
+    "PWCNetFar": "models.far.network",
     "PWCNetRecurrent": "models.recurrent",
     "PWCNetSmall": "models.small",
     "Schedule": "training.optim.schedules",

@@ -19,6 +19,7 @@ Part = dict[str, Any]  # a config section that holds `_target_` and the argument
 OWN_CLASSES = (
     "flowtrain.FlowPairs",
     "flowtrain.PWCNet",
+    "flowtrain.PWCNetFar",
     "flowtrain.PWCNetRecurrent",
     "flowtrain.PWCNetSmall",
     *("flowtrain.MultiscaleLoss", "flowtrain.Schedule", "flowtrain.Soap"),

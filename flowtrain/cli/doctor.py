@@ -9,7 +9,7 @@ import torch
 
 from flowtrain.devices import why_no_gpu
 from flowtrain.errors import FlowtrainError
-from flowtrain.ops import cpu, cuda, winograd
+from flowtrain.ops import cpu, cuda, stencils_cpu, winograd
 from flowtrain.ops.compiler import NoCompilerError
 from flowtrain.ops.sources import ELEMENT_TYPES
 from flowtrain.ops.verification import verify
@@ -42,6 +42,7 @@ def main(arguments: Sequence[str]) -> int:
 def _check_the_cpu(dtype: torch.dtype) -> None:
     verify(cpu.forward, cpu.backward, torch.device("cpu"), dtype)
     winograd.library()
+    stencils_cpu.library()
 
 
 def _is_sound(name: str, hardware: str, check: Check) -> bool:

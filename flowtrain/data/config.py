@@ -36,11 +36,11 @@ class GeneratorConfig:
     # These frames are larger than the training frames, to expose a model that works only at the crop's size.
     val_size: list[int] = field(default_factory=lambda: [256, 320])
     val_pairs: int = 16
-    scenes: str = "plain"  # or varied
+    scenes: str = "plain"  # or varied, or far
     flat_share: float = 0.0  # the fraction of the varied training scenes that get areas with no texture
 
     def __post_init__(self) -> None:
-        require_choice("data.generator.scenes", self.scenes, ("plain", "varied"))
+        require_choice("data.generator.scenes", self.scenes, ("plain", "varied", "far"))
         require(0 <= self.flat_share <= 1, "data.generator.flat_share", "from 0 to 1", self.flat_share)
         if self.size is not None:
             require_size("data.generator.size", self.size)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flowtrain.data.config import DATA_NAMES, LAYOUTS, DataConfig, GeneratorConfig
+from flowtrain.data.generator.far import FarPairs
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.generator.varied import VariedPairs
 from flowtrain.data.layouts.chairs_split import in_split
@@ -137,5 +138,7 @@ def _generated(config: GeneratorConfig, held_out: bool) -> GeneratedPairs:
     count = config.val_pairs if held_out else config.pairs
     if config.scenes == "plain":
         return GeneratedPairs((height, width), config.max_motion, count, held_out)
+    if config.scenes == "far":
+        return FarPairs((height, width), config.max_motion, count, held_out)
     flat_share = 0 if held_out else config.flat_share
     return VariedPairs((height, width), config.max_motion, count, held_out, flat_share)

@@ -23,6 +23,7 @@ class Stream(IntEnum):
     FLATNESS = 8
     OWN_SET = 9
     OWN_ITEM = 10
+    FAR_SCENE = 11
 
 
 def random_at(stream: Stream, *position: int) -> np.random.Generator:

@@ -8,12 +8,18 @@ from torch import nn
 
 from flowtrain.errors import FlowtrainError, PartError
 from flowtrain.models.base import FlowNetwork, ModelConfig
+from flowtrain.models.far.network import FarConfig, PWCNetFar
 from flowtrain.models.pwcnet import PWCNet, PWCNetConfig
 from flowtrain.models.recurrent import PWCNetRecurrent, RecurrentConfig
 from flowtrain.models.small import PWCNetSmall, SmallConfig
 from flowtrain.targets import TARGET, Part, build
 
-_BUILT_IN = {PWCNetConfig: PWCNet, SmallConfig: PWCNetSmall, RecurrentConfig: PWCNetRecurrent}
+_BUILT_IN = {
+    PWCNetConfig: PWCNet,
+    SmallConfig: PWCNetSmall,
+    RecurrentConfig: PWCNetRecurrent,
+    FarConfig: PWCNetFar,
+}
 _PART = "_flowtrain_part"  # the only attribute that a user's network is given
 
 

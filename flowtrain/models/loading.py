@@ -13,6 +13,7 @@ from flowtrain.errors import FlowtrainError, require
 from flowtrain.models.base import FlowNetwork, ModelConfig
 from flowtrain.models.building import as_part, build_model, config_of, name_of
 from flowtrain.models.checkpoint_files import check_fit, read_checkpoint
+from flowtrain.models.far.network import FarConfig
 from flowtrain.models.ports import import_port
 from flowtrain.models.pwcnet import PWCNetConfig
 from flowtrain.models.recurrent import RecurrentConfig
@@ -25,7 +26,7 @@ from flowtrain.version import __version__
 CHECKPOINT_FORMAT_VERSION = 1
 SHIPPED = "pwcnet-small"  # the weights that come with the package
 SHIPPED_PATH = PACKAGE_DIR / "weights" / f"{SHIPPED}.pt"
-MODEL_CONFIGS = (PWCNetConfig, SmallConfig, RecurrentConfig)
+MODEL_CONFIGS = (PWCNetConfig, SmallConfig, RecurrentConfig, FarConfig)
 log = logging.getLogger(__name__)
 
 

@@ -1,4 +1,4 @@
-"""What the two small networks share: how a cost volume and a decoder's last hidden layer become flow."""
+"""What the small networks share: how a cost volume and a decoder's last hidden layer become flow."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from flowtrain.models.propagation import NEIGHBOURS, propagate
 from flowtrain.ops.precision import in_full_precision, widened
 from flowtrain.ops.warp import pixel_grid
 
-_MATCH_SHARPNESS = 10.0
+MATCH_SHARPNESS = 10.0
 _PROPAGATION_DISTANCES = (3, 1)
 # The head's channels: a correction, a confidence in the best match, and logits for each propagation.
 _OUTPUTS = [2, 1, *[NEIGHBOURS for _ in _PROPAGATION_DISTANCES]]
@@ -39,7 +39,7 @@ class MatchingDecoder(nn.Module):
         """The expected shift. It is useful before anything is learned, so training has no plateau."""
 
         def expected_shift(cost: Tensor) -> Tensor:
-            return conv2d((cost * _MATCH_SHARPNESS).softmax(1), self.shifts.to(dtype))
+            return conv2d((cost * MATCH_SHARPNESS).softmax(1), self.shifts.to(dtype))
 
         return in_full_precision(expected_shift, cost, dtype)
 
@@ -53,6 +53,13 @@ class MatchingDecoder(nn.Module):
 
 def zero_flow(like: Tensor) -> Tensor:
     return widened(like.new_zeros(like.shape[0], 2, *like.shape[2:]))
+
+
+def lands_inside(flow: Tensor) -> Tensor:
+    """A mask that is 1 where the flow points into the frame, and falls to 0 one pixel outside."""
+    height, width = flow.shape[2:]
+    x, y = (pixel_grid(height, width, flow) + flow).split(1, dim=1)
+    return (torch.minimum(torch.minimum(x, width - 1 - x), torch.minimum(y, height - 1 - y)) + 1).clamp(0, 1)
 
 
 def coarsest_level(height: int, width: int, finest: int, smallest_map: int) -> int:

@@ -15,7 +15,7 @@ from flowtrain.errors import require
 from flowtrain.models import blocks
 from flowtrain.models.base import FlowNetwork, Pyramid, resize
 from flowtrain.models.blocks import local_mean, upsample
-from flowtrain.models.matching import MatchingDecoder, coarsest_level, zero_flow
+from flowtrain.models.matching import MatchingDecoder, coarsest_level, lands_inside, zero_flow
 from flowtrain.models.propagation import convex_upsample, inpaint, upsampling_head
 from flowtrain.models.small import SmallConfig
 from flowtrain.ops.correlation import correlation
@@ -150,7 +150,7 @@ class RecurrentDecoder(MatchingDecoder):
     ) -> tuple[Tensor, Tensor]:
         match = self.soft_argmax(cost, flow.dtype)
         relative_flow = flow - local_mean(flow, _MEAN_SIZE)
-        hidden = self.entry(concatenate(cost, match, relative_flow, _lands_inside(flow), context))
+        hidden = self.entry(concatenate(cost, match, relative_flow, lands_inside(flow), context))
         if last_hidden is not None:
             hidden += self.recall(last_hidden)
         hidden = leaky_relu_(hidden, SLOPE)
@@ -177,13 +177,6 @@ def _texture(contrast: Tensor) -> Tensor:
     """How much detail `_local_contrast`'s result has, at half its size: 0 for none, up to 1 for enough."""
     mean_square = local_mean(avg_pool2d(contrast.square().mean(1, keepdim=True), 2), 3)
     return (mean_square / _ENOUGH_TEXTURE).clamp(max=1)
-
-
-def _lands_inside(flow: Tensor) -> Tensor:
-    """A mask that is 1 where the flow points into the frame, and falls to 0 one pixel outside."""
-    height, width = flow.shape[2:]
-    x, y = (pixel_grid(height, width, flow) + flow).split(1, dim=1)
-    return (torch.minimum(torch.minimum(x, width - 1 - x), torch.minimum(y, height - 1 - y)) + 1).clamp(0, 1)
 
 
 def _local_contrast(frames: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from flowtrain.errors import FlowtrainError
-from flowtrain.ops import cpu, cuda, cuda_plan, cuda_tiles, reference, winograd
+from flowtrain.ops import cpu, cuda, cuda_plan, cuda_tiles, reference, stencils_cpu, winograd
 from flowtrain.ops.compiler import NoCompilerError, machine_flags
 from flowtrain.ops.sources import whole_text
 from flowtrain.paths import resource_dir
@@ -49,10 +49,13 @@ def kernel_hash(backend: str) -> str:
     if backend == "cuda":
         sources, modules = [cuda_plan.SOURCE_NAME], [cuda_plan, cuda_tiles]
         settings = [*cuda.NVRTC_OPTIONS, repr(cuda_plan.TILES)]
-    elif backend == "cpu":
-        sources, modules = [cpu.SOURCE_NAME, winograd.SOURCE_NAME], [cpu, winograd]
-    else:  # With the reference backend, a CPU still convolves by Winograd's kernel.
-        sources, modules = [winograd.SOURCE_NAME], [reference, winograd]
+    else:  # With the reference backend, a CPU still runs the kernels that are not the correlation's.
+        sources = [
+            *([cpu.SOURCE_NAME] if backend == "cpu" else []),
+            winograd.SOURCE_NAME,
+            stencils_cpu.SOURCE_NAME,
+        ]
+        modules = [cpu if backend == "cpu" else reference, winograd, stencils_cpu]
     texts = [whole_text(resource_dir("kernels") / name) for name in sources]
     texts += [Path(str(module.__file__)).read_text(encoding="utf-8") for module in modules]
     return hashlib.sha256(repr((texts, settings)).encode()).hexdigest()[:16]

@@ -9,6 +9,8 @@ import shutil
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -33,19 +35,32 @@ def load_library(source: Path, *extra_flags: str) -> ctypes.CDLL:
     version = _run([*compiler, "--version"]).stdout
     identity = repr((whole_text(source), compiler, version, flags, platform.machine(), platform.libc_ver()))
     name = f"{source.stem}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-    cache = cache_folder()
-    if cache is None:
+    folder = cache_folder()
+    if folder is None:
         with tempfile.TemporaryDirectory() as scratch:
             return _build(compiler, flags, source, Path(scratch), name)
-    for library in cache.glob(f"{name}-*.so"):
+    for library in folder.glob(f"{name}-*.so"):
         # Loading a truncated library kills the process, so its own hash is part of its name.
         if library.stem == f"{name}-{_digest(library.read_bytes())}":
             return _load(library)
-    return _build(compiler, flags, source, cache, name)
+    return _build(compiler, flags, source, folder, name)
 
 
 def machine_flags() -> list[str]:
     return [*_COMMON_FLAGS, *_VECTOR_FLAGS.get(torch.backends.cpu.get_cpu_capability(), [])]
+
+
+@cache
+def can_build(library: Callable[[], ctypes.CDLL], what: str) -> bool:
+    """Without a working compiler, torch's operators stand in. With one, a fault in our source is an error."""
+    try:
+        library()
+    except FlowtrainError:
+        if has_working_compiler():
+            raise
+        warnings.warn(f"using torch's slower {what}: there is no working C++ compiler", stacklevel=2)
+        return False
+    return True
 
 
 def has_working_compiler() -> bool:

@@ -1,18 +1,15 @@
 """The 3x3 convolution that keeps a map's size, with its gradients by Winograd's method and by torch's."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.profiler import record_function
 
-from flowtrain.errors import FlowtrainError
 from flowtrain.ops import winograd
-from flowtrain.ops.compiler import has_working_compiler
+from flowtrain.ops.compiler import can_build
 from flowtrain.ops.tracing import is_ordinary_tensor, is_traced
 
 _allows_winograd = True
@@ -29,25 +26,12 @@ def allowing_winograd(is_allowed: bool) -> Iterator[None]:
 
 
 def winograd_is_enabled() -> bool:
-    return _allows_winograd and _can_compile()
+    return _allows_winograd and can_build(winograd.library, "convolutions")
 
 
 def prepare_convolution(device: torch.device, is_plain_float32: bool) -> str:
     """Compiles Winograd's kernel if it will be used. Returns "winograd" or "torch", for the run's record."""
     return "winograd" if device.type == "cpu" and is_plain_float32 and winograd_is_enabled() else "torch"
-
-
-@cache
-def _can_compile() -> bool:
-    """Without a working compiler, torch convolves. With one, a fault in our source is an error."""
-    try:
-        winograd.library()
-    except FlowtrainError:
-        if has_working_compiler():
-            raise
-        warnings.warn("using torch's slower convolutions: there is no working C++ compiler", stacklevel=2)
-        return False
-    return True
 
 
 class WinogradConvolution(torch.autograd.Function):

@@ -10,7 +10,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from flowtrain.ops import convolution, winograd
+from flowtrain.ops import convolution, stencils_cpu, winograd
+from flowtrain.ops.compiler import can_build
 from flowtrain.ops.precision import is_autocast
 from flowtrain.ops.tracing import has_gradient_hooks, has_hooks, is_ordinary_tensor, is_traced, runs_user_code
 
@@ -71,6 +72,17 @@ def uses_winograd(like: Tensor, weight: Tensor, bias: Tensor | None, dilation: i
     is_large = pixels >= _WINOGRAD_MIN_PIXELS and weight.shape[1] >= _WINOGRAD_MIN_CHANNELS
     half_fills_its_tiles = pixels >= 8 * winograd.tile_count(like, dilation)
     return is_large and half_fills_its_tiles and convolution.winograd_is_enabled()
+
+
+def uses_stencil_kernels(*maps: Tensor) -> bool:
+    """They have no backward pass."""
+    if torch.compiler.is_compiling() or is_traced():
+        return False
+    for one in maps:
+        is_plain = one.dtype == torch.float32 and is_ordinary_tensor(one) and one.numel()
+        if not is_plain or is_on_accelerator(one) or (one.requires_grad and torch.is_grad_enabled()):
+            return False
+    return can_build(stencils_cpu.library, "filters")
 
 
 def dense_route(like: Tensor, *, is_standard_block: bool, has_standard_heads: bool, bands: int) -> DenseRoute:

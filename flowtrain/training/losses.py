@@ -12,6 +12,8 @@ from torch.nn.functional import adaptive_avg_pool2d
 from flowtrain.data.pipeline.batch import Batch
 from flowtrain.errors import require, require_choice
 from flowtrain.models.base import resize
+from flowtrain.models.guesses import Flows
+from flowtrain.training.guess_losses import choice_loss, matching_loss
 
 
 @dataclass
@@ -28,6 +30,9 @@ class LossConfig:
     reduction: str = "sum"  # over a level's valid pixels; pairs are always averaged
     enlarge: int = 1  # each level's flow is enlarged by this factor before it is scored
     full_size_weight: float = 0.0  # of a robust term on the finest flow, enlarged to the frames' size
+    # For a network that reports its guesses, as pwcnet_far does.
+    matching_weight: float = 2.5
+    choice_weight: float = 8.0
 
     def __post_init__(self) -> None:
         require_choice("loss.name", self.name, ("l2", "robust"))
@@ -36,7 +41,8 @@ class LossConfig:
         for key in ("epsilon", "exponent", "flow_unit"):
             require(getattr(self, key) > 0, f"loss.{key}", "above 0", getattr(self, key))
         require(1 <= self.enlarge <= 64, "loss.enlarge", "from 1 to 64", self.enlarge)
-        require(self.full_size_weight >= 0, "loss.full_size_weight", "0 or more", self.full_size_weight)
+        for key in ("full_size_weight", "matching_weight", "choice_weight"):
+            require(getattr(self, key) >= 0, f"loss.{key}", "0 or more", getattr(self, key))
         weights = self.level_weights
         require(any(weights) and min(weights) >= 0, "loss.level_weights", "0 or more, not all 0", weights)
 
@@ -53,7 +59,11 @@ class MultiscaleLoss:
         require(not levels or any(map(self.config.weight, levels)), "loss.level_weights", expected, weights)
 
     def __call__(self, flows: list[Tensor], batch: Batch) -> Tensor:
-        return multiscale_loss(flows, self.levels, batch.flow, batch.valid, self.config)
+        total = multiscale_loss(flows, self.levels, batch.flow, batch.valid, self.config)
+        if isinstance(flows, Flows):
+            total = total + self.config.matching_weight * matching_loss(flows.scores, batch)
+            total = total + self.config.choice_weight * choice_loss(flows.choices, batch)
+        return total
 
 
 def multiscale_loss(

@@ -51,7 +51,7 @@ def test_a_path_needs_no_inner_quotes(paths):
     [
         ("train.stps=3", "did you mean train.steps"),
         ("+lrr=1", "optimizer.lr"),
-        ("model=raft", "pwcnet, pwcnet_recurrent, pwcnet_small"),
+        ("model=raft", "pwcnet, pwcnet_far, pwcnet_recurrent, pwcnet_small"),
         ("model.name=pwcnet", "model.name"),
         ("train.steps=many", "train.steps"),
         ("train.steps=1.5", "train.steps"),

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from flowtrain import FlowtrainError, PWCNet, PWCNetRecurrent, PWCNetSmall
+from flowtrain import FlowtrainError, PWCNet, PWCNetFar, PWCNetRecurrent, PWCNetSmall
 from flowtrain.models import propagation
 from flowtrain.models.recurrent import RecurrentConfig
 
 
 @pytest.fixture(
     scope="module",
-    params=[partial(PWCNet, normalize_features=True), PWCNetSmall, PWCNetRecurrent],
-    ids=["pwcnet", "small", "recurrent"],
+    params=[partial(PWCNet, normalize_features=True), PWCNetSmall, PWCNetRecurrent, PWCNetFar],
+    ids=["pwcnet", "small", "recurrent", "far"],
 )
 def model(request):
     return request.param()

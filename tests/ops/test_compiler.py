@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from flowtrain import FlowtrainError, correlation
-from flowtrain.ops import backends, compiler, convolution, cpu, cuda_plan, winograd
+from flowtrain.ops import backends, compiler, convolution, cpu, cuda_plan, stencils_cpu, winograd
 from flowtrain.ops.reference import cost_volume
 
 
@@ -35,7 +35,8 @@ def test_an_edit_recompiles_and_a_repeat_does_not(tmp_path, cache, monkeypatch):
 def test_an_edit_to_a_header_recompiles_and_changes_the_kernel_hash(tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "resource_dir", lambda _: tmp_path)
     (tmp_path / cpu.SOURCE_NAME).write_text('#include "answer.cpp"  // a header\n')
-    (tmp_path / winograd.SOURCE_NAME).touch()
+    for module in (winograd, stencils_cpu):
+        (tmp_path / module.SOURCE_NAME).touch()
     hashes = set()
     for value in (1, 2):
         source_returning(tmp_path, value)
@@ -59,7 +60,7 @@ def test_a_convolution_that_does_not_compile_is_an_error(tmp_path, monkeypatch):
         winograd, "library", lambda: compiler.load_library(source_returning(tmp_path, "oops"))
     )
     with pytest.raises(FlowtrainError, match="could not compile it"):
-        convolution._can_compile.__wrapped__()
+        convolution.winograd_is_enabled()
 
 
 def test_builds_may_start_at_once_and_a_damaged_cache_is_rebuilt(tmp_path, cache):

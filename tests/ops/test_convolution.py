@@ -95,7 +95,7 @@ def test_the_thread_count_does_not_change_the_transforms_bits(layer):
 def test_with_no_compiler_torch_convolves(layer, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setattr(winograd, "library", winograd.library.__wrapped__)
-    monkeypatch.setattr(convolution, "_can_compile", convolution._can_compile.__wrapped__)
+    monkeypatch.setattr(convolution, "can_build", convolution.can_build.__wrapped__)
     with pytest.warns(UserWarning, match="torch's slower convolutions"):
         assert torch.equal(convolve(*layer), conv2d(*layer, padding=1))
 

@@ -9,7 +9,7 @@ import torch
 from lib import fake_graphs
 from torch import nn
 
-from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall
+from flowtrain import PWCNet, PWCNetFar, PWCNetRecurrent, PWCNetSmall
 from flowtrain.training.graphs import Graphs
 
 
@@ -48,7 +48,7 @@ def wait_for_the_gpu(_model):
     warnings.warn("called a synchronizing CUDA operation (Triggered internally at ...)", stacklevel=1)
 
 
-@pytest.mark.parametrize("network", [PWCNet, PWCNetRecurrent, PWCNetSmall])
+@pytest.mark.parametrize("network", [PWCNet, PWCNetFar, PWCNetRecurrent, PWCNetSmall])
 def test_our_networks_are_replayed_from_their_second_step(network):
     model = network(backend="reference")
     assert Stepper(model=model, inputs=list(torch.rand(2, 1, 3, 32, 32)))(3) == 2

@@ -27,7 +27,7 @@ def metrics_of(*overrides, steps=2, device="cpu"):
     return torch.stack([torch.stack(tuple(metrics)) for metrics in taken])
 
 
-@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent"])
+@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_far", "pwcnet_recurrent"])
 def test_the_switches_change_only_the_rounding(model):
     switches = ["speed.channels_last=true", "speed.recompute_activations=true", "speed.fused_optimizer=false"]
     expected = metrics_of(f"model={model}")
@@ -44,6 +44,7 @@ def test_the_gpu_s_defaults_read_no_value():
     [
         ["model=pwcnet_small"],
         pytest.param(["model=pwcnet"], marks=pytest.mark.slow),
+        pytest.param(["model=pwcnet_far"], marks=pytest.mark.slow),
         pytest.param(["model=pwcnet_recurrent", "model.smooth_pyramid=true"], marks=pytest.mark.slow),
     ],
 )
@@ -58,6 +59,7 @@ def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeyp
     "overrides",
     [
         pytest.param(["model=pwcnet"], marks=pytest.mark.slow),
+        pytest.param(["model=pwcnet_far"], marks=pytest.mark.slow),
         ["train.batch_size=5", "train.micro_batch_size=2"],
         ["optimizer=soap"],
         [
@@ -67,7 +69,7 @@ def test_the_step_compiles_with_no_graph_break_and_matches_eager(recipe, monkeyp
             "schedule.stage_factors=[1,0.5]",
         ],
     ],
-    ids=["full", "micro-batches", "soap", "scaled"],
+    ids=["full", "far", "micro-batches", "soap", "scaled"],
 )
 def test_replaying_graphs_gives_what_running_the_step_gives(overrides, monkeypatch):
     for name, stand_in in fake_graphs.stand_ins().items():

@@ -19,7 +19,7 @@ def take_step(*overrides, device="cpu", before=lambda step: None):
     return step, step(batch, 0, PhaseClock(HostTimeline()))
 
 
-@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_recurrent", "pwcnet_small"])
+@pytest.mark.parametrize("model", ["pwcnet", "pwcnet_far", "pwcnet_recurrent", "pwcnet_small"])
 def test_the_step_reads_no_value_and_names_no_device(model):
     # A meta tensor has no values, so reading one, or mixing in a CPU tensor, raises.
     _, metrics = take_step(f"model={model}", "augment=full", device="meta")

@@ -4,15 +4,13 @@ A layer is a function of position. The second frame shows it at each pixel p, an
 p + motion(p). So the flow is exact for any motion, and nothing has to be inverted.
 """
 
-from functools import lru_cache
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from flowtrain.data.generator.camera import SeenMotion
 from flowtrain.data.generator.effects import blurred
-from flowtrain.data.generator.layers import Motion, Outline, Points, Surface
+from flowtrain.data.generator.layers import Motion, Outline, Points, Surface, pixel_points
 from flowtrain.data.generator.textures import Image
 from flowtrain.data.sample import Sample
 
@@ -57,11 +55,6 @@ class Canvas:
         first, second = np.rint(self.frames.clip(0, 255)).astype(np.uint8)
         flow = self.flow.view(np.float32).reshape(*self.flow.shape, 2)
         return Sample(f"{index:06d}", first, second, flow, np.ones(self.flow.shape, bool))
-
-
-@lru_cache(maxsize=4)
-def pixel_points(height: int, width: int) -> Points:
-    return (np.arange(width) + 1j * np.arange(height)[:, None]).astype(np.complex64)
 
 
 def _window_round(centre: complex, radius: float) -> tuple[slice, slice]:

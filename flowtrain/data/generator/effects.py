@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from flowtrain.data.generator.layers import Points, Surface
+from flowtrain.data.generator.layers import Outline, Points, Surface, direction, pixel_points
 from flowtrain.data.generator.textures import Image
 from flowtrain.data.randomness import log_uniform
 
@@ -37,8 +37,7 @@ def add_atmosphere(random: np.random.Generator, frames: Image) -> None:
     size = frames.shape[2], frames.shape[1]
 
     def smooth_field(cells: int) -> Image:
-        coarse = random.standard_normal((cells, cells), dtype=np.float32)
-        return np.asarray(cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC), np.float32)[..., None]
+        return _smooth_field(random, size, cells, cells)
 
     if random.random() < 0.3:
         frames[1] *= np.exp(random.uniform(0, 0.12) * smooth_field(int(random.integers(2, 9))))
@@ -47,6 +46,63 @@ def add_atmosphere(random: np.random.Generator, frames: Image) -> None:
         frames += (random.uniform(100, 230) - frames) * density
     if random.random() < 0.1:
         frames[:] = frames.mean(3, keepdims=True)
+
+
+def add_shadow(random: np.random.Generator, frames: Image, pace: float) -> None:
+    """Sometimes darken a shape that moves on its own. A shadow's motion is not the surface's."""
+    if random.random() >= 0.12:
+        return
+    height, width = frames.shape[1:3]
+    centre = complex(random.uniform(0, width), random.uniform(0, height))
+    outline = Outline.draw(random, centre, height * random.uniform(0.15, 0.5))
+    pixels = pixel_points(height, width)
+    depth, softness = random.uniform(0.1, 0.5), log_uniform(random, 1.5, 6)
+    for frame, shift in zip(frames, (pace * random.random() * direction(random), 0), strict=True):
+        frame *= 1 - depth * cv2.GaussianBlur(outline.opacity(pixels + shift), (0, 0), softness)[..., None]
+
+
+def add_flicker(random: np.random.Generator, frames: Image) -> None:
+    """Sometimes change patches of the second frame, as reflections, smoke and moving light do.
+
+    Pixel noise would not do, since it is gone at the coarse levels.
+    """
+    if random.random() >= 0.6:
+        return
+    height, width = frames.shape[1:3]
+    patches = (_smooth_field(random, (width, height), 5, 5) + random.uniform(-0.3, 1)).clip(0, 1.5)
+    grain = log_uniform(random, 3, 24)
+    detail = _smooth_field(random, (width, height), 2 + int(width / grain), 2 + int(height / grain))
+    frames[1] *= 1 + log_uniform(random, 0.005, 0.09) * patches * detail
+
+
+def _smooth_field(random: np.random.Generator, size: tuple[int, int], columns: int, rows: int) -> Image:
+    """(H, W, 1) for a `size` of (W, H)."""
+    coarse = random.standard_normal((rows, columns), dtype=np.float32)
+    return np.asarray(cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC), np.float32)[..., None]
+
+
+def change_exposure(random: np.random.Generator, frames: Image) -> None:
+    """Sometimes make the scene dim, or clip its highlights or its shadows."""
+    choice = random.random()
+    if choice < 0.12:
+        frames *= random.uniform(0.2, 0.6)
+    elif choice < 0.3:
+        frames -= frames[0].mean()
+        frames *= random.uniform(1.3, 2.5)
+        frames += random.uniform(30, 230)
+
+
+def add_bars(random: np.random.Generator, frames: Image, flow: Points) -> None:
+    """Sometimes cover two opposite edges with still bars, as a letterbox does."""
+    if random.random() >= 0.06:
+        return
+    axis = int(random.random() < 0.35)
+    width = 1 + int(flow.shape[axis] * random.uniform(0.03, 0.27))
+    level = random.choice([0, 0, 16, 255 * random.random()])
+    for span in (slice(width), slice(-width, None)):
+        bar = (slice(None), span) if axis else (span, slice(None))
+        frames[0][bar] = frames[1][bar] = level
+        flow[bar] = 0
 
 
 @dataclass(frozen=True)

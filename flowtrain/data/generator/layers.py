@@ -1,6 +1,7 @@
 """The parts of a scene's layer: its motion, its surface and its outline, each a function of position."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -128,6 +129,11 @@ class Outline:
         coverage = _read(self.stencil, positions, cv2.BORDER_CONSTANT)
         # An enlarged stencil would give a wide, see-through edge.
         return np.clip((coverage - 0.5) * max(1, 1 / abs(self.scale)) + 0.5, 0, 1)
+
+
+@lru_cache(maxsize=4)
+def pixel_points(height: int, width: int) -> Points:
+    return (np.arange(width) + 1j * np.arange(height)[:, None]).astype(np.complex64)
 
 
 def _read(image: Image, points: NDArray[Any], border: int) -> Image:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from flowtrain.data.generator import textures
-from flowtrain.data.generator.canvas import Canvas, pixel_points
-from flowtrain.data.generator.layers import Motion, Outline, Surface
+from flowtrain.data.generator.canvas import Canvas
+from flowtrain.data.generator.layers import Motion, Outline, Surface, pixel_points
 from flowtrain.data.randomness import Stream, log_uniform, random_at
 from flowtrain.data.sample import Sample
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from flowtrain.data.generator import textures
 from flowtrain.data.generator.camera import Camera, Plane, SeenMotion, draw_motion
-from flowtrain.data.generator.canvas import Canvas, pixel_points
+from flowtrain.data.generator.canvas import Canvas
 from flowtrain.data.generator.effects import Flatness, add_atmosphere, blur_kernel
-from flowtrain.data.generator.layers import Outline, Surface, direction
+from flowtrain.data.generator.layers import Outline, Surface, direction, pixel_points
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.generator.textures import Image
 from flowtrain.data.randomness import Stream, log_uniform, random_at
@@ -29,7 +29,7 @@ class VariedPairs(GeneratedPairs):
             return super()._paint(index)
         random = random_at(Stream.VARIED_SCENE, self.held_out, index)
         flatness = Flatness.draw(random_at(Stream.FLATNESS, self.held_out, index), self.flat_share)
-        scene = _Scene(random, self, flatness)
+        scene = Scene(random, self, flatness)
         radii = scene.extent * 0.07 * 10 ** random.random(random.integers(1, _MOST_OBJECTS + 1))
         # Large objects mostly go behind small ones, which they would otherwise hide.
         for radius in sorted(radii.tolist(), key=lambda radius: -radius * log_uniform(random, 0.4, 2.5)):
@@ -40,16 +40,16 @@ class VariedPairs(GeneratedPairs):
         return scene.canvas
 
 
-class _Scene:
+class Scene:
     """Draws one scene's layers, which share a pace (a typical motion in pixels), a palette and a lens."""
 
     def __init__(self, random: np.random.Generator, pairs: VariedPairs, flatness: Flatness | None) -> None:
         self._random, self._pairs, self._flatness = random, pairs, flatness
         height, width = pairs.size
         self.extent = (height * width) ** 0.5
-        self._pace = min(pairs.max_motion, log_uniform(random, _SLOWEST_PIXELS, 2 * pairs.max_motion))
-        self._camera = Camera.draw(random, pairs.size, self._pace)
-        self._room = SeenMotion(self._camera, self._camera.draw_room(random, pairs.size))
+        self.pace = self._draw_pace()
+        self._camera, planes = self._draw_view()
+        self._room = SeenMotion(self._camera, planes)
         self._moving_fraction = random.uniform(0 if self._camera.shows_depth else 0.5, 1)
         self._tone = random.uniform(50, 180) + random.uniform(0, 25) * random.normal(size=(3, 1))
         self._tone_spread = log_uniform(random, 12, 60)
@@ -57,7 +57,7 @@ class _Scene:
         self._defocused_fraction = 0.5 if random.random() < 0.25 else 0.0
 
         flow = self._room.at(pixel_points(height, width))
-        self.canvas = Canvas(flow, self._surface(0.075), self._blur(complex(flow[height // 2, width // 2])))
+        self.canvas = Canvas(flow, self._background(), self._blur(complex(flow[height // 2, width // 2])))
 
     def add_object(self, radius: float) -> None:
         random, (height, width) = self._random, self._pairs.size
@@ -68,6 +68,17 @@ class _Scene:
         outline = draw(random, centre + shift, radius)
         self.canvas.add_object(self._surface(0.15), outline, motion, centre, 1.6 * radius, self._blur(shift))
 
+    def _draw_pace(self) -> float:
+        most = self._pairs.max_motion
+        return min(most, log_uniform(self._random, _SLOWEST_PIXELS, 2 * most))
+
+    def _draw_view(self) -> tuple[Camera, tuple[Plane, ...]]:
+        camera = Camera.draw(self._random, self._pairs.size, self.pace)
+        return camera, camera.draw_room(self._random, self._pairs.size)
+
+    def _background(self) -> Surface:
+        return self._surface(0.075)
+
     def _motion(self, centre: complex, radius: float) -> SeenMotion:
         random, most = self._random, self._pairs.max_motion
         if random.random() < 0.2:
@@ -77,7 +88,7 @@ class _Scene:
         if random.random() >= self._moving_fraction:
             return SeenMotion(self._camera, (plane,))
         if random.random() < 0.5:
-            speed = self._pace * log_uniform(random, 0.1, 1)
+            speed = self.pace * log_uniform(random, 0.1, 1)
         else:
             speed = log_uniform(random, min(0.5, most), most)
         camera = self._camera if random.random() < 0.7 else None

@@ -26,9 +26,8 @@ def stand_in_for_a_gpu() -> None:
     emulate_the_kernels()
     vars(torch.cuda).update(fake_graphs.stand_ins(), Event=_Event)
     vars(routes)["is_on_accelerator"] = lambda tensor: tensor.dtype != torch.float64
-    vars(convolution)["_can_compile"] = lambda: (
-        False
-    )  # Winograd's kernel is no operator that could be replayed
+    # Winograd's kernel is no operator that could be replayed.
+    vars(convolution)["can_build"] = lambda *_: False
 
 
 class _Event:

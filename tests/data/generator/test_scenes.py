@@ -5,6 +5,7 @@ import pytest
 
 from flowtrain.data.config import DataConfig, GeneratorConfig
 from flowtrain.data.datasets import open_dataset
+from flowtrain.data.generator.far import FarPairs
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.generator.varied import VariedPairs
 from tests.helpers import warp_error
@@ -12,9 +13,11 @@ from tests.helpers import warp_error
 PAIRS = GeneratedPairs((96, 128), max_motion=32, pairs=40)
 
 
-@pytest.mark.parametrize("kind", [GeneratedPairs, VariedPairs, partial(VariedPairs, flat_share=1)])
+@pytest.mark.parametrize("kind", [GeneratedPairs, VariedPairs, partial(VariedPairs, flat_share=1), FarPairs])
 def test_the_ground_truth_is_exact_to_a_fraction_of_a_pixel(kind, monkeypatch):
     monkeypatch.setattr("flowtrain.data.generator.varied.add_atmosphere", lambda *_: None)
+    for effect in ("add_atmosphere", "add_flicker", "add_shadow"):
+        monkeypatch.setattr(f"flowtrain.data.generator.far.{effect}", lambda *_: None)
     pairs = list(kind((96, 128), max_motion=32, pairs=15))
 
     def error(offset):
@@ -44,7 +47,8 @@ def test_a_pair_depends_on_its_index_alone_and_held_out_pairs_differ():
 
 @pytest.mark.parametrize(("size", "max_motion"), [((8, 8), 200), ((9, 301), 0.1)])
 def test_extreme_settings_work(size, max_motion):
-    for pair in (*GeneratedPairs(size, max_motion, 10), *VariedPairs(size, max_motion, 30, flat_share=0.5)):
+    varied = VariedPairs(size, max_motion, 30, flat_share=0.5)
+    for pair in (*GeneratedPairs(size, max_motion, 10), *varied, *FarPairs(size, max_motion, 30)):
         assert pair.second.shape == (*size, 3)
         assert np.isfinite(pair.flow).all()
 
@@ -75,3 +79,16 @@ def test_flat_share_brings_areas_of_one_colour_and_leaves_the_other_scenes_as_th
     assert mostly_flat(some) > mostly_flat(usual) + 4
     same = [np.array_equal(a.first, b.first) for a, b in zip(usual, some, strict=True)]
     assert 30 < sum(same) < 50
+
+
+def test_far_scenes_have_leaps_and_still_blank_areas_and_depend_on_their_index_alone():
+    config = DataConfig(generator=GeneratorConfig([48, 64], 16, 120, scenes="far"))
+    pairs = open_dataset(config, "train").pairs
+    samples = list(pairs)
+    np.testing.assert_array_equal(pairs[0].second, samples[0].second)
+    lengths = [np.linalg.norm(pair.flow, axis=2) for pair in samples]
+    assert sum(np.median(one) < 4 and (one > 16).mean() > 0.01 for one in lengths) >= 5
+    is_blank_and_still = [
+        (np.ptp(pair.first[0], axis=0) == 0).all() and not pair.flow[0].any() for pair in samples
+    ]
+    assert sum(is_blank_and_still) >= 5

@@ -1,0 +1,32 @@
+# @package _global_
+# The recipe of flowtrain-base. It starts from the checkpoint that scripts/start_base.py writes.
+defaults:
+  - override /model: pwcnet_far
+  - override /data: far
+  - override /augment: colour
+  - override /loss: soft_epe
+  - override /optimizer: soap
+  - override /schedule: one_cycle
+
+augment:
+  crop: [96, 128]
+  relative_colour: 0.05
+  noise: 0.018
+  noise_share: 0.5
+
+loss:
+  level_weights: [1, 0.5, 1, 0.5, 0.25]
+  matching_weight: 2.5
+  choice_weight: 8
+
+optimizer:
+  lr: 1.6e-3
+
+schedule:
+  warmup_share: 0.01
+
+train:
+  steps: 6000
+  steps_per_epoch: 500
+  batch_size: 6
+  checkpoint_minutes: 5

@@ -1,0 +1,83 @@
+"""Find each pixel's best match in a wide window, whatever the coarser levels have found.
+
+A pyramid alone loses an object that moves further than its own size: at the levels that reach so far, the
+object is too small to see.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from flowtrain.models import blocks
+from flowtrain.models.far.layers import Pointwise
+from flowtrain.ops.correlation import correlation
+from flowtrain.ops.layers import concatenate, residual
+from flowtrain.ops.precision import widened
+from flowtrain.ops.stencils import neighbours
+from flowtrain.ops.warp import pixel_grid
+
+
+class Matches(NamedTuple):
+    """Scores are cosines between descriptors, and shifts are in pixels of the level."""
+
+    first: Tensor  # (B, D, h, w) descriptors
+    second: Tensor
+    shift: Tensor  # (B, 2, h, w): the best one
+    agreement: Tensor  # (B, h, w): from 0 to 1, how well the neighbours' best shifts agree with it
+    rival: Tensor  # (B, 1, h, w): for each pixel of the second frame, the best score that any pixel gives it
+
+
+class Describer(nn.Module):
+    """Turns the encoder's features, which suit fine matching, into descriptors that tell places apart."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.entry = blocks.conv(inputs, width)
+        self.context = blocks.conv(width, width, dilation=2)
+        self.output = Pointwise(width, width)
+        blocks.initialize(self)
+        with torch.no_grad():
+            next(self.context.parameters()).mul_(0.3)
+
+    def forward(self, *maps: Tensor) -> Tensor:
+        return blocks.rms_normalize(self.output(residual(self.context, self.entry(concatenate(*maps)))))
+
+
+def search(first: Tensor, second: Tensor, radius: int, backend: str) -> tuple[Matches, Tensor]:
+    """Also returns the cost volume: each shift's score, less half of its target's rival.
+
+    Without that discount, a few targets would attract every pixel that has no true match.
+    """
+    backward = correlation(second.detach(), first.detach(), radius, backend=backend, channels_last=True)
+    rival = backward.amax(1, keepdim=True)
+    del backward
+    # One more channel subtracts the rival inside the correlation, and keeps scores above the border's 0.
+    query = concatenate(first / first.shape[1], torch.ones_like(rival))
+    key = concatenate(second, (1 - rival) / 2)
+    volume = correlation(query, key, radius, backend=backend, reduction="sum", channels_last=True)
+    best, side = volume.permute(0, 2, 3, 1).argmax(3), 2 * radius + 1
+    rival = widened(rival)
+    shift = torch.stack([best % side, best // side], 1).to(rival.dtype) - radius
+    others = torch.stack([*neighbours(shift, 1), *neighbours(shift, 2)], 2)
+    return Matches(first, second, shift, closeness(others, shift).mean(1), rival), volume
+
+
+def closeness(candidates: Tensor, flow: Tensor) -> Tensor:
+    """(B, K, h, w) from (B, 2, K, h, w): 1 where a candidate equals the flow, and towards 0 far from it."""
+    du, dv = (candidates - flow[:, :, None]).unbind(1)
+    return (du * du).addcmul_(dv, dv).add_(1).reciprocal_()
+
+
+def score(matches: Matches, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For (B, 2, K, h, w) flows: the score, the target's rival, and 1 if the target is in the frame."""
+    batch, channels, height, width = matches.first.shape
+    x, y = (candidates + pixel_grid(height, width, candidates)[:, None]).nan_to_num().round().unbind(1)
+    column, row = x.clamp(0, width - 1), y.clamp(0, height - 1)
+    pair = torch.arange(batch, device=x.device)[:, None, None, None]
+    places = (pair * height + row.long()) * width + column.long()
+    first, second = (one.permute(0, 2, 3, 1).reshape(-1, channels) for one in matches[:2])
+    targets = second.index_select(0, places.permute(0, 2, 3, 1).flatten()).view(len(first), -1, channels)
+    scores = torch.bmm(first[:, None], targets.mT).view(batch, height, width, -1).permute(0, 3, 1, 2)
+    is_inside = (column == x) & (row == y)
+    return widened(scores).contiguous() / channels, matches.rival.flatten()[places], is_inside.to(x.dtype)

@@ -1,0 +1,36 @@
+"""Write the weights that `experiment=base` starts from: a new pwcnet_far with the layers of pwcnet-small.
+
+Usage: python scripts/start_base.py start.pt
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from flowtrain import PWCNetFar, PWCNetRecurrent, load_model, save_model
+
+
+@torch.no_grad()
+def inherit(new: PWCNetFar, old: PWCNetRecurrent) -> None:
+    """The inputs that the old decoder did not have start with no weight."""
+    for name in ("encoder", "upsampler", "decoder.body", "decoder.head"):
+        new.get_submodule(name).load_state_dict(old.get_submodule(name).state_dict())
+    new.recall.load_state_dict(old.decoder.recall.state_dict())
+    parts = old.decoder.entry.weight.tensor_split([-3 - old.config.features], 1)
+    for layer, part in zip((new.decoder.entry, new.context), parts, strict=True):
+        layer.weight.zero_()[:, : part.shape[1]] = part
+    new.context.bias = old.decoder.entry.bias
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    torch.manual_seed(0)
+    network = PWCNetFar()
+    inherit(network, load_model("pwcnet-small"))
+    save_model(network, parser.parse_args().output)
+
+
+if __name__ == "__main__":
+    main()
