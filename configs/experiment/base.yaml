@@ -1,5 +1,5 @@
 # @package _global_
-# The recipe of flowtrain-base. It starts from the checkpoint that scripts/start_base.py writes.
+# Train pwcnet_far on generated scenes. It starts from the checkpoint that scripts/start_base.py writes.
 defaults:
   - override /model: pwcnet_far
   - override /data: far
@@ -17,7 +17,7 @@ augment:
 loss:
   level_weights: [1, 0.5, 1, 0.5, 0.25]
   matching_weight: 2.5
-  choice_weight: 8
+  choice_weight: 16
 
 optimizer:
   lr: 1.6e-3

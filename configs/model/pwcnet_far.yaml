@@ -1,3 +1,3 @@
-# The network of flowtrain-base. A wide search finds fast objects, and its finest level is cheap.
+# A wide search finds small, fast objects, and the finest level is cheap.
 name: pwcnet_far
 normalize_features: true

@@ -4,10 +4,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+SHARPNESS = 14.0  # turns scores into logits
+NO_MATCH = 0.75  # the score of one more outcome: that the pixel is hidden in the second frame
+
 
 class Scores(NamedTuple):
     level: int
-    volume: Tensor  # (B, shifts, h, w): cosines over a square window, in the correlation's order
+    volume: (
+        Tensor  # (B, shifts, h, w): over a square window, in the correlation's order; 1 is a perfect match
+    )
 
 
 class Choices(NamedTuple):

@@ -32,7 +32,7 @@ class LossConfig:
     full_size_weight: float = 0.0  # of a robust term on the finest flow, enlarged to the frames' size
     # For a network that reports its guesses, as pwcnet_far does.
     matching_weight: float = 2.5
-    choice_weight: float = 8.0
+    choice_weight: float = 16.0
 
     def __post_init__(self) -> None:
         require_choice("loss.name", self.name, ("l2", "robust"))

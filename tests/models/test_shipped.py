@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from check_weights import FOLDERS, error, shifted_error
+from check_weights import FOLDERS, error
+from lib.known_motion import shifted_error
 
 from flowtrain import load_model, read_flow
 from flowtrain.cli.configuration import compose_config

@@ -11,7 +11,7 @@ from torch.nn.functional import leaky_relu_
 
 from flowtrain.models import blocks
 from flowtrain.models.far.layers import EMBEDDING, Head, Pointwise, affinity
-from flowtrain.models.far.search import Matches, closeness, score
+from flowtrain.models.far.search import Matches, agreement, closeness, log_probability, score
 from flowtrain.ops.dense import SLOPE
 from flowtrain.ops.layers import Conv
 from flowtrain.ops.precision import widened
@@ -21,7 +21,8 @@ _DISTANCES = (2, 5)
 # Places in a 3x3 grid. The near and the far neighbours swap these patterns from pass to pass.
 _STRAIGHT, _DIAGONAL = (1, 3, 5, 7), (0, 2, 6, 8)
 _CANDIDATES = 3 + 4 * len(_DISTANCES)
-_CUES = 10
+_CLUSTER = 0.3  # Candidates that are this many pixels apart count as one motion.
+_CUES = 12
 SUMMARY = 16  # the channels of a candidate's hidden layers
 
 
@@ -96,7 +97,7 @@ def _cues(candidates: Tensor, affinities: Tensor, errors: Tensor, matches: Match
     scores, rivals, inside = score(matches, candidates)
     gain = (scores - scores[:, :1]) * inside * inside[:, :1]
     support = closeness(candidates, matches.shift)
-    support = torch.cat([support[:, :1], matches.agreement[:, None], support[:, 2:]], 1)
+    support = torch.cat([support[:, :1], agreement(matches.shift), support[:, 2:]], 1)
     cues = [
         3 * (scores - 0.5) * inside,
         4 * (scores - scores[:, 1:2]) * inside,
@@ -108,6 +109,8 @@ def _cues(candidates: Tensor, affinities: Tensor, errors: Tensor, matches: Match
         -0.3 * closeness(candidates, candidates[:, :, 0]).log(),
         3 * support - 1.5,
         2 * (affinities / 4).tanh(),
+        (log_probability(matches, scores, rivals).clamp(-6, 0) / 2 + 2) * inside,
+        2 * (1 - inside[:, :1]).expand_as(inside),
     ]
     return torch.stack(cues, 2), gain
 
@@ -116,6 +119,6 @@ def _mode(candidates: Tensor, weights: Tensor) -> Tensor:
     """The centre of the heaviest cluster. The mean of two motions would be neither."""
     flow = (candidates * weights[:, None]).sum(2)
     for _ in range(2):
-        pulls = weights * closeness(candidates, flow.detach())
+        pulls = weights * closeness(candidates, flow.detach(), _CLUSTER)
         flow = (candidates * pulls[:, None]).sum(2) / pulls.sum(1, keepdim=True)
     return flow

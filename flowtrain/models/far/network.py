@@ -18,7 +18,7 @@ from flowtrain.models.far.choice import SUMMARY, Chooser
 from flowtrain.models.far.decoder import RADIUS, Decoder
 from flowtrain.models.far.layers import EMBEDDING, Head, Pointwise
 from flowtrain.models.far.plane_fit import PlaneFit
-from flowtrain.models.far.search import Describer, Matches, search
+from flowtrain.models.far.search import Describer, Matches, extended, search
 from flowtrain.models.guesses import Choices, Flows, Scores
 from flowtrain.models.matching import coarsest_level, zero_flow
 from flowtrain.models.propagation import upsampling_head
@@ -60,6 +60,7 @@ class Estimate(NamedTuple):
 
     flow: Tensor  # in pixels of the level
     hidden: Tensor  # the decoder's last layer
+    shift: Tensor | None  # the wide search's best
     summary: Tensor | None  # of the latest choice
     appearance: Tensor  # of the first frame
 
@@ -129,6 +130,8 @@ class PWCNetFar(FlowNetwork):
             flow, hidden = maps.enlarged(2 * coarser.flow, colour), maps.enlarged(coarser.hidden, colour)
         if ("descriptors", level) in ours:
             matches = self._search(level, ours, theirs, flows)
+            if coarser is not None and coarser.shift is not None and not self.training:
+                matches = extended(matches, coarser.shift)  # No motion in a training crop is so large.
         elif coarser is not None and coarser.summary is not None:  # The decoder has learned to expect one.
             summary = maps.enlarged(coarser.summary, colour)
 
@@ -144,7 +147,7 @@ class PWCNetFar(FlowNetwork):
             flow, hidden = self.refine(features, other, looks, state, flow.detach())
             flows.append(flow * 2**level)
         assert hidden is not None
-        return Estimate(flow, hidden, summary, appearance)
+        return Estimate(flow, hidden, matches.shift if matches else None, summary, appearance)
 
     def _search(self, level: int, ours: Pyramid, theirs: Pyramid, flows: Flows) -> Matches:
         """The cost volume is large, and only the loss needs it afterwards."""

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from flowtrain.models import blocks
 from flowtrain.models.far.layers import Pointwise
+from flowtrain.models.guesses import NO_MATCH, SHARPNESS
 from flowtrain.ops.correlation import correlation
 from flowtrain.ops.layers import concatenate, residual
 from flowtrain.ops.precision import widened
-from flowtrain.ops.stencils import neighbours
+from flowtrain.ops.stencils import neighbours, window_shifts
 from flowtrain.ops.warp import pixel_grid
 
 
@@ -24,8 +26,8 @@ class Matches(NamedTuple):
     first: Tensor  # (B, D, h, w) descriptors
     second: Tensor
     shift: Tensor  # (B, 2, h, w): the best one
-    agreement: Tensor  # (B, h, w): from 0 to 1, how well the neighbours' best shifts agree with it
     rival: Tensor  # (B, 1, h, w): for each pixel of the second frame, the best score that any pixel gives it
+    log_sum: Tensor  # (B, 1, h, w): the denominator of the softmax over a pixel's shifts, as a logarithm
 
 
 class Describer(nn.Module):
@@ -59,14 +61,37 @@ def search(first: Tensor, second: Tensor, radius: int, backend: str) -> tuple[Ma
     best, side = volume.permute(0, 2, 3, 1).argmax(3), 2 * radius + 1
     rival = widened(rival)
     shift = torch.stack([best % side, best // side], 1).to(rival.dtype) - radius
+    odds = widened(volume.detach()).sub(NO_MATCH).mul_(SHARPNESS).exp_().sum(1, keepdim=True)
+    return Matches(first, second, shift, rival, odds.log1p()), volume
+
+
+def log_probability(matches: Matches, scores: Tensor, rivals: Tensor) -> Tensor:
+    """It is low for a poor match, and also for a good one among many, as in a repeating pattern."""
+    return SHARPNESS * (scores + (1 - rivals) / 2 - NO_MATCH) - matches.log_sum
+
+
+def extended(matches: Matches, coarser: Tensor) -> Matches:
+    """Also tries the shifts round the coarser level's best, whose window reaches twice as far."""
+    height, width = matches.shift.shape[2:]
+    centres = 2 * interpolate(coarser, scale_factor=2)[:, :, None, :height, :width]
+    candidates = torch.cat(
+        [matches.shift[:, :, None], centres + window_shifts(1, centres)[..., None, None]], 2
+    )
+    scores, rivals, inside = score(matches, candidates)
+    best = ((scores - torch.maximum(rivals, scores) / 2) * inside).argmax(1, keepdim=True)
+    return matches._replace(shift=candidates.gather(2, best[:, None].expand(-1, 2, -1, -1, -1))[:, :, 0])
+
+
+def agreement(shift: Tensor) -> Tensor:
+    """(B, 1, h, w): from 0 to 1, how well the neighbours' shifts agree with each pixel's."""
     others = torch.stack([*neighbours(shift, 1), *neighbours(shift, 2)], 2)
-    return Matches(first, second, shift, closeness(others, shift).mean(1), rival), volume
+    return closeness(others, shift).mean(1, keepdim=True)
 
 
-def closeness(candidates: Tensor, flow: Tensor) -> Tensor:
-    """(B, K, h, w) from (B, 2, K, h, w): 1 where a candidate equals the flow, and towards 0 far from it."""
+def closeness(candidates: Tensor, flow: Tensor, scale: float = 1.0) -> Tensor:
+    """(B, K, h, w) from (B, 2, K, h, w): 1 where a candidate equals the flow, and 1/2 at `scale` from it."""
     du, dv = (candidates - flow[:, :, None]).unbind(1)
-    return (du * du).addcmul_(dv, dv).add_(1).reciprocal_()
+    return scale**2 / (du * du).addcmul_(dv, dv).add_(scale**2)
 
 
 def score(matches: Matches, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
