@@ -9,6 +9,7 @@ from flowtrain.training.config import RunConfig
 from tests.helpers import CHECKPOINT, TINY, read_records, run_config, write_dataset
 
 RECIPES = {path.stem for path in resource_dir("configs").glob("experiment/*.yaml")} - {
+    "base",
     "finetune",
     "none",
     "quickstart",

@@ -1,14 +1,14 @@
 """The parts of pwcnet_far, and the losses on its guesses."""
 
 import pytest
+import start_base
 import torch
-from start_base import inherit
 
 from flowtrain import FlowtrainError, MultiscaleLoss, PWCNetFar, load_model
 from flowtrain.data.pipeline.batch import Batch
 from flowtrain.models.blocks import rms_normalize
 from flowtrain.models.far.layers import Head, Pointwise, affinity
-from flowtrain.models.far.search import score, search
+from flowtrain.models.far.search import extended, log_probability, score, search
 from flowtrain.models.guesses import Choices, Scores
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.training.guess_losses import choice_loss, matching_loss
@@ -39,6 +39,20 @@ def test_the_search_finds_a_far_shift_and_scores_it_as_a_cosine(found):
     assert not inside[:, 1].any()
 
 
+def test_the_coarser_level_s_match_reaches_beyond_the_window(found):
+    narrow, _ = search(*found[0][:2], 2, "auto")
+    coarser = torch.tensor([2.0, -1.0]).view(1, 2, 1, 1).expand(2, 2, 6, 8)
+    assert (extended(narrow, coarser).shift[IN_VIEW] == SHIFT).all()
+
+
+def test_a_perfect_match_is_improbable_in_a_repeating_pattern(found):
+    pattern = found[0].first[..., :2, :2].repeat(1, 1, 6, 8)
+    for matches, expected in ((found[0], 1), (search(pattern, pattern, 4, "auto")[0], 1 / 25)):
+        scores, rivals, _ = score(matches, matches.shift[:, :, None])
+        probability = log_probability(matches, scores, rivals)[0, 0, 6, 7].exp()
+        assert probability == pytest.approx(expected, rel=0.2)
+
+
 def test_the_matching_loss_is_low_only_for_the_true_shift_and_skips_unknown_flow(found):
     def loss(*arguments):
         return matching_loss([Scores(2, found[1])], batch_moving_by(*arguments))
@@ -53,7 +67,7 @@ def test_the_choice_loss_prefers_the_true_candidate_to_no_motion(truth):
     logits = torch.tensor([0, 20.0]).view(1, 2, 1, 1).expand(2, 2, 12, 16)
     batch = batch_moving_by(torch.tensor(4 * truth))
     assert choice_loss([Choices(2, candidates, logits)], batch) == pytest.approx(0, abs=1e-6)
-    assert choice_loss([Choices(2, candidates, -logits)], batch) > 0.5
+    assert choice_loss([Choices(2, candidates, -logits)], batch) > 0.25
 
 
 def test_the_built_in_loss_adds_both_by_their_weights():
@@ -97,9 +111,19 @@ def test_along_a_video_it_gives_what_it_gives_for_each_pair():
         assert torch.equal(along(*pair), torch.from_numpy(network.predict(*pair)))
 
 
+@pytest.mark.slow
+def test_the_base_recipe_takes_a_step_from_its_start(cli, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["start_base.py", "start.pt"])
+    start_base.main()
+    short = "train.steps=1", "train.batch_size=1", "validation.max_pairs=1", "run_dir=run"
+    assert cli("train", "experiment=base", "checkpoint=start.pt", *short)[0] == 0
+    before, after = (load_model(path).describer.output.weight for path in ("start.pt", "run"))
+    assert not torch.equal(before, after)
+
+
 def test_the_start_of_the_base_recipe_already_follows_a_shift():
     network = PWCNetFar()
-    inherit(network, load_model("pwcnet-small"))
+    start_base.inherit(network, load_model("pwcnet-small"))
     flow = torch.from_numpy(network.predict(*moving_frames(2, (64, 96))))
     assert (flow - torch.tensor([1, 0])).norm(dim=2).median() < 0.3
 

@@ -31,10 +31,11 @@ class Canvas:
         start: complex,
         reach: float,
         blur: Image | None = None,
+        later_surface: Surface | None = None,
     ) -> None:
         """In the first frame, the object lies within `reach` pixels of `start`."""
 
-        def paint(frame: Image, points: Points) -> NDArray[np.bool_]:
+        def paint(frame: Image, points: Points, surface: Surface) -> NDArray[np.bool_]:
             """Return the pixels that the object mostly covers."""
             if not points.size:
                 return np.zeros(points.shape, bool)
@@ -45,10 +46,10 @@ class Canvas:
 
         margin = 0 if blur is None else len(blur) // 2
         window = _window_round(outline.centre, outline.radius + margin)
-        paint(self.frames[1][window], self._pixels[window])
+        paint(self.frames[1][window], self._pixels[window], later_surface or surface)
         window = _window_round(start, reach + margin)
         flow = motion.at(self._pixels[window])
-        is_covered = paint(self.frames[0][window], self._pixels[window] + flow)
+        is_covered = paint(self.frames[0][window], self._pixels[window] + flow, surface)
         np.copyto(self.flow[window], flow, where=is_covered)
 
     def sample(self, index: int) -> Sample:

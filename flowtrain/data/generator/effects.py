@@ -1,6 +1,6 @@
 """Effects that make the varied scenes harder: blur, changing light, fog, and areas with no texture."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -84,9 +84,9 @@ def _smooth_field(random: np.random.Generator, size: tuple[int, int], columns: i
 def change_exposure(random: np.random.Generator, frames: Image) -> None:
     """Sometimes make the scene dim, or clip its highlights or its shadows."""
     choice = random.random()
-    if choice < 0.12:
-        frames *= random.uniform(0.2, 0.6)
-    elif choice < 0.3:
+    if choice < 0.18:
+        frames *= log_uniform(random, 0.1, 0.6)
+    elif choice < 0.35:
         frames -= frames[0].mean()
         frames *= random.uniform(1.3, 2.5)
         frames += random.uniform(30, 230)
@@ -124,9 +124,8 @@ class Flatness:
         if self.random.random() >= self.surface_fraction:
             return surface
         if self.random.random() < 0.5:
-            return replace(surface, colours=surface.colours * np.array([0, 0, 0, 1], np.float32))
-        enlargement = log_uniform(self.random, 15, 300)
-        return replace(surface, scale=surface.scale / enlargement, squeeze=surface.squeeze / enlargement)
+            return surface.with_contrast(0)
+        return surface.enlarged(log_uniform(self.random, 15, 300))
 
     def finish(self, frames: Image, flow: Points) -> None:
         """Sometimes clip the exposure or add a black bar at an edge, in place on (2, H, W, 3) and (H, W)."""

@@ -36,8 +36,9 @@ class FarPairs(VariedPairs):
             if random.random() < 0.2:
                 scene.add_blank_area()
             radii = scene.extent * 0.08 * 8 ** random.random(random.integers(2, _MOST_OBJECTS + 1))
-        for radius in sorted(radii.tolist(), key=lambda radius: -radius * log_uniform(random, 0.4, 2.5)):
-            scene.add_object(radius)
+        scene.add_objects(radii.tolist())
+        if random.random() < 0.2:
+            scene.add_near_object()
         frames, flow = scene.canvas.frames, scene.canvas.flow
         if not has_backdrop:
             add_shadow(random, frames, scene.pace)
@@ -67,7 +68,7 @@ class _FarScene(Scene):
         random, (height, width), most = self._random, self._pairs.size, self._pairs.max_motion
         focus = complex(width * random.normal(0.5, 0.25), height * random.uniform(0.15, 0.65))
         turn = draw_motion(random, focus, self.extent, most * 0.3 * random.random() ** 2)
-        forward = random.uniform(0.05, 0.3) * (1 if random.random() < 0.85 else -1)
+        forward = random.uniform(0.05, 0.3) * (1 if random.random() < 0.6 else -1)
         sideways = most * 0.4 * random.normal() * (random.random() < 0.4)
         camera = Camera(turn, focus, forward, sideways)
         down = complex(-1j * np.exp(1j * random.normal(0, 0.08)))
@@ -76,11 +77,8 @@ class _FarScene(Scene):
             for side in (1, -1)
             if random.random() < 0.5
         ]
-        return camera, (
-            Plane(0.2 * random.random() ** 2),
-            Plane(0, focus, down / (height - focus.imag)),
-            *walls,
-        )
+        far_wall, floor = Plane(0.2 * random.random() ** 2), Plane(0, focus, down / (height - focus.imag))
+        return camera, (far_wall, floor, *walls)
 
     def _background(self) -> Surface:
         """A road is seen at a low angle, which draws its texture out into streaks."""
@@ -89,10 +87,8 @@ class _FarScene(Scene):
             return surface
         across, turn = log_uniform(random, 0.12, 0.6), direction(random)
         down = min(across * random.uniform(1.5, 7), 1.6)
-        colours = surface.colours * np.array([*[log_uniform(random, 0.3, 1)] * 3, 1], np.float32)
-        return replace(
-            surface, scale=turn * (across + down) / 2, squeeze=turn * (across - down) / 2, colours=colours
-        )
+        surface = surface.with_contrast(log_uniform(random, 0.3, 1))
+        return replace(surface, scale=turn * (across + down) / 2, squeeze=turn * (across - down) / 2)
 
     def use_backdrop(self) -> None:
         """Nothing shows whether a background of one colour moves, so it is taken to stand still."""
@@ -137,12 +133,25 @@ class _FarScene(Scene):
                 self._surface(_BARE), replace(motion, own=own), place, radius * random.uniform(0.25, 0.7)
             )
 
+    def add_near_object(self) -> None:
+        """It is large, fast and in front of the others, as a passing car is."""
+        random, centre = self._random, self._place()
+        radius, shift = self.extent * random.uniform(0.12, 0.35), self._place() - centre
+        shift *= min(1, self._pairs.max_motion * random.uniform(0.5, _LEAP) / abs(shift))
+        motion = SeenMotion(None, (), Motion.strained(random, centre, radius, shift, 0.25 * random.random()))
+        self._add_part(self._surface(0), motion, centre, radius)
+        for _ in range(random.integers(3)):
+            self._add_part(self._surface(0.5), motion, centre + radius * 0.5 * normal(random), radius / 2)
+
     def _add_part(self, surface: Surface, motion: SeenMotion, centre: complex, radius: float) -> None:
         random = self._random
         shift = complex(motion.at(np.array([centre], np.complex64))[0])
         draw = Outline.draw_branches if random.random() < 0.25 else Outline.draw
         outline = draw(random, centre + shift, radius)
-        self.canvas.add_object(surface, outline, motion, centre, 1.7 * radius, self._blur(shift))
+        # An object that moves far may come into other light.
+        light = np.exp(random.normal(0, min(0.15, 0.006 * abs(shift))))
+        later = replace(surface, colours=surface.colours * np.float32(light))
+        self.canvas.add_object(surface, outline, motion, centre, 1.7 * radius, self._blur(shift), later)
 
     def _place(self) -> complex:
         height, width = self._pairs.size
@@ -163,8 +172,6 @@ class _FarScene(Scene):
             return replace(self._last_surface, origin=complex(*random.uniform(0, textures.SIZE, 2)))
         surface = super()._surface(bare_probability)
         enlargement = log_uniform(random, 1, 3) if random.random() < 0.15 else 1
-        surface = replace(surface, scale=surface.scale / enlargement, squeeze=surface.squeeze / enlargement)
         # Photographs have more contrast at coarse scales than the textures do.
-        gain = np.array([*[log_uniform(random, 1, 2)] * 3, 1], np.float32)
-        self._last_surface = surface = replace(surface, colours=surface.colours * gain)
-        return surface
+        self._last_surface = surface.enlarged(enlargement).with_contrast(log_uniform(random, 1, 2))
+        return self._last_surface

@@ -1,6 +1,6 @@
 """The parts of a scene's layer: its motion, its surface and its outline, each a function of position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -79,6 +79,12 @@ class Surface:
             direction(random) * log_uniform(random, 0.4, 1.2),
             np.hstack([mixing, base.clip(20, 230)]).astype(np.float32),
         )
+
+    def with_contrast(self, gain: float) -> "Surface":
+        return replace(self, colours=self.colours * np.array([gain, gain, gain, 1], np.float32))
+
+    def enlarged(self, factor: float) -> "Surface":
+        return replace(self, scale=self.scale / factor, squeeze=self.squeeze / factor)
 
     def at(self, points: Points) -> Image:
         places = points * self.scale + self.origin

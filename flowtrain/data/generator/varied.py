@@ -31,9 +31,7 @@ class VariedPairs(GeneratedPairs):
         flatness = Flatness.draw(random_at(Stream.FLATNESS, self.held_out, index), self.flat_share)
         scene = Scene(random, self, flatness)
         radii = scene.extent * 0.07 * 10 ** random.random(random.integers(1, _MOST_OBJECTS + 1))
-        # Large objects mostly go behind small ones, which they would otherwise hide.
-        for radius in sorted(radii.tolist(), key=lambda radius: -radius * log_uniform(random, 0.4, 2.5)):
-            scene.add_object(radius)
+        scene.add_objects(radii.tolist())
         add_atmosphere(random, scene.canvas.frames)
         if flatness:
             flatness.finish(scene.canvas.frames, scene.canvas.flow)
@@ -58,6 +56,11 @@ class Scene:
 
         flow = self._room.at(pixel_points(height, width))
         self.canvas = Canvas(flow, self._background(), self._blur(complex(flow[height // 2, width // 2])))
+
+    def add_objects(self, radii: list[float]) -> None:
+        """Large objects mostly go behind small ones, which they would otherwise hide."""
+        for radius in sorted(radii, key=lambda radius: -radius * log_uniform(self._random, 0.4, 2.5)):
+            self.add_object(radius)
 
     def add_object(self, radius: float) -> None:
         random, (height, width) = self._random, self._pairs.size
