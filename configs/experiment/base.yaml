@@ -26,7 +26,7 @@ schedule:
   warmup_share: 0.01
 
 train:
-  steps: 6000
+  steps: 11000
   steps_per_epoch: 500
   batch_size: 6
   checkpoint_minutes: 5

@@ -2,22 +2,23 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle, unfold
+from torch.nn.functional import avg_pool2d, interpolate, pixel_shuffle
 
 from flowtrain.ops.precision import widened
+from flowtrain.ops.stencils import neighbours
 
 NEIGHBOURS = 9
 
 
 def propagate(flow: Tensor, logits: Tensor, distance: int) -> Tensor:
     """Let each pixel take its flow from a 3x3 grid of neighbours, by (B, 9, H, W) logits."""
-    return (_neighbours(flow, distance) * logits[:, None].softmax(2)).sum(2)
+    return (neighbours(flow, distance) * logits[:, None].softmax(2)).sum(2)
 
 
 def convex_upsample(flow: Tensor, logits: Tensor, factor: int) -> Tensor:
     """Each fine pixel mixes the 3x3 coarse vectors round it, by (B, 9 * factor**2, H, W) logits."""
     weights = widened(logits).contiguous().unflatten(1, (1, NEIGHBOURS, factor * factor)).softmax(2)
-    return pixel_shuffle((_neighbours(flow, 1)[:, :, :, None] * weights).sum(2).flatten(1, 2), factor)
+    return pixel_shuffle((neighbours(flow, 1)[:, :, :, None] * weights).sum(2).flatten(1, 2), factor)
 
 
 def inpaint(flow: Tensor, confidence: Tensor) -> Tensor:
@@ -38,9 +39,3 @@ def upsampling_head(inputs: int, factor: int) -> nn.Conv2d:
     nn.init.zeros_(head.weight)
     head.bias = nn.Parameter((along_one_axis[:, None, :, None] + along_one_axis[None, :, None, :]).flatten())
     return head
-
-
-def _neighbours(flow: Tensor, distance: int) -> Tensor:
-    """Each pixel's 3x3 grid of flow vectors, as (B, 2, 9, H, W)."""
-    columns = unfold(pad(flow, [distance] * 4, mode="replicate"), 3, dilation=distance)
-    return columns.view(flow.shape[0], 2, NEIGHBOURS, *flow.shape[2:])

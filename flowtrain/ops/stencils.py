@@ -4,11 +4,9 @@ Each function is written in torch. Where a CPU needs no gradient, kernels/stenci
 one pass over memory. A pixel outside a map is the nearest one inside, unless a function says otherwise.
 """
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, pad, pixel_shuffle, unfold
+from torch.nn.functional import avg_pool2d, grid_sample, pad, pixel_shuffle, unfold
 
 from flowtrain.ops import routes, stencils_cpu
 from flowtrain.ops.precision import in_full_precision
@@ -20,36 +18,28 @@ _LARGEST_LOGIT = 30  # Its exponential is far from overflowing.
 
 def halved(maps: Tensor) -> Tensor:
     """The mean of 2x2 pixels. An odd side is rounded up."""
-    return _filtered(maps, (1 / 2, 1 / 2), stride=2)
+    if routes.uses_stencil_kernels(maps):
+        return stencils_cpu.filtered(maps, (1 / 2, 1 / 2), stride=2)
+    return avg_pool2d(_padded_for_halving(maps, 0), 2)
 
 
 def smoothly_halved(maps: Tensor) -> Tensor:
-    """A plain mean would turn fine patterns into coarse ones that move another way."""
-    return _filtered(maps, (1 / 8, 3 / 8, 3 / 8, 1 / 8), stride=2)
+    """Filters by 1, 3, 3, 1. A plain mean would turn fine patterns into coarse ones that move another way."""
+    if routes.uses_stencil_kernels(maps):
+        return stencils_cpu.filtered(maps, (1 / 8, 3 / 8, 3 / 8, 1 / 8), stride=2)
+    return avg_pool2d(avg_pool2d(avg_pool2d(_padded_for_halving(maps, 1), 2, stride=1), 2, stride=1), 2)
 
 
 def blurred(maps: Tensor) -> Tensor:
     """The mean of 3x3 pixels."""
-    return _filtered(maps, (1 / 3, 1 / 3, 1 / 3), stride=1)
-
-
-def _filtered(maps: Tensor, taps: Sequence[float], stride: int) -> Tensor:
-    """Adding slices is several times as fast on a CPU as pooling or a grouped convolution."""
-    height, width = (-(-side // stride) for side in maps.shape[2:])
     if routes.uses_stencil_kernels(maps):
-        return stencils_cpu.filtered(maps, taps, height, width)
-    margin = (len(taps) - 1) // 2
-    margins = [margin, margin + maps.shape[3] % stride, margin, margin + maps.shape[2] % stride]
-    maps = pad(maps, margins, mode="replicate") if any(margins) else maps
+        return stencils_cpu.filtered(maps, (1 / 3, 1 / 3, 1 / 3), stride=1)
+    return avg_pool2d(pad(maps, [1] * 4, mode="replicate"), 3, stride=1)
 
-    def combined(slices: list[Tensor]) -> Tensor:
-        total = slices[0] * taps[0]
-        for one, tap in zip(slices[1:], taps[1:], strict=True):
-            total.add_(one, alpha=tap)
-        return total
 
-    rows = combined([maps[:, :, n : n + stride * height : stride] for n in range(len(taps))])
-    return combined([rows[..., n : n + stride * width : stride] for n in range(len(taps))])
+def _padded_for_halving(maps: Tensor, margin: int) -> Tensor:
+    height, width = maps.shape[2:]
+    return pad(maps, [margin, margin + width % 2, margin, margin + height % 2], mode="replicate")
 
 
 def displaced(image: Tensor, flow: Tensor, is_cubic: bool = False) -> Tensor:
@@ -65,12 +55,10 @@ def displaced(image: Tensor, flow: Tensor, is_cubic: bool = False) -> Tensor:
     return grid_sample(image, grid, "bicubic", "border", align_corners=False)
 
 
-def neighbours(maps: Tensor, distance: int) -> list[Tensor]:
-    """Nine views: each pixel's 3x3 grid of neighbours, row by row."""
-    height, width = maps.shape[2:]
-    maps = pad(maps, [distance] * 4, mode="replicate")
-    starts = (0, distance, 2 * distance)
-    return [maps[:, :, top : top + height, left : left + width] for top in starts for left in starts]
+def neighbours(maps: Tensor, distance: int, radius: int = 1) -> Tensor:
+    """(B, C, 9, H, W): each pixel's 3x3 grid of neighbours, row by row. A larger `radius` gives more."""
+    columns = unfold(pad(maps, [radius * distance] * 4, mode="replicate"), 2 * radius + 1, dilation=distance)
+    return columns.view(*maps.shape[:2], (2 * radius + 1) ** 2, *maps.shape[2:])
 
 
 def as_weights(logits: Tensor) -> Tensor:
@@ -83,12 +71,9 @@ def mixed(flow: Tensor, logits: Tensor, distance: int = 1, factor: int = 1) -> T
     """Each pixel gives `factor` x `factor` means of its `neighbours`, by 9 * factor**2 channels of logits."""
     if routes.uses_stencil_kernels(flow, logits):
         return stencils_cpu.mixed(flow, logits, distance, factor)
-    values = [one[:, :, None] for one in neighbours(flow, distance)]
-    weights = as_weights(logits.unflatten(1, (len(values), factor**2)))[:, None].unbind(2)
-    total = values[0] * weights[0]
-    for value, weight in zip(values[1:], weights[1:], strict=True):
-        total.addcmul_(value, weight)
-    return total[:, :, 0] if factor == 1 else pixel_shuffle(total.flatten(1, 2), factor)
+    weights = as_weights(logits.unflatten(1, (9, factor**2)))
+    means = (neighbours(flow, distance)[:, :, :, None] * weights[:, None]).sum(2)
+    return pixel_shuffle(means.flatten(1, 2), factor)
 
 
 def fitted(flow: Tensor, logits: Tensor, settings: Tensor, dilation: int) -> Tensor:
@@ -100,8 +85,7 @@ def fitted(flow: Tensor, logits: Tensor, settings: Tensor, dilation: int) -> Ten
     if routes.uses_stencil_kernels(flow, logits, settings):
         return stencils_cpu.fitted(flow, logits, settings, dilation)
     by_flow, by_distance, ridge = settings.split(1, 1)
-    padded = pad(flow, [FIT_RADIUS * dilation] * 4, mode="replicate")
-    window = unfold(padded, 2 * FIT_RADIUS + 1, dilation).view(len(flow), 2, -1, *flow.shape[2:])
+    window = neighbours(flow, dilation, FIT_RADIUS)
     du, dv = (window.detach() - flow.detach()[:, :, None]).unbind(1)
     x, y = window_shifts(FIT_RADIUS, flow)
     logits = logits.addcmul((du * du).addcmul_(dv, dv).add_(SAME_FLOW).log_(), -by_flow)

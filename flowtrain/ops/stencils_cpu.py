@@ -25,8 +25,8 @@ def library() -> ctypes.CDLL:
     return load_library(resource_dir("kernels") / SOURCE_NAME, *flags)
 
 
-def filtered(maps: Tensor, taps: Sequence[float], height: int, width: int) -> Tensor:
-    shape = *maps.shape[:2], height, width
+def filtered(maps: Tensor, taps: Sequence[float], stride: int) -> Tensor:
+    shape = *maps.shape[:2], *(-(-side // stride) for side in maps.shape[2:])
     return _call("filter", [maps], shape, (ctypes.c_float * len(taps))(*taps), len(taps))
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d
 
 from flowtrain.models.propagation import convex_upsample, propagate
 from flowtrain.ops import routes, stencils
@@ -57,7 +57,6 @@ def test_the_fitting_kernel_matches_torch(size, dilation):
 def test_they_agree_with_pooling_and_with_the_other_networks_propagation():
     flow, logits = noise((2, 7, 9), 2, 36)
     torch.testing.assert_close(stencils.halved(flow), avg_pool2d(flow, 2, ceil_mode=True))
-    torch.testing.assert_close(stencils.blurred(flow), avg_pool2d(pad(flow, [1] * 4, "replicate"), 3, 1))
     torch.testing.assert_close(stencils.mixed(flow, logits[:, :9], 3), propagate(flow, logits[:, :9], 3))
     torch.testing.assert_close(stencils.mixed(flow, logits, factor=2), convex_upsample(flow, logits, 2))
 

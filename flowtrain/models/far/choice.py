@@ -65,7 +65,7 @@ class Chooser(nn.Module):
         flows, affinities = [flow, matches.shift, torch.zeros_like(flow)], [trust[:, 0]] * 3
         for number, distance in enumerate(_DISTANCES):
             places = _DIAGONAL if (number + turn) % 2 else _STRAIGHT
-            grid = neighbours(flow, distance)
+            grid = neighbours(flow, distance).unbind(2)
             near = affinity(embedding + looks, trust, 1, distance, backend).unbind(1)
             flows += [grid[place] for place in places]
             affinities += [near[place] for place in places]

@@ -84,7 +84,7 @@ def extended(matches: Matches, coarser: Tensor) -> Matches:
 
 def agreement(shift: Tensor) -> Tensor:
     """(B, 1, h, w): from 0 to 1, how well the neighbours' shifts agree with each pixel's."""
-    others = torch.stack([*neighbours(shift, 1), *neighbours(shift, 2)], 2)
+    others = torch.cat([neighbours(shift, 1), neighbours(shift, 2)], 2)
     return closeness(others, shift).mean(1, keepdim=True)
 
 
