@@ -94,7 +94,7 @@ def change_exposure(random: np.random.Generator, frames: Image) -> None:
 
 def add_bars(random: np.random.Generator, frames: Image, flow: Points) -> None:
     """Sometimes cover two opposite edges with still bars, as a letterbox does."""
-    if random.random() >= 0.06:
+    if random.random() >= 0.1:
         return
     axis = int(random.random() < 0.35)
     width = 1 + int(flow.shape[axis] * random.uniform(0.03, 0.27))
