@@ -16,14 +16,8 @@
 
 namespace {
 
-#if defined(__AVX512F__)
-constexpr int LANES = 16;
-#elif defined(__AVX__)
-constexpr int LANES = 8;
-#else
-constexpr int LANES = 4;
-#endif
-typedef float Vector __attribute__((vector_size(4 * LANES)));
+#include "float_vector.h"
+
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 using i64 = int64_t;
 

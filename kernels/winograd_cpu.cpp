@@ -13,14 +13,7 @@
 
 namespace {
 
-#if defined(__AVX512F__)
-constexpr int LANES = 16;
-#elif defined(__AVX__)
-constexpr int LANES = 8;
-#else
-constexpr int LANES = 4;
-#endif
-typedef float Vector __attribute__((vector_size(4 * LANES)));
+#include "float_vector.h"
 
 constexpr float A = POINT_A, B = POINT_B, AA = A * A, BB = B * B;
 

@@ -7,6 +7,7 @@ from torch.nn.functional import conv2d
 from flowtrain.models import blocks
 from flowtrain.models.propagation import NEIGHBOURS, propagate
 from flowtrain.ops.precision import in_full_precision, widened
+from flowtrain.ops.stencils import window_shifts
 from flowtrain.ops.warp import pixel_grid
 
 MATCH_SHARPNESS = 10.0
@@ -21,10 +22,9 @@ class MatchingDecoder(nn.Module):
     shifts: Tensor
 
     def add_head(self, inputs: int, radius: int) -> None:
-        side = 2 * radius + 1
         self.head = nn.Conv2d(inputs, sum(_OUTPUTS), 1)
-        shifts = pixel_grid(side, side, self.head.weight) - radius
-        self.register_buffer("shifts", shifts.view(2, side * side, 1, 1), persistent=False)
+        shifts = window_shifts(radius, self.head.weight)
+        self.register_buffer("shifts", shifts.view(2, -1, 1, 1), persistent=False)
 
     @torch.no_grad()
     def initialize(self, head_scale: float) -> None:

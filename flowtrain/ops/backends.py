@@ -50,12 +50,9 @@ def kernel_hash(backend: str) -> str:
         sources, modules = [cuda_plan.SOURCE_NAME], [cuda_plan, cuda_tiles]
         settings = [*cuda.NVRTC_OPTIONS, repr(cuda_plan.TILES)]
     else:  # With the reference backend, a CPU still runs the kernels that are not the correlation's.
-        sources = [
-            *([cpu.SOURCE_NAME] if backend == "cpu" else []),
-            winograd.SOURCE_NAME,
-            stencils_cpu.SOURCE_NAME,
-        ]
-        modules = [cpu if backend == "cpu" else reference, winograd, stencils_cpu]
+        compiled = [cpu, winograd, stencils_cpu] if backend == "cpu" else [winograd, stencils_cpu]
+        sources = [module.SOURCE_NAME for module in compiled]
+        modules = compiled if backend == "cpu" else [reference, *compiled]
     texts = [whole_text(resource_dir("kernels") / name) for name in sources]
     texts += [Path(str(module.__file__)).read_text(encoding="utf-8") for module in modules]
     return hashlib.sha256(repr((texts, settings)).encode()).hexdigest()[:16]
