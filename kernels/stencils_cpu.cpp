@@ -6,6 +6,7 @@
 // A pixel outside a map is the nearest one inside, unless a function says otherwise.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <vector>
@@ -17,78 +18,7 @@
 namespace {
 
 #include "float_vector.h"
-
-typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
-using i64 = int64_t;
-
-#define INLINE inline __attribute__((always_inline))
-
-struct Maps {
-  float* data;
-  i64 batch, channels, height, width;
-
-  INLINE float* row(i64 pair, i64 channel, i64 y) const {
-    return data + ((pair * channels + channel) * height + std::clamp<i64>(y, 0, height - 1)) * width;
-  }
-
-  INLINE Vector read(i64 pair, i64 channel, i64 y, i64 x) const {
-    const float* from = row(pair, channel, y);
-    Vector value;
-    if (x >= 0 && x + LANES <= width) {
-      std::memcpy(&value, from + x, sizeof value);
-    } else {
-      for (int n = 0; n < LANES; ++n) value[n] = from[std::clamp<i64>(x + n, 0, width - 1)];
-    }
-    return value;
-  }
-
-  // Writes every `step`-th pixel from x on, as far as the row goes.
-  INLINE void write(i64 pair, i64 channel, i64 y, i64 x, Vector value, int step = 1) const {
-    float* to = row(pair, channel, y) + x;
-    if (step == 1 && x + LANES <= width) {
-      std::memcpy(to, &value, sizeof value);
-    } else {
-      for (int n = 0; n < LANES && x + n * step < width; ++n) to[n * step] = value[n];
-    }
-  }
-};
-
-template <class Work>
-void for_each_row(const Maps& maps, int threads, Work work) {
-#pragma omp parallel for num_threads(threads) schedule(static) if (maps.height * maps.width > 512)
-  for (i64 n = 0; n < maps.batch * maps.height; ++n) work(n / maps.height, n % maps.height);
-}
-
-INLINE Vector larger(Vector a, Vector b) { return a > b ? a : b; }
-
-// For x <= 0. It stops at e^-60, since products of smaller numbers would be subnormal, and slow.
-INLINE Vector exponential(Vector x) {
-  x = larger(Vector{} - 60, x);
-  const Integers power = __builtin_convertvector(x * 1.44269504f - 0.5f, Integers);
-  const Vector whole = __builtin_convertvector(power, Vector);
-  const Vector r = x - whole * 0.693359375f + whole * 2.12194440e-4f;  // ln 2 in two parts
-  Vector series = Vector{} + 1.f / 5040;
-  for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) series = series * r + term;
-  return series * (Vector)((power + 127) << 23);
-}
-
-// For a normal x > 0, by the series of 2 atanh round the nearest power of 2.
-INLINE Vector logarithm(Vector x) {
-  const Integers power = ((Integers)x - 0x3f3504f3) >> 23;  // the bits of sqrt(1/2)
-  const Vector rest = (Vector)((Integers)x - power * (1 << 23));
-  const Vector s = (rest - 1) / (rest + 1), square = s * s;
-  const Vector series = 2 + square * (2.f / 3 + square * (2.f / 5 + square * (2.f / 7)));
-  return s * series + __builtin_convertvector(power, Vector) * 0.693147181f;
-}
-
-// Returns 1 over the sum, which the caller still has to multiply by.
-template <int COUNT>
-INLINE Vector softmax(Vector (&values)[COUNT]) {
-  Vector most = values[0], sum{};
-  for (const Vector& value : values) most = larger(most, value);
-  for (Vector& value : values) sum += value = exponential(value - most);
-  return 1 / sum;
-}
+#include "stencil_maps.h"
 
 template <int TAPS, int STRIDE>
 void filter(const Maps& in, const Maps& out, const float* taps, int threads) {
@@ -119,6 +49,30 @@ void filter(const Maps& in, const Maps& out, const float* taps, int threads) {
   });
 }
 
+template <int FACTOR>
+void enlarge(const Maps& in, const Maps& out, int threads) {
+  for_each_row(out, threads, [&](i64 pair, i64 y) {
+    thread_local std::vector<float> scratch;
+    scratch.resize((FACTOR + 1) * in.width + 2);
+    float* __restrict const line = scratch.data() + 1;
+    float* __restrict const wide = line + in.width + 1;
+    const float down = (y % FACTOR + 0.5f) / FACTOR - 0.5f;
+    for (i64 channel = 0; channel < in.channels; ++channel) {
+      const float* const near = in.row(pair, channel, y / FACTOR);
+      const float* const far = in.row(pair, channel, y / FACTOR + (down < 0 ? -1 : 1));
+      for (i64 x = 0; x < in.width; ++x) line[x] = near[x] + std::abs(down) * (far[x] - near[x]);
+      line[-1] = line[0], line[in.width] = line[in.width - 1];
+      for (i64 x = 0; x < in.width; ++x) {
+        for (int part = 0; part < FACTOR; ++part) {
+          const float across = (part + 0.5f) / FACTOR - 0.5f;
+          wide[FACTOR * x + part] = line[x] + std::abs(across) * (line[x + (across < 0 ? -1 : 1)] - line[x]);
+        }
+      }
+      std::copy_n(wide, out.width, out.row(pair, channel, y));
+    }
+  });
+}
+
 // The first pixel and the weights of one axis. A position that is not a number lies outside.
 template <int TAPS>
 INLINE Integers interpolation(Vector position, i64 size, Vector (&weights)[TAPS]) {
@@ -137,25 +91,9 @@ INLINE Integers interpolation(Vector position, i64 size, Vector (&weights)[TAPS]
   }
 }
 
-INLINE Integers within(Integers index, i64 size) {
-  index = index < 0 ? Integers{} : index;
-  return index < int(size) ? index : Integers{} + int(size - 1);
-}
-
-INLINE Vector gather(const float* from, Integers places) {
-#ifdef __AVX512F__
-  return _mm512_mask_i32gather_ps(Vector{}, 0xffff, (__m512i)places, from, sizeof(float));
-#else
-  Vector value;
-  for (int n = 0; n < LANES; ++n) value[n] = from[places[n]];
-  return value;
-#endif
-}
-
 template <int TAPS>
 void warp(const Maps& image, const Maps& flow, const Maps& out, int threads) {
-  Vector lanes;
-  for (int n = 0; n < LANES; ++n) lanes[n] = n;
+  const Vector lanes = __builtin_convertvector(lane_numbers(), Vector);
   for_each_row(out, threads, [&](i64 pair, i64 y) {
     for (i64 x = 0; x < out.width; x += LANES) {
       Vector across[TAPS], down[TAPS];
@@ -178,8 +116,15 @@ void warp(const Maps& image, const Maps& flow, const Maps& out, int threads) {
 
 }  // namespace
 
+#include "stencil_channels.h"
+
 extern "C" void stencil_filter(const Maps* in, const Maps* out, const float* taps, int count, int threads) {
   (count == 2 ? filter<2, 2> : count == 3 ? filter<3, 1> : filter<4, 2>)(*in, *out, taps, threads);
+}
+
+// Bilinear, by a factor of 2 or 4. `out` may lack the last rows and columns.
+extern "C" void stencil_enlarge(const Maps* in, const Maps* out, int factor, int threads) {
+  (factor == 2 ? enlarge<2> : enlarge<4>)(*in, *out, threads);
 }
 
 // Bilinear with zeros outside, or bicubic.
@@ -191,17 +136,19 @@ extern "C" void stencil_warp(const Maps* image, const Maps* flow, const Maps* ou
 extern "C" void stencil_mix(const Maps* flow, const Maps* logits, const Maps* out, int distance, int factor,
                             int threads) {
   for_each_row(*flow, threads, [&](i64 pair, i64 y) {
-    for (i64 x = 0; x < flow->width; x += LANES) {
-      for (int part = 0; part < factor * factor; ++part) {
+    const Maps from = *flow, by = *logits, to = *out;  // No store can change a copy, so rows are found once.
+    for (int part = 0; part < factor * factor; ++part) {
+      for (i64 x = 0; x < from.width; x += LANES) {
         Vector weights[9];
-        for (int n = 0; n < 9; ++n) weights[n] = logits->read(pair, n * factor * factor + part, y, x);
+        for (int n = 0; n < 9; ++n) weights[n] = by.read(pair, n * factor * factor + part, y, x);
         const Vector scale = softmax(weights);
-        for (i64 channel = 0; channel < flow->channels; ++channel) {
+        for (i64 channel = 0; channel < from.channels; ++channel) {
           Vector sum{};
+#pragma GCC unroll 9
           for (int n = 0; n < 9; ++n) {
-            sum += weights[n] * flow->read(pair, channel, y + (n / 3 - 1) * distance, x + (n % 3 - 1) * distance);
+            sum += weights[n] * from.read(pair, channel, y + (n / 3 - 1) * distance, x + (n % 3 - 1) * distance);
           }
-          out->write(pair, channel, factor * y + part / factor, factor * x + part % factor, sum * scale, factor);
+          to.write(pair, channel, factor * y + part / factor, factor * x + part % factor, sum * scale, factor);
         }
       }
     }

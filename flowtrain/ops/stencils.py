@@ -4,9 +4,11 @@ Each function is written in torch. Where a CPU needs no gradient, kernels/stenci
 one pass over memory. A pixel outside a map is the nearest one inside, unless a function says otherwise.
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample, pad, pixel_shuffle, unfold
+from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad, pixel_shuffle, unfold
 
 from flowtrain.ops import routes, stencils_cpu
 from flowtrain.ops.precision import in_full_precision
@@ -40,6 +42,13 @@ def blurred(maps: Tensor) -> Tensor:
 def _padded_for_halving(maps: Tensor, margin: int) -> Tensor:
     height, width = maps.shape[2:]
     return pad(maps, [margin, margin + width % 2, margin, margin + height % 2], mode="replicate")
+
+
+def enlarged(maps: Tensor, like: Tensor, factor: Literal[2, 4] = 2) -> Tensor:
+    """Bilinear. It is cut to the size of `like`, since halving rounds an odd side up."""
+    if maps.is_contiguous() and routes.uses_stencil_kernels(maps):
+        return stencils_cpu.enlarged(maps, like.shape[2:], factor)
+    return interpolate(maps, scale_factor=factor, mode="bilinear")[:, :, : like.shape[2], : like.shape[3]]
 
 
 def displaced(image: Tensor, flow: Tensor, is_cubic: bool = False) -> Tensor:
@@ -98,6 +107,13 @@ def fitted(flow: Tensor, logits: Tensor, settings: Tensor, dilation: int) -> Ten
     plane = torch.cat([1 - tilt_x * mx - tilt_y * my, tilt_x, tilt_y], 1)
     shares = weights * project(torch.stack([torch.ones_like(x), x, y], 1), plane)
     return (window * shares[:, None]).sum(2)
+
+
+def expected_shift(cost: Tensor, radius: int, sharpness: float) -> Tensor:
+    """The mean of a cost volume's shifts, weighted by a softmax of `sharpness` times their costs."""
+    if routes.uses_stencil_kernels(cost):
+        return stencils_cpu.expected_shift(cost, radius, sharpness)
+    return project(window_shifts(radius, cost), as_weights(cost * sharpness))
 
 
 def window_shifts(radius: int, like: Tensor) -> Tensor:

@@ -39,6 +39,19 @@ def test_the_search_finds_a_far_shift_and_scores_it_as_a_cosine(found):
     assert not inside[:, 1].any()
 
 
+@pytest.mark.parametrize(("size", "radius"), [((1, 1), 1), ((5, 7), 1), ((9, 40), 9), ((21, 19), 8)])
+@pytest.mark.parametrize("channels", [1, 21])
+def test_the_search_s_kernels_match_torch(size, radius, channels):
+    descriptors = rms_normalize(torch.randn(4, channels, *size))
+    candidates, results = 5 * torch.randn(2, 2, 3, *size), []
+    for dtype in (torch.float32, torch.float64):
+        matches, volume = search(*descriptors.to(dtype).chunk(2), radius, "auto")
+        x, y = (matches.shift + radius).long().split(1, 1)
+        assert torch.equal(y * (2 * radius + 1) + x, volume.argmax(1, keepdim=True))
+        results.append([volume, matches.rival, matches.log_sum, *score(matches, candidates.to(dtype))])
+    torch.testing.assert_close(*results, check_dtype=False, atol=1e-4, rtol=0)
+
+
 def test_the_coarser_level_s_match_reaches_beyond_the_window(found):
     narrow, _ = search(*found[0][:2], 2, "auto")
     coarser = torch.tensor([2.0, -1.0]).view(1, 2, 1, 1).expand(2, 2, 6, 8)

@@ -54,6 +54,19 @@ def test_the_fitting_kernel_matches_torch(size, dilation):
     )
 
 
+@given(SIZES, st.sampled_from([2, 4]), st.integers(0, 1))
+def test_the_enlarging_kernel_matches_torch(size, factor, cut):
+    like = torch.empty(1, 1, factor * size[1] - cut, factor * size[2] - cut)
+    assert_routes_agree(stencils.enlarged, [noise(size, 3)[0].contiguous()], like, factor)
+
+
+@given(SIZES, st.integers(0, 3), st.sampled_from([1, 100]))
+def test_the_expected_shift_s_kernel_matches_torch(size, radius, sharpness):
+    assert_routes_agree(
+        stencils.expected_shift, noise(size, (2 * radius + 1) ** 2), radius, sharpness, tolerance=1e-4
+    )
+
+
 def test_they_agree_with_pooling_and_with_the_other_networks_propagation():
     flow, logits = noise((2, 7, 9), 2, 36)
     torch.testing.assert_close(stencils.halved(flow), avg_pool2d(flow, 2, ceil_mode=True))

@@ -14,7 +14,7 @@ from flowtrain.models.propagation import NEIGHBOURS
 from flowtrain.ops.dense import SLOPE
 from flowtrain.ops.layers import residual
 from flowtrain.ops.precision import widened
-from flowtrain.ops.stencils import as_weights, mixed, project, window_shifts
+from flowtrain.ops.stencils import expected_shift, mixed
 
 RADIUS = 3
 DISTANCES = (3, 1)  # of the neighbours whose flow a pixel may take
@@ -23,12 +23,9 @@ OUTPUTS = [2, 1, *[NEIGHBOURS for _ in DISTANCES]]
 
 
 class Decoder(nn.Module):
-    shifts: Tensor
-
     def __init__(self, width: int, dilations: Sequence[int]) -> None:
         super().__init__()
-        self.register_buffer("shifts", window_shifts(RADIUS, torch.zeros(())), persistent=False)
-        self.entry = Pointwise(self.shifts.shape[1] + 5, width, bias=False)
+        self.entry = Pointwise((2 * RADIUS + 1) ** 2 + 5, width, bias=False)
         self.body = nn.ModuleList(blocks.conv_stack(width, [width] * len(dilations), dilations))
         self.head = Head(width, sum(OUTPUTS))
         initialize_decoder(self, self.body, self.head)
@@ -36,10 +33,9 @@ class Decoder(nn.Module):
     def forward(self, cost: Tensor, state: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         """`state` is what the first layer adds to its result. Returns the flow and the last hidden layer."""
         cost = widened(cost)
-        match = project(self.shifts, as_weights(cost * MATCH_SHARPNESS))
-        hidden = leaky_relu_(
-            self.entry(torch.cat([cost, match, detail(flow), lands_inside(flow)], 1)).add_(state), SLOPE
-        )
+        match = expected_shift(cost, RADIUS, MATCH_SHARPNESS)
+        cues = [cost, match, detail(flow), lands_inside(flow)]
+        hidden = leaky_relu_(self.entry(torch.cat(cues, 1)).add_(state), SLOPE)
         for layer in self.body:
             hidden = residual(layer, hidden)
         correction, confidence, *logits = self.head(hidden).split(OUTPUTS, 1)

@@ -2,21 +2,12 @@
 
 from torch import Tensor
 
-from flowtrain.models.blocks import upsample
-from flowtrain.ops.stencils import blurred, halved, mixed
-
-
-def enlarged(maps: Tensor, like: Tensor, factor: int = 2) -> Tensor:
-    return _cut(upsample(maps, factor), like)
+from flowtrain.ops.stencils import blurred, enlarged, halved, mixed
 
 
 def convex_doubled(flow: Tensor, logits: Tensor, like: Tensor) -> Tensor:
     """Learned upsampling. The result is in pixels of the new size."""
-    return _cut(mixed(2 * flow, logits, factor=2), like)
-
-
-def _cut(maps: Tensor, like: Tensor) -> Tensor:
-    return maps[:, :, : like.shape[2], : like.shape[3]]
+    return mixed(2 * flow, logits, factor=2)[:, :, : like.shape[2], : like.shape[3]]
 
 
 def detail(maps: Tensor) -> Tensor:

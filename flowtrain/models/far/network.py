@@ -24,7 +24,7 @@ from flowtrain.models.matching import coarsest_level, zero_flow
 from flowtrain.models.propagation import upsampling_head
 from flowtrain.ops.correlation import correlation
 from flowtrain.ops.layers import Conv, Sequential, concatenate, recomputable
-from flowtrain.ops.stencils import blurred, displaced, halved, smoothly_halved
+from flowtrain.ops.stencils import blurred, displaced, enlarged, halved, smoothly_halved
 
 _FINEST_MATCHED = 2  # the last level with a cost volume
 _SMALLEST_MAP = 4
@@ -107,7 +107,7 @@ class PWCNetFar(FlowNetwork):
         frames = [polish.Frame(one["grain"], one["colour", 1]) for one in (ours, theirs)]
         logits = self.upsampler(concatenate(estimate.hidden, estimate.appearance))
         flow = maps.convex_doubled(estimate.flow, logits, frames[0].colour)
-        hidden, known = maps.enlarged(self.handover(estimate.hidden), flow), polish.reference(*frames)
+        hidden, known = enlarged(self.handover(estimate.hidden), flow), polish.reference(*frames)
         del estimate, logits  # The next maps are the largest.
         for _ in range(self.config.polish_passes):
             flows.append(2 * flow)
@@ -127,13 +127,13 @@ class PWCNetFar(FlowNetwork):
         features = blocks.rms_normalize(features)
         flow, hidden, summary, matches = zero_flow(colour), None, None, None
         if coarser is not None:
-            flow, hidden = maps.enlarged(2 * coarser.flow, colour), maps.enlarged(coarser.hidden, colour)
+            flow, hidden = enlarged(2 * coarser.flow, colour), enlarged(coarser.hidden, colour)
         if ("descriptors", level) in ours:
             matches = self._search(level, ours, theirs, flows)
             if coarser is not None and coarser.shift is not None and not self.training:
                 matches = extended(matches, coarser.shift)  # No motion in a training crop is so large.
         elif coarser is not None and coarser.summary is not None:  # The decoder has learned to expect one.
-            summary = maps.enlarged(coarser.summary, colour)
+            summary = enlarged(coarser.summary, colour)
 
         # The flow is always detached, so that each part learns to mend whatever it is given.
         for turn in range(self._passes(level)):
@@ -162,7 +162,7 @@ class PWCNetFar(FlowNetwork):
         self, features: Tensor, second: Tensor, looks: Tensor, state: Tensor, flow: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Warp the second image, encode it, match it with the first's features, decode, and fit planes."""
-        warped = blocks.rms_normalize(self.encoder(displaced(second, maps.enlarged(2 * flow, second))))
+        warped = blocks.rms_normalize(self.encoder(displaced(second, enlarged(2 * flow, second))))
         flow, hidden = self.decoder(correlation(features, warped, RADIUS, backend=self.backend), state, flow)
         return self.plane_fit(flow, hidden, looks, self.backend), hidden
 
@@ -170,7 +170,7 @@ class PWCNetFar(FlowNetwork):
         """A level's image has twice the size of its maps, since the encoder halves it."""
         image = smoothly_halved(frames)
         brightness, coarse = frames.mean(1, keepdim=True), blurred(image.mean(1, keepdim=True))
-        pyramid: Pyramid = {"grain": brightness - maps.enlarged(coarse, frames)}
+        pyramid: Pyramid = {"grain": brightness - enlarged(coarse, frames)}
         pyramid["colour", 1] = halved(frames)
         for level in range(_FINEST_MATCHED, coarsest_level + 1):
             pyramid["colour", level] = colour = halved(image)
@@ -221,6 +221,6 @@ def _stillness_cues(first: Tensor, second: Tensor) -> Tensor:
 
 def _local_contrast(image: Tensor, colour: Tensor) -> Tensor:
     """Removes local brightness and contrast. Statistics of the whole frame would depend on its size."""
-    texture = image - maps.enlarged(halved(colour), image, 4)
+    texture = image - enlarged(halved(colour), image, 4)
     variance = blurred(halved(maps.mean_square(texture)))
-    return texture * maps.enlarged(torch.rsqrt(variance + _CONTRAST_FLOOR**2), image, 4)
+    return texture * enlarged(torch.rsqrt(variance + _CONTRAST_FLOOR**2), image, 4)

@@ -13,11 +13,11 @@ from torch.nn.functional import leaky_relu_, pad
 from flowtrain.models import blocks
 from flowtrain.models.far.decoder import DISTANCES, OUTPUTS, initialize_decoder
 from flowtrain.models.far.layers import Head, Pointwise
-from flowtrain.models.far.maps import detail, enlarged, mean_square, tint
+from flowtrain.models.far.maps import detail, mean_square, tint
 from flowtrain.models.matching import lands_inside
 from flowtrain.ops.dense import SLOPE
 from flowtrain.ops.layers import residual
-from flowtrain.ops.stencils import blurred, displaced, halved, mixed
+from flowtrain.ops.stencils import blurred, displaced, enlarged, halved, mixed
 
 _CUES = 20
 _SWEEPS = 3  # of the solver, over each of the distances

@@ -13,9 +13,10 @@ from torch.nn.functional import interpolate
 from flowtrain.models import blocks
 from flowtrain.models.far.layers import Pointwise
 from flowtrain.models.guesses import NO_MATCH, SHARPNESS
+from flowtrain.ops import routes, stencils_cpu
 from flowtrain.ops.correlation import correlation
 from flowtrain.ops.layers import concatenate, residual
-from flowtrain.ops.precision import widened
+from flowtrain.ops.precision import is_autocast, widened
 from flowtrain.ops.stencils import neighbours, window_shifts
 from flowtrain.ops.warp import pixel_grid
 
@@ -51,6 +52,10 @@ def search(first: Tensor, second: Tensor, radius: int, backend: str) -> tuple[Ma
 
     Without that discount, a few targets would attract every pixel that has no true match.
     """
+    if routes.uses_stencil_kernels(first, second) and not is_autocast(first):
+        volume = correlation(first, second, radius, backend=backend, channels_last=True)
+        shift, rival, odds = stencils_cpu.peaks(volume, radius, SHARPNESS, NO_MATCH)
+        return Matches(first, second, shift, rival, odds.log1p()), volume
     backward = correlation(second.detach(), first.detach(), radius, backend=backend, channels_last=True)
     rival = backward.amax(1, keepdim=True)
     del backward
@@ -101,8 +106,16 @@ def score(matches: Matches, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]
     column, row = x.clamp(0, width - 1), y.clamp(0, height - 1)
     pair = torch.arange(batch, device=x.device)[:, None, None, None]
     places = (pair * height + row.long()) * width + column.long()
-    first, second = (one.permute(0, 2, 3, 1).reshape(-1, channels) for one in matches[:2])
-    targets = second.index_select(0, places.permute(0, 2, 3, 1).flatten()).view(len(first), -1, channels)
-    scores = torch.bmm(first[:, None], targets.mT).view(batch, height, width, -1).permute(0, 3, 1, 2)
     is_inside = (column == x) & (row == y)
-    return widened(scores).contiguous() / channels, matches.rival.flatten()[places], is_inside.to(x.dtype)
+    return _dots(*matches[:2], places) / channels, matches.rival.flatten()[places], is_inside.to(x.dtype)
+
+
+def _dots(first: Tensor, second: Tensor, places: Tensor) -> Tensor:
+    """Each pixel's dot products with the (B, K, h, w) `places`, which count the pixels of the whole batch."""
+    if routes.uses_stencil_kernels(first, second):
+        return stencils_cpu.dots(first, second, places)
+    batch, channels, height, width = first.shape
+    first, second = (one.permute(0, 2, 3, 1).reshape(-1, channels) for one in (first, second))
+    targets = second.index_select(0, places.permute(0, 2, 3, 1).flatten()).view(len(first), -1, channels)
+    products = torch.bmm(first[:, None], targets.mT).view(batch, height, width, -1)
+    return widened(products.permute(0, 3, 1, 2)).contiguous()
