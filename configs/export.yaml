@@ -1,4 +1,4 @@
-checkpoint: null # pwcnet-small, a file, or a run directory for its last checkpoint
+checkpoint: null # flowtrain-base, pwcnet-small, a file, or a run directory for its last checkpoint
 trust_code: false # true imports the class that the checkpoint names, if it is not one of ours
 output: flow.onnx
 overwrite: false

@@ -2,7 +2,7 @@ defaults:
   - _self_
   - data: synthetic
 
-checkpoint: null # pwcnet-small, a file, or a run directory for its last checkpoint
+checkpoint: null # flowtrain-base, pwcnet-small, a file, or a run directory for its last checkpoint
 trust_code: false # true imports the class that the checkpoint names, if it is not one of ours
 output: submission # a folder
 overwrite: false

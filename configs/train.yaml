@@ -15,7 +15,7 @@ defaults:
 
 run_dir: null # a new folder under runs/
 resume: null # a run directory to go on with, or auto: run_dir's run, if it has one
-checkpoint: null # to start from its weights: pwcnet-small, a file, or a run directory
+checkpoint: null # to start from its weights: flowtrain-base, pwcnet-small, a file, or a run directory
 trust_code: false # true imports the classes and hooks that only `checkpoint` or the resumed run names
 seed: 0
 device: auto # cpu, cuda or cuda:N

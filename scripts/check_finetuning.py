@@ -20,7 +20,7 @@ from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
 from flowtrain.data.io.images import write_png
 from flowtrain.evaluation.runner import score
-from flowtrain.models.loading import SHIPPED
+from flowtrain.models.loading import DEFAULT_WEIGHTS
 
 SETS = {"Sintel": {"sintel_final": "Sintel"}, "KITTI": {"kitti2012": "KITTI2012", "kitti2015": "KITTI2015"}}
 PAIRS, TRAINED_FRACTION = 3, 0.6
@@ -45,15 +45,15 @@ def epe(checkpoint: str | Path, name: str, root: Path) -> float:
     return score(load_model(checkpoint).predict, dataset).metrics["epe"] or 0.0
 
 
-def check(name: str, datasets: Path, seeds: list[int], scratch: Path) -> bool:
+def check(weights: str, name: str, datasets: Path, seeds: list[int], scratch: Path) -> bool:
     root, middlebury = scratch / name, datasets / "Middlebury"
     cut(SETS[name], datasets, root)
-    start, elsewhere = epe(SHIPPED, "folder", root), epe(SHIPPED, "middlebury", middlebury)
+    start, elsewhere = epe(weights, "folder", root), epe(weights, "middlebury", middlebury)
     print(f"{name}, start: held out {start:.3f}, Middlebury {elsewhere:.3f}", flush=True)
     ends, is_met = [], True
     for seed in seeds:
         run, started = scratch / f"{name}-{seed}", time.monotonic()
-        keys = [f"checkpoint={SHIPPED}", "data=folder", f"data.root={root}", f"seed={seed}", f"run_dir={run}"]
+        keys = [f"checkpoint={weights}", "data=folder", f"data.root={root}", f"seed={seed}", f"run_dir={run}"]
         subprocess.run([sys.executable, "-m", "flowtrain", "train", *keys], check=True, capture_output=True)
         seconds = time.monotonic() - started
         ends.append(epe(run, "folder", root))
@@ -73,11 +73,15 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("datasets", type=Path, metavar="DIR")
+    parser.add_argument("--checkpoint", default=DEFAULT_WEIGHTS)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        results = [check(name, options.datasets, options.seeds, Path(scratch)) for name in options.sets]
+        results = [
+            check(options.checkpoint, name, options.datasets, options.seeds, Path(scratch))
+            for name in options.sets
+        ]
     return 0 if all(results) else 1
 
 

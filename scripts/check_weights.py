@@ -21,7 +21,7 @@ from flowtrain.data.datasets import open_dataset
 from flowtrain.data.dis import dis_flow
 from flowtrain.data.sample import Flow, Frame, Sample
 from flowtrain.evaluation.estimates import Predictor
-from flowtrain.models.loading import SHIPPED
+from flowtrain.models.loading import DEFAULT_WEIGHTS
 
 BASELINE = "pwcnet-small"
 FOLDERS = {
@@ -123,7 +123,7 @@ def costs(predict: Predictor, baseline: Predictor, pair: Sample) -> Iterator[Row
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", metavar="DIR")
-    parser.add_argument("--checkpoint", default=SHIPPED)
+    parser.add_argument("--checkpoint", default=DEFAULT_WEIGHTS)
     options = parser.parse_args()
     predict, baseline = (load_model(name).predict for name in (options.checkpoint, BASELINE))
     sets, missed = {}, False

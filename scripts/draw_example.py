@@ -1,6 +1,6 @@
 """Draw the README's picture: a model's flow on generated frames that it has not seen.
 
-Usage: python scripts/draw_example.py pwcnet-small docs/example.jpg
+Usage: python scripts/draw_example.py flowtrain-base docs/example.jpg
 """
 
 import argparse

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from flowtrain import PWCNetFar, PWCNetRecurrent, load_model, save_model
+from flowtrain.models.loading import SHIPPED
 
 
 @torch.no_grad()
@@ -23,13 +24,17 @@ def inherit(new: PWCNetFar, old: PWCNetRecurrent) -> None:
     new.context.bias = old.decoder.entry.bias
 
 
+def starting_network() -> PWCNetFar:
+    torch.manual_seed(0)
+    network = PWCNetFar()
+    inherit(network, load_model(SHIPPED["pwcnet-small"]))
+    return network
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
-    torch.manual_seed(0)
-    network = PWCNetFar()
-    inherit(network, load_model("pwcnet-small"))
-    save_model(network, parser.parse_args().output)
+    save_model(starting_network(), parser.parse_args().output)
 
 
 if __name__ == "__main__":

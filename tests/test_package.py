@@ -61,4 +61,5 @@ def test_a_wheel_built_from_the_sdist_trains_away_from_the_checkout(wheel, tmp_p
     assert found.strip() == str((tmp_path / "site" / "flowtrain" / "kernels").resolve())
     assert "backend: cpu" in python("-m", "flowtrain", "train", *TINY, "train.steps=1", "run_dir=run")
     assert (tmp_path / "run" / "checkpoints" / "last.pt").exists()
-    assert (tmp_path / "site" / "flowtrain" / "weights" / "pwcnet-small.pt").stat().st_size < 5e6
+    for name in ("flowtrain-base", "pwcnet-small"):
+        assert (tmp_path / "site" / "flowtrain" / "weights" / f"{name}.pt").stat().st_size < 5e6

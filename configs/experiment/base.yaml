@@ -1,5 +1,5 @@
 # @package _global_
-# Train pwcnet_far on generated scenes. It starts from the checkpoint that scripts/start_base.py writes.
+# The recipe of the shipped weights flowtrain-base. It starts from what scripts/start_base.py writes.
 defaults:
   - override /model: pwcnet_far
   - override /data: far
@@ -26,7 +26,7 @@ schedule:
   warmup_share: 0.01
 
 train:
-  steps: 11000
-  steps_per_epoch: 500
+  steps: 20000
+  steps_per_epoch: 1000
   batch_size: 6
   checkpoint_minutes: 5

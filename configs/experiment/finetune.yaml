@@ -1,6 +1,6 @@
 # @package _global_
 # Adapt trained weights to other data. `train checkpoint=ANY data=OTHER` takes it if no experiment is named.
-# These values are tuned on the shipped weights.
+# These values are tuned on pwcnet-small.
 defaults:
   - override /model: pwcnet_recurrent
   - override /data: varied

@@ -1,5 +1,5 @@
 # @package _global_
-# The recipe of the weights that come with flowtrain, pwcnet-small.
+# The recipe of the shipped weights pwcnet-small.
 defaults:
   - override /model: pwcnet_recurrent
   - override /data: varied

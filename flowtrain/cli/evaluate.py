@@ -25,7 +25,7 @@ from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 _ABOUT = """Score a checkpoint, another tool's predictions or OpenCV's DIS, as each benchmark defines it.
 
 examples:
-  flowtrain evaluate checkpoint=pwcnet-small data=sintel_final data.root=Sintel output=scores.json
+  flowtrain evaluate checkpoint=flowtrain-base data=sintel_final data.root=Sintel output=scores.json
   flowtrain evaluate checkpoint=last.pt data=sintel,kitti2015 data.root=datasets baseline=dis pictures=worst
   flowtrain evaluate predictions=DIR data=kitti2012 data.root=KITTI2012"""
 
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> int:
     if config.checkpoint is None and config.predictions is None and config.baseline == "none":
         raise FlowtrainError(
             "evaluate needs checkpoint=FILE, predictions=DIR or baseline=dis; "
-            "checkpoint=pwcnet-small comes with flowtrain"
+            "checkpoint=flowtrain-base comes with flowtrain"
         )
     if config.output is not None:
         claim_report(user_path(config.output), "output=", report.is_a_report)

@@ -14,13 +14,13 @@ from flowtrain.data.io.sequences import open_sequence
 from flowtrain.data.io.series import FrameChoice
 from flowtrain.errors import FlowtrainError
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
-from flowtrain.models.loading import SHIPPED_PATH
+from flowtrain.models.loading import DEFAULT_WEIGHTS, SHIPPED
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.paths import user_path
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 
 _ABOUT = """Write the flow of two images, a folder of frames or a video, with colour pictures of it.
-It uses the shipped weights unless checkpoint= is given.
+It uses the shipped weights flowtrain-base unless checkpoint= is given.
 
 examples:
   flowtrain predict first.png second.png output=motion.flo
@@ -48,7 +48,8 @@ def main(arguments: Sequence[str]) -> int:
     choice = FrameChoice(config.frames, config.max_step)
     sequence = open_sequence([user_path(path) for path in paths or [str(config.input)]], choice)
     # Name the shipped weights by their path, since a run in the current folder may have their name.
-    model, _ = open_model(replace(config, checkpoint=config.checkpoint or str(SHIPPED_PATH)), "predict")
+    checkpoint = config.checkpoint or str(SHIPPED[DEFAULT_WEIGHTS])
+    model, _ = open_model(replace(config, checkpoint=checkpoint), "predict")
     prediction = Prediction(sequence, config)
     with tqdm(total=sequence.pair_count or None, unit="pair", leave=False, disable=None) as bar:
         count = prediction.run(SequencePredictor(model), bar.update)

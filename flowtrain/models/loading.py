@@ -24,8 +24,8 @@ from flowtrain.trust import refuse_unasked_code
 from flowtrain.version import __version__
 
 CHECKPOINT_FORMAT_VERSION = 1
-SHIPPED = "pwcnet-small"  # the weights that come with the package
-SHIPPED_PATH = PACKAGE_DIR / "weights" / f"{SHIPPED}.pt"
+DEFAULT_WEIGHTS = "flowtrain-base"
+SHIPPED = {name: PACKAGE_DIR / "weights" / f"{name}.pt" for name in (DEFAULT_WEIGHTS, "pwcnet-small")}
 MODEL_CONFIGS = (PWCNetConfig, SmallConfig, RecurrentConfig, FarConfig)
 log = logging.getLogger(__name__)
 
@@ -49,8 +49,9 @@ def load_model(
     *,
     trust_code: bool = False,
 ) -> Any:
-    """Loads a checkpoint, a run directory, a public port's file or "pwcnet-small", in evaluation mode.
+    """Loads a checkpoint, a run directory, a public port's file or shipped weights, in evaluation mode.
 
+    The shipped weights are named "flowtrain-base" and "pwcnet-small".
     A checkpoint of a user's own network names its class. That is imported only with `trust_code=True`.
     """
     return load_stored(path_or_name, device, backend, trust_code, "trust_code=True")
@@ -114,18 +115,19 @@ def weights_file(path_or_name: str | os.PathLike[str]) -> Path:
     is_run = (path / "run.json").exists()
     if path.is_dir():
         path = path / "last.pt" if (path / "last.pt").exists() else path / "checkpoints" / "last.pt"
-    if path_or_name == SHIPPED and not (is_run or path.exists()):
-        return SHIPPED_PATH
+    if isinstance(path_or_name, str) and path_or_name in SHIPPED and not (is_run or path.exists()):
+        return SHIPPED[path_or_name]
     if path_or_name in [kind.name for kind in MODEL_CONFIGS] and not path.exists():
         raise FlowtrainError(
-            f"{path_or_name}: names a network, not its weights; those that come with flowtrain are {SHIPPED}"
+            f"{path_or_name}: names a network, not its weights; "
+            f"those that come with flowtrain are {' and '.join(SHIPPED)}"
         )
     return path
 
 
 def describe_weights(path_or_name: str) -> str:
     path = weights_file(path_or_name)
-    return f"{SHIPPED} (shipped with flowtrain)" if path == SHIPPED_PATH else str(path)
+    return f"{path.stem} (shipped with flowtrain)" if path in SHIPPED.values() else str(path)
 
 
 def stored_config(path_or_name: str) -> dict[str, Any]:

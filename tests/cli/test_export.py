@@ -4,9 +4,8 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from start_base import inherit
 
-from flowtrain import PWCNet, PWCNetFar, load_model, save_model
+from flowtrain import PWCNet, load_model
 from flowtrain.models.loading import model_entries
 from tests.helpers import CHECKPOINT, ROOT, moving_frames
 
@@ -16,18 +15,15 @@ from tests.helpers import CHECKPOINT, ROOT, moving_frames
     [
         ("small", (14, 21)),  # This size has one pyramid level, and each level takes seconds to export.
         pytest.param("small", (70, 100), marks=pytest.mark.slow),
-        pytest.param("shipped", (30, 45), marks=pytest.mark.slow),
-        pytest.param("far", (30, 45), marks=pytest.mark.slow),
+        pytest.param("pwcnet-small", (30, 45), marks=pytest.mark.slow),
+        pytest.param("flowtrain-base", (30, 45), marks=pytest.mark.slow),
         pytest.param("full", (70, 100), marks=pytest.mark.slow),
     ],
 )
 def test_onnxruntime_gives_torchs_flow(cli, tmp_path, network, size):
-    checkpoint = "pwcnet-small" if network == "shipped" else CHECKPOINT
+    checkpoint = CHECKPOINT if network == "small" else network
     if network == "full":
         torch.save(model_entries(PWCNet(normalize_features=True)), checkpoint := tmp_path / "full.pt")
-    if network == "far":
-        inherit(far := PWCNetFar(), load_model("pwcnet-small"))
-        save_model(far, checkpoint := tmp_path / "far.pt")
     assert cli("export", f"checkpoint={checkpoint}", f"size={list(size)}", "output=é a.onnx")[0] == 0
     frames = moving_frames(2, size)
     first, second = (frame.transpose(2, 0, 1)[None].astype(np.float32) / 255 for frame in frames)

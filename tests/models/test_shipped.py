@@ -4,29 +4,35 @@ import numpy as np
 import pytest
 import torch
 from check_weights import FOLDERS, error
-from lib.known_motion import shifted_error
+from lib.known_motion import leap_errors, letterbox_error, noise_error, patch_errors, shifted_error
 
 from flowtrain import load_model, read_flow
 from flowtrain.cli.configuration import compose_config
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
 from flowtrain.data.dis import dis_flow
-from flowtrain.models.loading import SHIPPED_PATH
+from flowtrain.models.loading import SHIPPED
 from flowtrain.training.checkpointing.config_changes import breaking_changes
 from flowtrain.training.config import RunConfig
 from tests.helpers import CHECKPOINT, moving_frames, write_frame
 
 
+@pytest.fixture(scope="module", params=SHIPPED)
+def predict(request):
+    return load_model(request.param).predict
+
+
 @pytest.fixture(scope="module")
-def predict():
-    return load_model("pwcnet-small").predict
+def base():
+    return load_model("flowtrain-base").predict
 
 
-def test_the_committed_recipe_is_the_one_that_made_them():
-    stored = torch.load(SHIPPED_PATH, weights_only=True)
-    recipe = compose_config("train", RunConfig, ["experiment=small"])
-    assert breaking_changes(stored["config"], recipe) == []
-    assert (stored["step"], load_model("pwcnet-small").config) == (recipe.train.steps, recipe.model)
+@pytest.mark.parametrize(("name", "experiment"), [("flowtrain-base", "base"), ("pwcnet-small", "small")])
+def test_the_committed_recipe_is_the_one_that_made_them(name, experiment):
+    stored = torch.load(SHIPPED[name], weights_only=True)
+    recipe = compose_config("train", RunConfig, [f"experiment={experiment}"])
+    assert breaking_changes(stored["config"] | {"checkpoint": None}, recipe) == []
+    assert (stored["step"], load_model(name).config) == (recipe.train.steps, recipe.model)
 
 
 @pytest.mark.parametrize(("shift", "most"), [((0, 0), 0.05), ((1, 0), 0.3), ((-19, 13), 0.3)])
@@ -45,6 +51,24 @@ def test_blank_frames_do_not_move(predict):
     assert np.abs(predict(*np.full((2, 96, 128, 3), 200, np.uint8))).max() < 0.01
 
 
+def test_flowtrain_base_sees_no_motion_in_noise(base):
+    assert noise_error(base, (192, 256)) < 0.2
+
+
+@pytest.mark.parametrize("colour", [(0, 0, 0), (0, 177, 64)])
+def test_flowtrain_base_leaves_a_plain_backdrop_still(base, colour):
+    assert patch_errors(base, moving_frames(1, (192, 256))[0], colour)[1] < 0.3
+
+
+def test_flowtrain_base_leaves_letterbox_bars_still(base):
+    assert letterbox_error(base, moving_frames(1, (240, 320))[0], 8, 0) < 0.3
+
+
+def test_flowtrain_base_follows_an_object_that_leaps_and_grows(base):
+    background = moving_frames(1, (288, 416))[0]
+    assert leap_errors(base, background, background[::-1, ::-1].copy())[0] < 5
+
+
 @pytest.mark.slow
 def test_they_beat_dis_on_middlebury(predict, samples):
     pairs = list(open_dataset(DataConfig("middlebury", str(samples / FOLDERS["middlebury"])), "val").pairs)
@@ -52,9 +76,9 @@ def test_they_beat_dis_on_middlebury(predict, samples):
     assert ours < theirs
 
 
-def test_predict_uses_them_unless_told_otherwise(cli, tmp_path):
+def test_predict_uses_flowtrain_base_unless_told_otherwise(cli, tmp_path):
     paths = [write_frame(tmp_path / f"{n}.png", frame) for n, frame in enumerate(moving_frames(2))]
-    assert cli("predict", *paths, "output=motion.flo")[0] == 0
+    assert "weights: flowtrain-base" in cli("predict", *paths, "output=motion.flo")[1]
     assert np.abs(read_flow("motion.flo")[0] - (1, 0)).mean() < 0.3
 
 
@@ -71,7 +95,10 @@ def test_a_folder_of_that_name_with_no_run_in_it_does_not(cli, tmp_path):
 
 
 def test_a_network_s_name_in_their_place_is_put_right(cli):
-    assert "come with flowtrain are pwcnet-small" in cli("evaluate", "checkpoint=pwcnet_small")[2]
+    assert (
+        "come with flowtrain are flowtrain-base and pwcnet-small"
+        in cli("evaluate", "checkpoint=pwcnet_small")[2]
+    )
 
 
 @pytest.mark.parametrize(("rate", "warns"), [([], True), (["optimizer.lr=2e-4"], False)])

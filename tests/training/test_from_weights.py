@@ -74,7 +74,7 @@ def test_a_checkpoint_brings_no_code_and_reads_no_variable(first, monkeypatch):
 
 
 @pytest.mark.parametrize("data", [["data=folder", "data.root=other"], ["data=kitti2015"]])
-@pytest.mark.parametrize("weights", ["first", "pwcnet-small"])
+@pytest.mark.parametrize("weights", ["first", "flowtrain-base", "pwcnet-small"])
 def test_other_data_takes_the_recipe_for_fine_tuning(first, weights, data):
     config = compose(f"checkpoint={weights}", *data)
     assert config == compose(f"checkpoint={weights}", "experiment=finetune", *data)
@@ -99,8 +99,8 @@ def test_a_run_that_took_the_quickstart_s_recipe_resumes_by_its_own_command(cli,
 
 
 def test_a_run_named_like_the_shipped_weights_is_not_the_default(cli, tmp_path):
-    cli("train", *TINY, "train.steps=1", "run_dir=pwcnet-small")
+    cli("train", *TINY, "train.steps=1", "run_dir=flowtrain-base")
     frames = [write_frame(tmp_path / f"{n}.png", frame) for n, frame in enumerate(moving_frames(2))]
-    assert "weights: pwcnet-small (shipped with flowtrain)" in cli("predict", *frames)[1]
-    output = cli("predict", *frames, "checkpoint=pwcnet-small", "overwrite=true")[1]
-    assert f"weights: {Path('pwcnet-small/checkpoints/last.pt')}" in output
+    assert "weights: flowtrain-base (shipped with flowtrain)" in cli("predict", *frames)[1]
+    output = cli("predict", *frames, "checkpoint=flowtrain-base", "overwrite=true")[1]
+    assert f"weights: {Path('flowtrain-base/checkpoints/last.pt')}" in output

@@ -76,10 +76,11 @@ def against_the_cpu(bench: Bench) -> None:
                 faults.append(f"{config.name}, {name}: {errors}")
     assert not faults, f"flow or gradient differ from the CPU's: {'; '.join(faults)}"
 
-    on_cpu = load_model(SHIPPED, backend="reference").double().predict(pair.first, pair.second)
-    gaps = torch.from_numpy(load_model(SHIPPED, bench.device).predict(pair.first, pair.second) - on_cpu)
-    bench.figures["shipped_weights_mean_gap_pixels"] = gap = float(gaps.norm(dim=2).mean())
-    assert gap < 0.02, f"the shipped weights' flow is {gap:.3f} px from the CPU's"
+    for name in SHIPPED:
+        on_cpu = load_model(name, backend="reference").double().predict(pair.first, pair.second)
+        gaps = torch.from_numpy(load_model(name, bench.device).predict(pair.first, pair.second) - on_cpu)
+        bench.figures[f"{name}, mean gap in pixels"] = gap = float(gaps.norm(dim=2).mean())
+        assert gap < 0.02, f"the flow of {name} is {gap:.3f} px from the CPU's"
 
 
 def _flow_and_gradient(network: nn.Module, frames: Tensor) -> list[Tensor]:

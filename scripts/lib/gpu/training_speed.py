@@ -15,7 +15,7 @@ import torch
 from flowtrain import PWCNet
 from flowtrain.cli.main import main
 from flowtrain.data.io.sequences import Video
-from flowtrain.models.loading import SHIPPED, load_model
+from flowtrain.models.loading import DEFAULT_WEIGHTS, load_model
 from flowtrain.models.sequence import SequencePredictor
 from flowtrain.profiling.clock import PhaseClock
 from flowtrain.profiling.timelines import HostTimeline, timeline_for
@@ -118,7 +118,7 @@ def predict_a_video(bench: Bench) -> None:
     """The whole command at 1080p, with flow files and a colour video, beside the network alone."""
     size, pairs = bench.pick(((1080, 1920), 30), rehearsal=((32, 32), 1))
     write_pan(clip := Path("clip.mp4"), size, pairs + 1)
-    frames, predict = list(Video(clip).frames()), SequencePredictor(load_model(SHIPPED, bench.device))
+    frames, predict = list(Video(clip).frames()), SequencePredictor(load_model(DEFAULT_WEIGHTS, bench.device))
 
     def network() -> None:
         for first, second in pairwise(frames):
