@@ -2,4 +2,6 @@ checkpoint: null # flowtrain-base, pwcnet-small, a file, or a run directory for 
 trust_code: false # true imports the class that the checkpoint names, if it is not one of ours
 output: flow.onnx
 overwrite: false
-size: [436, 1024] # the frames' height and width
+size: null # the frames' [height, width]; null is [436, 1024], or the nearest size within the range
+min_size: null # with either of these the graph takes a range of sizes, and `size` sets its pyramid's depth
+max_size: null

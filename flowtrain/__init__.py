@@ -9,6 +9,7 @@ from flowtrain.version import __version__
 if TYPE_CHECKING:
     from flowtrain.data.io.flow_files import read_flow, write_flow
     from flowtrain.data.own.built_in import FlowPairs
+    from flowtrain.evaluation.pictures import flow_to_colour
     from flowtrain.hooks.base import Hook
     from flowtrain.models.far.network import PWCNetFar
     from flowtrain.models.loading import load_model
@@ -36,6 +37,7 @@ __all__ = [
     "Soap",
     "__version__",
     "correlation",
+    "flow_to_colour",
     "load_model",
     "read_flow",
     "save_model",
@@ -56,6 +58,7 @@ _MODULES = {
     "Schedule": "training.optim.schedules",
     "Soap": "training.optim.soap",
     "correlation": "ops.correlation",
+    "flow_to_colour": "evaluation.pictures",
     "load_model": "models.loading",
     "read_flow": "data.io.flow_files",
     "save_model": "models.saving",

@@ -1,14 +1,17 @@
 """The keys that `evaluate`, `predict` and `submit` share, and loading the network that they name."""
 
 from dataclasses import dataclass
+from os.path import lexists
+from pathlib import Path
 
 from torch import nn
 
 from flowtrain.devices import choose_device
-from flowtrain.errors import FlowtrainError, require_choice
+from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.models.building import name_of
 from flowtrain.models.loading import describe_weights, load_stored
 from flowtrain.ops.backends import BACKENDS, prepare_backend
+from flowtrain.paths import user_path
 
 
 @dataclass
@@ -20,6 +23,19 @@ class CheckpointConfig:
 
     def __post_init__(self) -> None:
         require_choice("backend", self.backend, BACKENDS)
+
+
+def several_checkpoints(text: str) -> dict[str, str]:
+    """Split `a,b` or `[a,b]`, unless a file has that very name. The keys are short labels."""
+    if "," not in text or lexists(user_path(text)):
+        return {text: text}
+    names = [name.strip() for name in text.removeprefix("[").removesuffix("]").split(",")]
+    paths = [Path(name).parts for name in names]
+    require(all(paths) and len(set(paths)) == len(paths), "checkpoint", "a list of different weights", text)
+    for shared, rest in ((0, slice(1, None)), (-1, slice(-1))):  # Drop what all start with, then end with.
+        while min(map(len, paths)) > 1 and len({path[shared] for path in paths}) == 1:
+            paths = [path[rest] for path in paths]
+    return {str(Path(*path)): name for path, name in zip(paths, names, strict=True)}
 
 
 def open_model(config: CheckpointConfig, command: str) -> tuple[nn.Module, str]:

@@ -2,6 +2,9 @@
 
 import argparse
 import dataclasses
+import itertools
+import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
@@ -16,7 +19,7 @@ from flowtrain.config.resuming import compose_run
 from flowtrain.config.schema import Config, built_in_groups
 from flowtrain.errors import FlowtrainError
 
-FLAGS_WITH_A_VALUE = (
+_FLAGS_WITH_A_VALUE = (
     "--config-dir",
     "-cd",
     "--config-name",
@@ -34,6 +37,16 @@ _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 def parse_config(command: str, schema: type[Config], arguments: Sequence[str], about: str) -> Config:
     loader, options = parse_arguments(command, schema, arguments, about)
     return loader.load(options.overrides)
+
+
+def split_paths(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The paths among the arguments, and the rest. A word like key=value is a path if such a file exists."""
+    paths, rest = list[str](), list[str]()
+    for before, word in itertools.pairwise(["", *arguments]):
+        is_flag = word.startswith("-") or before in _FLAGS_WITH_A_VALUE
+        is_key = re.match(r"\+*[A-Za-z_][\w.]*=", word) and not os.path.exists(word)  # noqa: PTH110 (never raises)
+        (rest if is_flag or is_key else paths).append(word)
+    return paths, rest
 
 
 def compose_config(

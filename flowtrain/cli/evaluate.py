@@ -1,11 +1,12 @@
 """`flowtrain evaluate`"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from flowtrain.atomic import check_writable
-from flowtrain.cli.checkpoints import CheckpointConfig, open_model
+from flowtrain.cli.checkpoints import CheckpointConfig, open_model, several_checkpoints
 from flowtrain.cli.configuration import parse_config
 from flowtrain.data.checks.plausibility import require_fitting_flow
 from flowtrain.data.config import DataConfig
@@ -15,18 +16,19 @@ from flowtrain.data.layouts.pair_files import PairFiles
 from flowtrain.errors import FlowtrainError, require, require_choice
 from flowtrain.evaluation import report
 from flowtrain.evaluation.estimates import Predictor, StoredEstimates
-from flowtrain.evaluation.runner import score
+from flowtrain.evaluation.runner import Scores, score
 from flowtrain.models import calling
 from flowtrain.outputs import claim_report
 from flowtrain.paths import user_path
 from flowtrain.targets import Part
 from flowtrain.training.memory import IN_INFERENCE, explaining_memory_errors
 
-_ABOUT = """Score a checkpoint, another tool's predictions or OpenCV's DIS, as each benchmark defines it.
+_ABOUT = """Score checkpoints, another tool's predictions or OpenCV's DIS, as each benchmark defines it.
 
 examples:
   flowtrain evaluate checkpoint=flowtrain-base data=sintel_final data.root=Sintel output=scores.json
   flowtrain evaluate checkpoint=last.pt data=sintel,kitti2015 data.root=datasets baseline=dis pictures=worst
+  flowtrain evaluate checkpoint=runs/a,runs/b,flowtrain-base data=middlebury data.root=Middlebury
   flowtrain evaluate predictions=DIR data=kitti2012 data.root=KITTI2012"""
 
 
@@ -49,6 +51,13 @@ class EvaluateConfig(CheckpointConfig):
             raise FlowtrainError("give checkpoint= or predictions=, not both")
 
 
+class _Contender(NamedTuple):
+    label: str  # of its column
+    predict: Predictor | None = None  # None for stored predictions
+    checkpoint: str | None = None
+    backend: str | None = None
+
+
 @explaining_memory_errors(IN_INFERENCE)
 def main(arguments: Sequence[str]) -> int:
     config = parse_config("evaluate", EvaluateConfig, arguments, _ABOUT)
@@ -61,37 +70,53 @@ def main(arguments: Sequence[str]) -> int:
         claim_report(user_path(config.output), "output=", report.is_a_report)
     # Check all inputs and outputs before the first pair is scored.
     benchmarks = _open_benchmarks(config)
-    predict: Predictor = dis_flow
-    label, backend = "DIS" if config.predictions is None else "predictions", None
-    if config.checkpoint is not None:
-        model, backend = open_model(config, "evaluate")
-        predict, label = calling.Predictor(model), "model"
-    baseline = dis_flow if config.baseline == "dis" and label != "DIS" else None
+    contenders = _open_contenders(config)
     if config.pictures is not None:
         check_writable(user_path(config.pictures) / "picture.png")
 
     is_mixture = isinstance(config.data, DataConfig) and config.data.name == "mixture"
-    results: dict[str, report.Result] = {}
+    baseline = dis_flow if config.baseline == "dis" and contenders[0].predict is not dis_flow else None
+    scores: dict[str, dict[str, Scores]] = {}
+    results: dict[str, dict[str, report.Result]] = {one.label: {} for one in contenders}
     for dataset, stored in benchmarks:
         print(f"data: {dataset.describe()}")
-        source = stored or predict
-        scores = score(source, dataset, baseline)
-        print(report.table(scores, dataset.name, label))
-        context = {
-            "root": str(dataset.root) if dataset.root else None,
-            "checkpoint": config.checkpoint,
-            "predictions": config.predictions,
-            "backend": backend,
-        }
-        results[dataset.name] = report.result(scores, dataset, context)
-        if config.output is not None:  # Write after each set, so that a bad file in the next loses nothing.
-            report.write_results(user_path(config.output), results, is_mixture)
-        if config.pictures is not None:
-            drawn = report.draw_worst(source, dataset, scores, config.worst, user_path(config.pictures))
-            print(f"drew the {len(drawn)} worst in {config.pictures}")
+        by_label = scores[dataset.name] = {}
+        for label, predict, checkpoint, backend in contenders:
+            source = stored or predict
+            assert source is not None
+            by_label[label] = score(source, dataset, None if by_label else baseline)  # DIS runs only once.
+            by_label[label] = own = replace(by_label[label], baseline=by_label[contenders[0].label].baseline)
+            if len(contenders) == 1:
+                print(report.table({dataset.name: by_label}))
+            context = {
+                "root": str(dataset.root) if dataset.root else None,
+                "checkpoint": checkpoint,
+                "predictions": config.predictions,
+                "backend": backend,
+            }
+            results[label][dataset.name] = report.result(own, dataset, context)
+            if config.output is not None:  # Write after each, so that a bad file in the next loses nothing.
+                report.write_results(user_path(config.output), results, is_mixture)
+            if config.pictures is not None:
+                folder = user_path(config.pictures) / (label.replace("/", "_") if len(contenders) > 1 else "")
+                drawn = report.draw_worst(source, dataset, own, config.worst, folder)
+                print(f"drew the {len(drawn)} worst in {folder}")
+    if len(contenders) > 1:
+        print(report.table(scores))
     if config.output is not None:
         print(f"wrote {config.output}")
     return 0
+
+
+def _open_contenders(config: EvaluateConfig) -> list[_Contender]:
+    if config.checkpoint is None:
+        return [_Contender("DIS", dis_flow) if config.predictions is None else _Contender("predictions")]
+    checkpoints, contenders = several_checkpoints(config.checkpoint), []
+    for label, checkpoint in checkpoints.items():
+        model, backend = open_model(replace(config, checkpoint=checkpoint), "evaluate")
+        label = label if len(checkpoints) > 1 else "model"
+        contenders.append(_Contender(label, calling.Predictor(model), checkpoint, backend))
+    return contenders
 
 
 def _open_benchmarks(config: EvaluateConfig) -> list[tuple[Dataset, StoredEstimates | None]]:

@@ -23,6 +23,7 @@ _COMMANDS = {
     "train": "train a network; with no arguments, a small one on generated frames",
     "evaluate": "score a checkpoint or stored predictions on benchmarks",
     "predict": "write the flow of two images, a folder of frames or a video",
+    "show": "draw flow files as colours or arrows",
     "submit": "write a benchmark's test-set submission",
     "export": "write a checkpoint as ONNX",
     "check-data": "list a data set's missing and damaged files",
@@ -32,7 +33,7 @@ _COMMANDS = {
     "history": "find every commit in a range at which the time changed",
     "doctor": "check the correlation's backends, and say how to fix a missing one",
 }
-_WITH_KEYS = ("train", "evaluate", "predict", "submit", "export", "check-data")
+_WITH_KEYS = ("train", "evaluate", "predict", "show", "submit", "export", "check-data")
 _ERROR = 2
 _INTERRUPTED = 130
 

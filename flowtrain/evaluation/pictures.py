@@ -1,13 +1,17 @@
 """Flow and its error as colour. The colour wheel runs on the device that holds the flow."""
 
 import math
+from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
+from flowtrain.data.io.flow_formats import UNKNOWN_FROM
 from flowtrain.data.sample import Flow, Frame, Mask, Sample
+from flowtrain.errors import FlowtrainError, require, require_choice
 
 # Where each wheel shows red, yellow, green, cyan, blue, magenta and red again, which is a full turn.
 # Middlebury's (Baker et al., IJCV 2011) is the one in most papers.
@@ -15,6 +19,45 @@ WHEELS = {"middlebury": (0, 15, 21, 25, 36, 49, 55), "even": (0, 1, 2, 3, 4, 5, 
 _FULL_COLOUR_QUANTILE = 0.99
 _ERROR_OCTAVES = (-3, 6)  # 1/8 to 64 px
 _CAPTION_HEIGHT = 22
+
+
+@dataclass
+class ColourConfig:
+    wheel: str = "middlebury"
+    max_flow: float | None = None  # the length that gets full colour; None adapts it to the flow
+
+    def __post_init__(self) -> None:
+        require_choice("wheel", self.wheel, list(WHEELS))
+        require(self.max_flow is None or self.max_flow > 0, "max_flow", "above 0", self.max_flow)
+
+
+def flow_to_colour(
+    flow: Any, valid: Any = None, *, max_flow: float | None = None, wheel: str = "middlebury"
+) -> Any:
+    """Draw (H, W, 2) or (2, H, W) flow, or a batch of either, as uint8 RGB in the same layout.
+
+    An array gives an array and a tensor a tensor. A pixel is black if it is not `valid`, or not finite.
+    `max_flow` is the length in pixels that gets full colour, and by default suits the whole batch.
+    """
+    ColourConfig(wheel, max_flow)
+    is_tensor = isinstance(flow, Tensor)
+    vectors = flow.detach().float() if is_tensor else _as_tensor(flow)
+    shape = tuple(vectors.shape)
+    if len(shape) not in (3, 4) or 2 not in (shape[-3], shape[-1]):
+        raise FlowtrainError(f"flow_to_colour expects (H, W, 2), (2, H, W) or a batch of them, got {shape}")
+    channels = -3 if shape[-3] == 2 and (is_tensor or shape[-1] != 2) else -1
+    vectors = vectors.movedim(channels, -1)
+    known = (vectors.abs() < UNKNOWN_FROM).all(-1)
+    if valid is not None:
+        mask = (valid if isinstance(valid, Tensor) else _as_tensor(valid)).to(known.device, torch.bool)
+        if mask.squeeze().shape != known.squeeze().shape:
+            raise FlowtrainError(
+                f"flow_to_colour expects a mask of {tuple(known.shape)}, got {tuple(mask.shape)}"
+            )
+        known &= mask.reshape(known.shape)
+    colours = colours_of(vectors, max_flow or colour_scale(vectors[known]), wheel) * known[..., None]
+    colours = colours.movedim(-1, channels).contiguous()
+    return colours if is_tensor else colours.numpy()
 
 
 def colours_of(flow: Tensor, full_colour_pixels: float, wheel: str) -> Tensor:
@@ -51,6 +94,30 @@ def colour_scale(vectors: Tensor) -> float:
     longest = lengths.topk(min(len(lengths) // 50 + 2, len(lengths)), sorted=False).values
     around = longest.topk(len(lengths) - int(below)).values[-2:].tolist()
     return max(float(around[-1] + fraction * (around[0] - around[-1])), 1.0)
+
+
+class SteadyScale:
+    """The length that gets full colour along a sequence, where a scale for each flow would flicker.
+
+    A scale stays once two flows in a row have reached it. One alone, as at a cut, does not pale the rest.
+    """
+
+    def __init__(self, fixed_pixels: float | None) -> None:
+        self._is_fixed, self.pixels = fixed_pixels is not None, fixed_pixels or 0.0
+        self._count, self._last, self._lasting = 0, 0.0, 0.0
+
+    def follow(self, vectors: Tensor) -> float:
+        """Take in the next flow, and return its scale."""
+        if not self._is_fixed:
+            before, self._last = self._last, colour_scale(vectors)
+            self._lasting = max(self._lasting, min(before, self._last))
+            self.pixels = max(self._lasting, self._last)
+            self._count += 1
+        return self.pixels
+
+    def describe(self, what: str) -> str:
+        ending = " by the end; max_flow=N fixes it for all pairs" if self._count > 1 else ""
+        return f"{what} is {self.pixels:.1f} px{ending}"
 
 
 def comparison_panels(sample: Sample, estimate: Flow) -> list[Frame]:

@@ -11,8 +11,9 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -23,9 +24,10 @@ from flowtrain.data.io.images import write_png
 from flowtrain.data.io.sequences import ImageSequence, Video
 from flowtrain.data.io.video import VideoWriter
 from flowtrain.data.sample import Frame
-from flowtrain.errors import DivergedError, FlowtrainError, require, require_choice
-from flowtrain.evaluation.pictures import WHEELS, colour_scale, colours_of
+from flowtrain.errors import DivergedError, FlowtrainError, require_choice
+from flowtrain.evaluation.pictures import ColourConfig, SteadyScale, colours_of
 from flowtrain.evaluation.write_queue import WriteQueue
+from flowtrain.ops.occlusion import occluded
 from flowtrain.outputs import claim_file
 from flowtrain.paths import user_path
 
@@ -33,21 +35,31 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class OutputConfig:
+class OutputConfig(ColourConfig):
     output: str = "predicted"  # a folder; for one pair, also a flow file
     format: str = "flo"
+    backward: bool = False
+    occlusion: bool = False
     pictures: str = "auto"  # a video for a video, and otherwise png
-    wheel: str = "middlebury"
-    max_flow: float | None = None  # the length that gets full colour; None adapts it to the flow
+    with_frame: bool = False  # to the left of its flow, in each picture
     overwrite: bool = False
 
     def __post_init__(self) -> None:
+        ColourConfig.__post_init__(self)
         require_choice("format", self.format, [*(suffix[1:] for suffix in FLOW_SUFFIXES), "none"])
         require_choice("pictures", self.pictures, ("auto", "png", "video", "none"))
-        require_choice("wheel", self.wheel, list(WHEELS))
-        require(self.max_flow is None or self.max_flow > 0, "max_flow", "above 0", self.max_flow)
-        if self.format == self.pictures == "none":
+        if self.format == self.pictures == "none" and not self.occlusion:
             raise FlowtrainError("format=none with pictures=none would write nothing")
+        if self.with_frame and self.pictures == "none":
+            raise FlowtrainError("with_frame=true changes the pictures, and pictures=none writes none")
+
+
+class _Output(NamedTuple):
+    """One of a pair's files. A video is among those of every pair."""
+
+    path: Path
+    kind: str  # flow, png, video or occlusion
+    direction: int = 0  # 1 is backward
 
 
 class Prediction:
@@ -59,76 +71,102 @@ class Prediction:
         self._only_file = output if output.suffix.lower() in FLOW_SUFFIXES and not output.is_dir() else None
         if self._only_file and (isinstance(sequence, Video) or sequence.pair_count != 1):
             raise FlowtrainError(f"output={output}: a file takes one pair; give a folder")
-        self.folder = output.parent if self._only_file else output
+        self._folder = output.parent if self._only_file else output
         by_default = "video" if isinstance(sequence, Video) else "png"
         self._pictures = by_default if config.pictures == "auto" else config.pictures
-        self.full_colour_pixels = config.max_flow or 0.0
-        self._last_scale = self._lasting_scale = 0.0
+        self.scale = SteadyScale(config.max_flow)
         self._inputs = {path.resolve() for path in sequence.paths}
         known_pairs = sequence.pair_count if isinstance(sequence, ImageSequence) else 1
-        uses = Counter(path for index in range(known_pairs) for path in self.paths(index) if path)
+        uses = Counter(path for index in range(known_pairs) for path in self.paths(index))
         for path, count in uses.items():
             self._check_free(path)
-            if count > 1 and path.suffix == ".png":  # Frames named x and x_colour both give x_colour.png.
-                raise FlowtrainError(f"{path}: would be both a flow and a picture; choose another format=")
-        check_writable(next(filter(None, self.paths(0))))
+            if count > 1 and path.suffix != ".mp4":  # Frames named x and x_colour both give x_colour.png.
+                raise FlowtrainError(f"{path}: would be both of two pairs' results; rename their frames")
+        check_writable(self.paths(0)[0])
 
-    def paths(self, index: int) -> tuple[Path | None, Path | None]:
-        """Return the paths of a pair's flow and of its picture, which are named after its first frame."""
-        stem = self._only_file.stem if self._only_file else self._sequence.name(index)
-        flow = None if self._config.format == "none" else self.folder / f"{stem}.{self._config.format}"
-        pictures = {
-            "png": self.folder / f"{stem}_colour.png",
-            "video": self.folder / f"{self._sequence.paths[0].stem}_colour.mp4",
-        }
-        return self._only_file or flow, pictures.get(self._pictures)
+    def paths(self, index: int) -> list[Path]:
+        return [output.path for output in self._outputs(index)]
 
     def run(self, predict: Callable[[Frame, Frame], Tensor], advance: Callable[[], object]) -> int:
         """Return the number of pairs, and call `advance` for each once it is written.
 
         `predict` gives (H, W, 2) float32 flow, on any device.
         """
-        count, video = 0, None
+        count, rate = 0, self._sequence.frames_per_second
         with ExitStack() as stack:
-            if self._pictures == "video" and (path := self.paths(0)[1]):
-                video = stack.enter_context(closing(VideoWriter(path, self._sequence.frames_per_second)))
+            paths = [output.path for output in self._outputs(0) if output.kind == "video"]
+            videos = [stack.enter_context(closing(VideoWriter(path, rate))) for path in paths]
             queue = stack.enter_context(closing(WriteQueue(advance)))
-            for first, second in stack.enter_context(closing(self._sequence.pairs())):
-                queue.add_pair(self._start_writing(count, predict(first, second), queue, video))
+            for frames in stack.enter_context(closing(self._sequence.pairs())):
+                flows = [predict(*frames)]
+                if self._config.backward or self._config.occlusion:
+                    flows.append(predict(*frames[::-1]))
+                queue.add_pair(self._start_writing(count, frames, flows, queue, videos))
                 count += 1
-        if isinstance(self._sequence, Video) and (next_flow := self.paths(count)[0]) and next_flow.exists():
-            log.warning("%s and the files after it are from an earlier, longer video", next_flow)
+        if isinstance(self._sequence, Video) and count < len(self._sequence.wanted) - 1:
+            self._warn_of_leftovers(count)
         return count
 
+    def _outputs(self, index: int) -> list[_Output]:
+        """All are named after the pair's first frame, the backward ones too."""
+        config, folder, found = self._config, self._folder, []
+        stem = self._only_file.stem if self._only_file else self._sequence.name(index)
+        suffix = self._only_file.suffix if self._only_file else f".{config.format}"
+        for direction, ending in enumerate(["", "_backward"] if config.backward else [""]):
+            if suffix != ".none":
+                found.append(_Output(folder / f"{stem}{ending}{suffix}", "flow", direction))
+            if self._pictures == "png":
+                found.append(_Output(folder / f"{stem}{ending}_colour.png", "png", direction))
+            elif self._pictures == "video":
+                name = f"{self._sequence.paths[0].stem}{ending}_colour.mp4"
+                found.append(_Output(folder / name, "video", direction))
+        if config.occlusion:
+            found.append(_Output(folder / f"{stem}_occlusion.png", "occlusion"))
+        return found
+
     def _start_writing(
-        self, index: int, flow: Tensor, queue: WriteQueue, video: VideoWriter | None
+        self,
+        index: int,
+        frames: tuple[Frame, Frame],
+        flows: list[Tensor],
+        queue: WriteQueue,
+        videos: list[VideoWriter],
     ) -> list[Future[None]]:
-        if not flow.abs().amax().isfinite():  # a maximum keeps NaN, and is quicker than testing each value
+        # A maximum keeps NaN, and is quicker than testing each value.
+        if not all(flow.abs().amax().isfinite() for flow in flows):
             name = self._sequence.name(index)
             raise DivergedError(f"the model's flow for pair {name} is not finite; it has diverged")
-        flow_path, picture_path = self.paths(index)
-        # This is checked on this thread, so that no later pair is written after a refusal.
-        for path in filter(None, [None if video else picture_path, flow_path]):
-            self._check_free(path)
+        # Videos come first, so that one which cannot be encoded costs no other file.
+        outputs = sorted(self._outputs(index), key=lambda output: output.kind != "video")
+        for output in outputs[len(videos) :]:  # on this thread, so that a refusal stops all later pairs
+            self._check_free(output.path)
+        if self._pictures != "none":
+            self.scale.follow(flows[0])
         writes = []
-        if picture_path:
-            picture = _on_host(self._draw(flow))
-            writes.append(video.add(picture) if video else queue.start(write_png, picture_path, picture))
-        if flow_path:
-            writes.append(queue.start(write_flow, flow_path, _on_host(flow)))
+        for path, kind, direction in outputs:
+            if kind == "flow":
+                writes.append(queue.start(write_flow, path, _on_host(flows[direction])))
+            elif kind == "occlusion":
+                mask = occluded(*(flow.permute(2, 0, 1)[None] for flow in flows))[0, 0]
+                writes.append(queue.start(write_png, path, _on_host(mask.byte() * 255)))
+            else:
+                picture = self._draw(frames[direction], flows[direction])
+                writes.append(
+                    videos[direction].add(picture) if videos else queue.start(write_png, path, picture)
+                )
         return writes
 
-    def _draw(self, flow: Tensor) -> Tensor:
-        if self._config.max_flow is None:
-            # A scale for each pair would flicker, so a scale stays once two pairs in a row have reached
-            # it. One pair alone, such as that at a cut, must not make all later pictures pale.
-            before, self._last_scale = self._last_scale, colour_scale(flow)
-            self._lasting_scale = max(self._lasting_scale, min(before, self._last_scale))
-            self.full_colour_pixels = max(self._lasting_scale, self._last_scale)
-        return colours_of(flow, self.full_colour_pixels, self._config.wheel)
+    def _draw(self, frame: Frame, flow: Tensor) -> Frame:
+        colours = _on_host(colours_of(flow, self.scale.pixels, self._config.wheel))
+        return np.hstack([frame, colours]) if self._config.with_frame else colours
 
     def _check_free(self, path: Path) -> None:
         claim_file(path, self._config.overwrite, self._inputs)
+
+    def _warn_of_leftovers(self, next_pair: int) -> None:
+        path, kind, _ = self._outputs(next_pair)[0]
+        if kind == "flow" and path.exists():
+            log.warning("%s and the files after it are from an earlier, longer video", path)
 
 
 def _on_host(values: Tensor) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """Report an evaluation: as a table, as JSON, and as pictures of the worst pairs."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +17,25 @@ from flowtrain.outputs import json_with
 
 FORMAT_VERSION = 1
 Result = dict[str, Any]
-is_a_report = json_with(("metrics", "per_pair"), ("metrics", "benchmarks"))
+is_a_report = json_with(("metrics", "per_pair"), ("metrics", "benchmarks"), ("metrics", "checkpoints"))
 
 
-def table(scores: Scores, benchmark: str, label: str) -> str:
-    """`label` heads the column of the estimate's scores."""
-    baseline = {"DIS": scores.baseline} if scores.baseline else {}
-    columns = {label: scores.metrics, **baseline, "zero flow": scores.zero_flow}
-    rows, pairs = [["metric", *columns, ""]], len(scores.per_pair)
-    for metric in metrics_for(benchmark):
-        scored = scores.pairs_by_metric[metric.name]
-        note = f"(on {scored} of these {pairs} pairs)" if 0 < scored < pairs else ""
-        values = [column[metric.name] for column in columns.values()]
-        cells = ["unavailable" if value is None else f"{value:11.3f}" for value in values]
-        rows.append([f"{metric.name} ({metric.unit})", *cells, note])
-    return "\n".join(align(rows, f"<{'>' * len(columns)}<"))
+def table(scores: Mapping[str, Mapping[str, Scores]]) -> str:
+    """`scores` are by data set, and then by the label of the estimate's column."""
+    rows: list[list[str]] = []
+    for benchmark, by_label in scores.items():
+        first = next(iter(by_label.values()))
+        columns = [(label, one.metrics) for label, one in by_label.items()]
+        columns += [*([("DIS", first.baseline)] if first.baseline else []), ("zero flow", first.zero_flow)]
+        rows = rows or [["metric", *(label for label, _ in columns), ""]]
+        prefix, pairs = f"{benchmark} " if len(scores) > 1 else "", len(first.per_pair)
+        for metric in metrics_for(benchmark):
+            scored = first.pairs_by_metric[metric.name]
+            note = f"(on {scored} of these {pairs} pairs)" if 0 < scored < pairs else ""
+            values = [figures[metric.name] for _, figures in columns]
+            cells = ["unavailable" if value is None else f"{value:11.3f}" for value in values]
+            rows.append([f"{prefix}{metric.name} ({metric.unit})", *cells, note])
+    return "\n".join(align(rows, f"<{'>' * (len(rows[0]) - 2)}<"))
 
 
 def result(scores: Scores, dataset: Dataset, context: dict[str, str | None]) -> Result:
@@ -52,14 +57,20 @@ def result(scores: Scores, dataset: Dataset, context: dict[str, str | None]) -> 
     }
 
 
-def write_results(path: Path, results: dict[str, Result], is_mixture: bool) -> None:
-    """`results` are by data set. Unless the user named a mixture, the only result is the whole file."""
-    if is_mixture:
-        metrics = {f"{data}/{name}": v for data in results for name, v in results[data]["metrics"].items()}
-        content = {"format_version": FORMAT_VERSION, "metrics": metrics, "benchmarks": results}
-    else:
-        [content] = results.values()
+def write_results(path: Path, results: Mapping[str, dict[str, Result]], is_mixture: bool) -> None:
+    """`results` are by label, and then by data set. Where there is only one of either, it needs no level."""
+    reports = {
+        label: _grouped("benchmarks", by_set) if is_mixture else next(iter(by_set.values()))
+        for label, by_set in results.items()
+        if by_set
+    }
+    content = _grouped("checkpoints", reports) if len(results) > 1 else next(iter(reports.values()))
     write_bytes(path, (json.dumps(content, indent=2) + "\n").encode())
+
+
+def _grouped(field: str, parts: dict[str, Result]) -> Result:
+    metrics = {f"{part}/{name}": value for part in parts for name, value in parts[part]["metrics"].items()}
+    return {"format_version": FORMAT_VERSION, "metrics": metrics, field: parts}
 
 
 def draw_worst(

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from flowtrain.errors import FlowtrainError
+from flowtrain.models.inputs import Frames, as_rgb
 from flowtrain.models.memory import require_memory
 from flowtrain.ops import routes
 from flowtrain.ops.precision import widened
@@ -99,22 +100,28 @@ class FlowNetwork(nn.Module, ABC):
         return flows if self.training else flows[0]
 
     @torch.no_grad()
-    def predict(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """The (H, W, 2) float32 flow, in pixels, between two uint8 RGB (H, W, 3) frames of any size."""
-        check_frames(first, second, self)
+    def predict(self, first: Any, second: Any) -> Any:
+        """The float32 flow, in pixels, between two frames of any size, or between two batches of them.
+
+        A frame is RGB or grey, and uint8 or floats from 0 to 1. The flow has the form of `first`: an
+        (H, W, 3) array gives an (H, W, 2) array, and a (B, 3, H, W) tensor gives a (B, 2, H, W) tensor.
+        """
+        ours, theirs = Frames.of("the first frame", first), Frames.of("the second frame", second)
+        if ours.describe() != theirs.describe():
+            raise FlowtrainError(f"predict: got {ours.describe()}, and then {theirs.describe()}")
+        check_memory(self, *ours.pixels.shape[2:])
+        device, dtype = device_of(self), next(self.parameters()).dtype
+        # A CPU is no faster with several pairs at once, and would need more memory.
+        at_once = 1 if device.type == "cpu" else len(ours.pixels)
+        parts = zip(ours.pixels.split(at_once), theirs.pixels.split(at_once), strict=True)
         with evaluating(self):
-            flow = self(as_batch(first, self), as_batch(second, self))
-        return flow[0].permute(1, 2, 0).float().contiguous().cpu().numpy()
+            flows = [self(*(as_rgb(pixels, device, dtype) for pixels in part)) for part in parts]
+        return ours.alike(torch.cat(flows))
 
 
-def check_frames(first: NDArray[np.uint8], second: NDArray[np.uint8], network: nn.Module) -> None:
-    frames = [np.asarray(frame) for frame in (first, second)]
-    shape = frames[0].shape
-    if any(f.dtype != np.uint8 or f.shape != shape or shape[2:] != (3,) or not f.size for f in frames):
-        found = " and ".join(f"{frame.dtype} {frame.shape}" for frame in frames)
-        raise FlowtrainError(f"predict expects two uint8 RGB frames of one shape (H, W, 3), got {found}")
+def check_memory(network: nn.Module, height: int, width: int) -> None:
     if isinstance(network, FlowNetwork):
-        require_memory(shape[0], shape[1], network.inference_bytes_per_pixel, device_of(network))
+        require_memory(height, width, network.inference_bytes_per_pixel, device_of(network))
 
 
 def device_of(network: nn.Module) -> torch.device:
@@ -125,8 +132,7 @@ def device_of(network: nn.Module) -> torch.device:
 def as_batch(frame: NDArray[np.uint8], network: nn.Module) -> Tensor:
     """A uint8 (H, W, 3) frame as (1, 3, H, W) in [0, 1], on the network's device."""
     dtype = next(network.parameters()).dtype if isinstance(network, FlowNetwork) else torch.float32
-    pixels = torch.from_numpy(np.array(frame)).to(device_of(network))  # The copy has no negative stride.
-    return pixels[None].permute(0, 3, 1, 2).contiguous().to(dtype).div_(255)
+    return as_rgb(Frames.of("a frame", frame).pixels, device_of(network), dtype)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from flowtrain.errors import PartError
-from flowtrain.models.base import as_batch, check_frames, evaluating, resize
+from flowtrain.models.base import as_batch, check_memory, evaluating, resize
 from flowtrain.models.building import is_built_in, name_of
 from flowtrain.targets import TARGET, blaming
 
@@ -67,7 +67,7 @@ class Predictor:
 
     def on_device(self, first: NDArray[np.uint8], second: NDArray[np.uint8]) -> Tensor:
         """The (H, W, 2) float32 flow."""
-        check_frames(first, second, self.network)
+        check_memory(self.network, *first.shape[:2])
         flow = self.of_batches(as_batch(first, self.network), as_batch(second, self.network))
         return flow[0].permute(1, 2, 0).float()
 

@@ -58,7 +58,7 @@ def _symbolic(
     channels_last: bool,
     mean: bool,
 ) -> Any:
-    """For `dynamo=False`, which builds ONNX's nodes directly. This is the slice loop."""
+    """For `dynamo=False`, which builds ONNX's nodes directly. It takes the steps of `_decomposed`."""
 
     def constant(*values: int) -> Any:
         return graph.op("Constant", value_t=torch.tensor(values))
@@ -68,17 +68,18 @@ def _symbolic(
         bounds = [(start, start - 2 * reach or 2**62) for start in range(0, 2 * reach + 1, step)]
         return [graph.op("Slice", tensor, *map(constant, (start, end, axis))) for start, end in bounds]
 
-    def reduce(product: Any) -> Any:
-        name, axes_are_an_input_from = ("ReduceMean", 18) if mean else ("ReduceSum", 13)
-        if graph.opset >= axes_are_an_input_from:
-            return graph.op(name, product, channels)
-        return graph.op(name, product, axes_i=[1])
+    def along(name: str, tensor: Any, axis: int, **attributes: int) -> Any:
+        if graph.opset >= (18 if name == "ReduceMean" else 13):  # From then on, the axes are an input.
+            return graph.op(name, tensor, constant(axis), **attributes)
+        return graph.op(name, tensor, axes_i=[axis], **attributes)
 
-    rows, columns, channels = radius[0] * dilation[0], radius[1] * dilation[1], constant(1)
+    rows, columns = radius[0] * dilation[0], radius[1] * dilation[1]
     padded = graph.op("Pad", second, constant(*[0, 0, rows, columns] * 2))
+    bands = windows(along("Unsqueeze", padded, 2), 3, rows, dilation[0])
+    shifted, first = graph.op("Concat", *bands, axis_i=2), along("Unsqueeze", first, 2)
     costs = [
-        reduce(graph.op("Mul", first, window))
-        for band in windows(padded, 2, rows, dilation[0])
-        for window in windows(band, 3, columns, dilation[1])
+        along("ReduceMean" if mean else "ReduceSum", graph.op("Mul", first, window), 1, keepdims_i=0)
+        for window in windows(shifted, 4, columns, dilation[1])
     ]
-    return graph.op("Concat", *costs, axis_i=1)
+    row_by_row = torch.arange(len(costs) * len(bands)).view(len(costs), -1).t().flatten().tolist()
+    return graph.op("Gather", graph.op("Concat", *costs, axis_i=1), constant(*row_by_row), axis_i=1)

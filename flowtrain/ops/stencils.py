@@ -80,7 +80,7 @@ def mixed(flow: Tensor, logits: Tensor, distance: int = 1, factor: int = 1) -> T
     """Each pixel gives `factor` x `factor` means of its `neighbours`, by 9 * factor**2 channels of logits."""
     if routes.uses_stencil_kernels(flow, logits):
         return stencils_cpu.mixed(flow, logits, distance, factor)
-    weights = as_weights(logits.unflatten(1, (9, factor**2)))
+    weights = as_weights(logits.view(len(logits), 9, factor**2, *logits.shape[2:]))
     means = (neighbours(flow, distance)[:, :, :, None] * weights[:, None]).sum(2)
     return pixel_shuffle(means.flatten(1, 2), factor)
 
@@ -125,6 +125,7 @@ def project(matrix: Tensor, maps: Tensor) -> Tensor:
     """Multiplies each pixel's channels by a matrix. Unlike a convolution, it is never rounded."""
 
     def multiply(maps: Tensor) -> Tensor:
-        return torch.bmm(matrix.expand(len(maps), -1, -1), maps.flatten(2)).unflatten(2, maps.shape[2:])
+        product = torch.bmm(matrix.expand(len(maps), -1, -1), maps.flatten(2))
+        return product.view(len(maps), -1, *maps.shape[2:])
 
     return in_full_precision(multiply, maps, matrix.dtype)

@@ -1,9 +1,10 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
 
-from flowtrain import load_model, write_flow
+from flowtrain import PWCNetSmall, load_model, save_model, write_flow
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
 from tests.helpers import CHECKPOINT, write_dataset
@@ -38,6 +39,31 @@ def test_it_scores_whole_frames_beside_zero_flow(cli, tmp_path):
     assert output.splitlines()[-3].split()[-2:] == [f"{np.mean(errors):.3f}", "2.000"]
 
 
+@pytest.mark.parametrize("spelling", ["{},{}", "[{}, {}]"])
+def test_several_checkpoints_share_one_table(cli, tmp_path, spelling):
+    for name in ("middlebury", "kitti2015"):
+        write_dataset(tmp_path / "sets" / name, name, numbers=[1])
+    paths = [tmp_path / "runs" / name / "best.pt" for name in "ab"]
+    for path, model in zip(paths, [load_model(CHECKPOINT), PWCNetSmall()], strict=True):
+        save_model(model, path)
+    keys = ["data=middlebury,kitti2015", "data.root=sets", "baseline=dis", "output=a.json", "device=cpu"]
+    assert cli("evaluate", f"checkpoint={paths[1]}", *keys)[0] == 0
+    alone = json.loads((tmp_path / "a.json").read_text())
+    code, output, _ = cli("evaluate", "checkpoint=" + spelling.format(*paths), *keys, "pictures=worst")
+    both = json.loads((tmp_path / "a.json").read_text())
+    assert (code, both["checkpoints"]["b"]) == (0, alone)
+    rows = [line.split() for line in output.splitlines()]
+    assert [row for row in rows if row[0] == "metric"] == [["metric", "a", "b", "DIS", "zero", "flow"]]
+    scores = [f"{both['metrics'][f'{label}/kitti2015/epe']:.3f}" for label in "ab"]
+    assert scores[0] != scores[1] and ["kitti2015", "epe", "(px)", *scores] in [row[:5] for row in rows]
+    assert [len(list((tmp_path / "worst" / label).iterdir())) for label in "ab"] == [2, 2]
+
+
+def test_a_comma_in_a_file_s_name_makes_no_list(cli, tmp_path):
+    shutil.copy(CHECKPOINT, tmp_path / "a,b.pt")
+    assert "weights: a,b.pt" in cli("evaluate", "checkpoint=a,b.pt", "data.generator.val_pairs=1")[1]
+
+
 def test_out_noc_comes_from_flow_noc_or_is_unavailable(cli, tmp_path):
     root = write_dataset(tmp_path / "set", "kitti2012", numbers=[1])
     output, result = evaluate(cli, tmp_path, "kitti2012")
@@ -54,6 +80,8 @@ def test_out_noc_comes_from_flow_noc_or_is_unavailable(cli, tmp_path):
         ([], "checkpoint=FILE"),
         (["checkpoint=absent.pt"], "absent.pt"),
         ([f"checkpoint={CHECKPOINT}", "output=."], "output=."),
+        ([f"checkpoint={CHECKPOINT},absent.pt"], "absent.pt"),
+        (["checkpoint=a.pt,./a.pt"], "a list of different weights"),
         (["checkpoint=~nobody-here/a.pt"], "~nobody-here"),
     ],
 )

@@ -88,6 +88,6 @@ def test_sigterm_leaves_a_video_that_plays(cli, tmp_path, monkeypatch):
             signal.raise_signal(signal.SIGTERM)
         return torch.ones(48, 64, 2)
 
-    monkeypatch.setattr("flowtrain.cli.predict.SequencePredictor", lambda _: network)
+    monkeypatch.setattr("flowtrain.cli.predict.SequencePredictor", lambda *_: network)
     assert cli("predict", "clip", "pictures=video")[0] == 128 + signal.SIGTERM
     assert len(list(Video(Path("predicted/0_colour.mp4")).frames())) == 4

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import torch
 
+from flowtrain import FlowtrainError, flow_to_colour
 from flowtrain.evaluation.pictures import colour_scale, colours_of
 
 
@@ -29,6 +30,25 @@ def test_the_scale_is_a_pixel_at_least():
 
 def test_the_scale_takes_more_pixels_than_torchs_quantile():
     assert colour_scale(torch.tensor([3.0, 4.0]).expand(2**24 + 1, 2)) == 5
+
+
+def test_the_public_wheel_keeps_the_flow_s_type_and_layout():
+    flow = torch.randn(4, 2, 5, 7)
+    expected = colours_of(flow.movedim(1, -1), 3, "even")
+    assert torch.equal(flow_to_colour(flow, max_flow=3, wheel="even"), expected.movedim(-1, 1))
+    colours = flow_to_colour(flow[0].movedim(0, -1).double().numpy()[::-1], max_flow=3, wheel="even")
+    assert isinstance(colours, np.ndarray) and np.array_equal(colours, expected[0].flip(0))
+
+
+def test_unknown_flow_is_black_and_does_not_set_the_scale():
+    flow, valid = np.array([[[4, 0], [np.nan, 0], [1e10, 0], [99, 0]]]), [[1, 1, 1, 0]]
+    assert flow_to_colour(flow, valid).tolist() == [[[255, 0, 0], *[[0, 0, 0]] * 3]]
+
+
+@pytest.mark.parametrize("arguments", [[np.zeros((4, 5, 3))], [np.zeros((4, 5, 2)), np.ones((5, 4))]])
+def test_the_public_wheel_refuses_other_shapes(arguments):
+    with pytest.raises(FlowtrainError, match="flow_to_colour expects"):
+        flow_to_colour(*arguments)
 
 
 def test_no_motion_is_white_and_rightward_is_red():

@@ -43,7 +43,7 @@ class Job:
             assert (self.output / f"{self.counted}.flo").exists()
             self.counted += 1
 
-        return Prediction(ImageSequence(self.frames), OutputConfig(str(self.output), **config)).run(
+        return Prediction(ImageSequence(self.frames), OutputConfig(output=str(self.output), **config)).run(
             predict, advance
         )
 
@@ -148,7 +148,7 @@ def test_a_full_disk_stops_the_network_and_names_the_first_file(job, monkeypatch
 def test_a_video_that_cannot_be_made_costs_no_other_file(job, monkeypatch):
     for path in job.frames:
         write_frame(path, np.zeros((2, 8192, 3), np.uint8))  # too wide for the codec
-    prediction = Prediction(ImageSequence(job.frames), OutputConfig(str(job.output), pictures="video"))
+    prediction = Prediction(ImageSequence(job.frames), OutputConfig(output=str(job.output), pictures="video"))
     with pytest.raises(FlowtrainError, match="cannot be encoded"):
         prediction.run(lambda *_: torch.zeros(2, 8192, 2), lambda: None)
     assert not list(job.output.iterdir())
@@ -180,4 +180,4 @@ def test_ctrl_c_finishes_the_pairs_that_are_being_written(job, monkeypatch):
 def test_a_flow_and_a_picture_never_share_a_name(tmp_path):
     sequence = ImageSequence([tmp_path / name for name in ("a.png", "a_colour.png", "b.png")])
     with pytest.raises(FlowtrainError, match=r"a_colour\.png: would be both"):
-        Prediction(sequence, OutputConfig(str(tmp_path / "out"), "png"))
+        Prediction(sequence, OutputConfig(output=str(tmp_path / "out"), format="png"))

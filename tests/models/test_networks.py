@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from flowtrain import FlowtrainError, PWCNet, PWCNetFar, PWCNetRecurrent, PWCNetSmall
+from flowtrain import PWCNet, PWCNetFar, PWCNetRecurrent, PWCNetSmall
 from flowtrain.models import propagation
 from flowtrain.models.recurrent import RecurrentConfig
 
@@ -37,12 +37,6 @@ def test_predict_takes_any_size_and_keeps_the_mode(model, size):
     assert (flow.shape, flow.dtype) == ((*size, 2), np.float32)
     assert np.isfinite(flow).all()
     assert model.training
-
-
-@pytest.mark.parametrize("second", [np.zeros((8, 8, 3)), np.zeros((8, 9, 3), np.uint8)])
-def test_predict_refuses_other_frames(model, second):
-    with pytest.raises(FlowtrainError, match="uint8 RGB"):
-        model.predict(np.zeros((8, 8, 3), np.uint8), second)
 
 
 def test_a_pair_does_not_depend_on_the_rest_of_its_batch(model):

@@ -69,7 +69,7 @@ def test_bands_give_the_flow_of_the_whole_map(pwcnet, context, tiny_bands, route
 
 def test_along_a_video_each_frame_is_encoded_once(network, monkeypatch):
     frames, encoded = moving_frames(4, (30, 50)), []
-    pairs = [(0, 1), (1, 2), (2, 3), (0, 2)]
+    pairs = [(0, 1), (1, 0), (1, 2), (2, 1), (2, 3), (0, 2)]
     expected = [network.predict(frames[a], frames[b]) for a, b in pairs]
     encode, predict = network.encode, SequencePredictor(network)
     monkeypatch.setattr(network, "encode", lambda *given: encoded.append(1) or encode(*given))

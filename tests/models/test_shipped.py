@@ -5,6 +5,7 @@ import pytest
 import torch
 from check_weights import FOLDERS, error
 from lib.known_motion import leap_errors, letterbox_error, noise_error, patch_errors, shifted_error
+from lib.known_occlusion import f1_score, generated_cases
 
 from flowtrain import load_model, read_flow
 from flowtrain.cli.configuration import compose_config
@@ -67,6 +68,10 @@ def test_flowtrain_base_leaves_letterbox_bars_still(base):
 def test_flowtrain_base_follows_an_object_that_leaps_and_grows(base):
     background = moving_frames(1, (288, 416))[0]
     assert leap_errors(base, background, background[::-1, ::-1].copy())[0] < 5
+
+
+def test_flowtrain_base_finds_the_hidden_pixels_of_generated_scenes():
+    assert f1_score(load_model("flowtrain-base"), generated_cases(6, (128, 160))) > 0.6
 
 
 @pytest.mark.slow

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
 from flowtrain.data.io.images import FRAME_SUFFIXES
+from flowtrain.data.io.reading import naming_read_errors, read_bytes
 
+_DEEP_RGB = b"\x10\x02"  # the bit depth and the colour type in a PNG's header
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
 
@@ -68,6 +70,22 @@ class Folder:
                     stem, _, suffix = entry.name.rpartition(".")
                     files.setdefault(stem, {})[f".{suffix.lower()}"] = entry.name
         return folders, files
+
+
+def flow_files_below(root: Path) -> list[Path]:
+    """In natural order, and at any depth. A PNG counts only if it is 16-bit RGB, as KITTI's flow is."""
+    found, waiting, seen = [], [Folder(root)], set()
+    with naming_read_errors(root):
+        while waiting:
+            folder = waiting.pop()
+            if (place := folder.path.resolve()) not in seen:  # Links may form a loop.
+                seen.add(place)
+                waiting += [folder / name for name in folder.folders()]
+                found += [
+                    one for stem in folder.stems(FLOW_SUFFIXES) for one in folder.files(stem, FLOW_SUFFIXES)
+                ]
+    flows = [one for one in found if one.suffix.lower() != ".png" or read_bytes(one, 26)[24:] == _DEEP_RGB]
+    return sorted(flows, key=lambda path: [natural_order(part) for part in (*path.parent.parts, path.stem)])
 
 
 def natural_order(name: str) -> tuple[list[str | Decimal], str]:

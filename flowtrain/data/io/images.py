@@ -165,5 +165,7 @@ def read_mask(path: Path) -> Mask:
     return np.asarray(decode_image(path, read_bytes(path), _AS_SHOWN).any(axis=2))
 
 
-def write_png(path: Path, frame: Frame) -> None:
-    write_bytes(path, cv2.imencode(".png", cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))[1].tobytes())
+def write_png(path: Path, picture: NDArray[np.uint8]) -> None:
+    """It is (H, W, 3) RGB, or (H, W) grey."""
+    stored = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR) if picture.ndim == 3 else picture
+    write_bytes(path, cv2.imencode(".png", stored)[1].tobytes())

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,14 +26,15 @@ from flowtrain.errors import FlowtrainError
 Frames = Generator[StoredFrame, None, None]
 Pairs = Generator[tuple[Frame, Frame], None, None]
 READS_AHEAD = 4
-_USUAL_RATE = 25.0  # frames per second
+USUAL_RATE = 25.0  # frames per second
+EVERY_FRAME = range(sys.maxsize)
 log = logging.getLogger(__name__)
 
 
 class ImageSequence:
     """A segment is a list of frames with no gap. No pair reaches from one segment to the next."""
 
-    frames_per_second = _USUAL_RATE
+    frames_per_second = USUAL_RATE
 
     def __init__(self, *segments: list[Path]) -> None:
         self.segments = segments
@@ -50,31 +52,36 @@ class ImageSequence:
 
 
 class Video:
-    """A video, or an image of several pages such as a TIFF stack."""
+    """A video, or an image of several pages such as a TIFF stack. Its frames count from 0."""
 
-    def __init__(self, path: Path) -> None:
-        self.paths, rate = [path], 0.0
+    def __init__(self, path: Path, wanted: range = EVERY_FRAME) -> None:
+        self.paths, self.wanted, rate = [path], wanted, 0.0
         if path.suffix.lower() in FRAME_SUFFIXES and path.suffix.lower() != ".gif":
             if (count := count_pages(path)) == 1:
                 raise FlowtrainError(f"{path}: is one image; give the second too, or their folder")
-            self._decode = lambda: (read_page(path, page) for page in range(count))
+            self._decode = lambda: (read_page(path, page) for page in _below(count, wanted))
         else:
             count, rate = video.describe(path)
-            self._decode = partial(video.decode, path)
-        self.pair_count = max(count - 1, 0)  # Some containers give only an estimate, or 0.
-        self.frames_per_second = rate if 0 < rate <= 1000 else _USUAL_RATE
+            self._decode = partial(video.decode, path, wanted)
+        self.pair_count = max(
+            len(_below(count, wanted)) - 1, 0
+        )  # Some containers give only an estimate, or 0.
+        self.frames_per_second = (rate if 0 < rate <= 1000 else USUAL_RATE) / wanted.step
 
     def name(self, pair: int) -> str:
-        return f"{pair:06d}"
+        return f"{self.wanted.start + pair * self.wanted.step:06d}"
 
     def frames(self) -> Frames:
-        return _in_eight_bits(self._decode_ahead, lambda number: f"{self.paths[0]}, frame {number}")
+        return _in_eight_bits(
+            self._decode_ahead, lambda number: f"{self.paths[0]}, frame {self.wanted[number]}"
+        )
 
     def pairs(self) -> Pairs:
         with closing(self.frames()) as frames:
             start = list(itertools.islice(frames, 2))
             if (count := len(start)) < 2:
-                raise FlowtrainError(f"{self.paths[0]}: flow needs two frames, and {count} could be decoded")
+                cause = "could be decoded" if self.wanted == EVERY_FRAME else f"fit {_spelled(self.wanted)}"
+                raise FlowtrainError(f"{self.paths[0]}: flow needs two frames, and {count} {cause}")
             yield from itertools.pairwise(itertools.chain(start, frames))
 
     def _decode_ahead(self) -> Frames:
@@ -82,6 +89,15 @@ class Video:
             frames = read_ahead(lambda _: next(decoded, None), itertools.count(), threads=1)
             with closing(frames):
                 yield from itertools.takewhile(lambda frame: frame is not None, frames)
+
+
+def _below(count: int, wanted: range) -> range:
+    return range(wanted.start, min(count, wanted.stop), wanted.step)
+
+
+def _spelled(wanted: range) -> str:
+    keys = {"start": (wanted.start, 0), "stop": (wanted.stop, sys.maxsize), "stride": (wanted.step, 1)}
+    return " ".join(f"{key}={value}" for key, (value, default) in keys.items() if value != default)
 
 
 def read_ahead(read: Callable[[Any], Any], items: Iterable[Any], threads: int) -> Generator[Any, None, None]:
@@ -122,15 +138,22 @@ def _until_an_error(frames: Frames) -> Iterator[StoredFrame]:
         yield from frames
 
 
-def open_sequence(paths: Sequence[Path], choice: FrameChoice) -> ImageSequence | Video:
-    """Two images keep their order. More are sorted as a folder is, since a shell puts 10 before 2."""
+def open_sequence(
+    paths: Sequence[Path], choice: FrameChoice, wanted: range = EVERY_FRAME
+) -> ImageSequence | Video:
+    """Two images keep their order. More are sorted as a folder is, since a shell puts 10 before 2.
+
+    `wanted` has the places of the frames to use, within the video or within each series of images.
+    """
     for path in paths:
         if not path.exists():
             raise FlowtrainError(f"{path}: no such file or folder")
     if len(paths) == 2:
+        if 0 not in wanted or 1 not in wanted:
+            raise FlowtrainError(f"{_spelled(wanted)} leaves no pair of two images")
         return ImageSequence(list(paths))
     if len(paths) == 1 and not paths[0].is_dir():
-        return Video(paths[0])
+        return Video(paths[0], wanted)
     by_stem: dict[str, Path] = {}
     for path in paths if len(paths) > 2 else _frames_in(paths[0]):
         if (other := by_stem.setdefault(path.stem, path)) is not path:
@@ -140,7 +163,11 @@ def open_sequence(paths: Sequence[Path], choice: FrameChoice) -> ImageSequence |
         folders[path.parent].append(path)
     # Each folder is a series, unless each holds just one frame.
     groups = list(folders.values()) if len(folders) < len(by_stem) else [list(by_stem.values())]
-    return ImageSequence(*(segment for group in groups for segment in _segments(group, choice)))
+    if not (segments := [segment for group in groups for segment in _segments(group, choice, wanted)]):
+        raise FlowtrainError(
+            f"{_spelled(wanted)} leaves no pair of {len(by_stem)} frames, which count from 0"
+        )
+    return ImageSequence(*segments)
 
 
 def _frames_in(path: Path) -> list[Path]:
@@ -157,7 +184,7 @@ def _frames_in(path: Path) -> list[Path]:
     return frames
 
 
-def _segments(paths: Sequence[Path], choice: FrameChoice) -> list[list[Path]]:
+def _segments(paths: Sequence[Path], choice: FrameChoice, wanted: range) -> list[list[Path]]:
     """Order one folder's images by their names, and split them at each gap and between series."""
     folder, by_stem = paths[0].parent, {path.stem: path for path in paths}
     found = find_series(folder, choice.chosen(folder, by_stem), choice)
@@ -182,4 +209,6 @@ def _segments(paths: Sequence[Path], choice: FrameChoice) -> list[list[Path]]:
     lone = sorted(by_stem.keys() - {name for one in series for name in one.names})
     if lone and not choice.pattern:
         log.info("left out %d image(s) of no series, such as %s", len(lone), by_stem[lone[0]].name)
-    return [[by_stem[name] for name in names] for names in segments]
+    used = {name for one in series for place, name in enumerate(one.names) if place in wanted}
+    excerpts = ([by_stem[name] for name in names if name in used] for names in segments)
+    return [excerpt for excerpt in excerpts if len(excerpt) > 1]

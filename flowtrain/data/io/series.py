@@ -19,6 +19,7 @@ from typing import NamedTuple
 from flowtrain.data.io.folders import natural_order
 from flowtrain.errors import FlowtrainError, require
 
+RESULT_ENDINGS = ("_colour", "_arrows", "_occlusion", "_backward", "_backward_colour", "_backward_arrows")
 Number = int | Decimal
 _Parsed = tuple[tuple[str, ...], list[str]]
 _GAP = Decimal("1.5")  # times the usual step, which leaves room for a timestamp's jitter
@@ -110,10 +111,10 @@ class Series(NamedTuple):
 
 
 def without_results(frames: Collection[str], flows: Collection[str]) -> list[str]:
-    """Drop the stems of images that are not frames: X_flow, and the X_colour that `predict` writes."""
+    """Drop the stems of images that are not frames: X_flow, and what `predict` and `show` write for X."""
     # A numbered X_colour with no frame X is kept, since it is more likely a colour camera's frame.
     pictured = {*frames, *(stem for stem in flows if not _WHOLE.search(stem))}
-    results = {f"{stem}_colour" for stem in pictured}
+    results = {stem + ending for stem in pictured for ending in RESULT_ENDINGS}
     return [stem for stem in frames if not stem.endswith("_flow") and stem not in results]
 
 

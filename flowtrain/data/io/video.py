@@ -30,7 +30,8 @@ def describe(path: Path) -> tuple[int, float]:
         return stream.frames or round(rate * (container.duration or 0) / av.time_base), rate
 
 
-def decode(path: Path) -> Generator[StoredFrame, None, None]:
+def decode(path: Path, wanted: range) -> Generator[StoredFrame, None, None]:
+    """Those before the first wanted frame are decoded too, since only counting tells a frame's number."""
     with _opened(path) as (container, stream):
         stream.thread_type = "AUTO"
         count, end_seconds, has_failed = 0, 0.0, False
@@ -46,8 +47,11 @@ def decode(path: Path) -> Generator[StoredFrame, None, None]:
             if frames and has_failed:  # going on would pair frames across the lost one
                 raise FlowtrainError(f"{path}: is damaged after its first {count} frames")
             for frame in frames:
+                if count in wanted:
+                    yield _as_shown(path, frame, stream.sample_aspect_ratio)
                 count += 1
-                yield _as_shown(path, frame, stream.sample_aspect_ratio)
+                if count > wanted[-1]:
+                    return
         if count > 1 and (has_failed or end_seconds < _promised_end_seconds(container, stream)):
             log.warning("%s: only its first %d frames could be decoded; it may be truncated", path, count)
 
@@ -124,7 +128,7 @@ class VideoWriter:
             if self._stream is None:
                 self._open(even.shape[1], even.shape[0])
             if even.shape[:2] != (self._stream.height, self._stream.width):
-                raise FlowtrainError(f"{self._path}: the series differ in size; set pictures=png")
+                raise FlowtrainError(f"{self._path}: its pictures differ in size; write PNG files instead")
             self._stream.container.mux(self._stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
 
     def _open(self, width: int, height: int) -> None:
@@ -151,5 +155,5 @@ class VideoWriter:
                 yield
         except av.FFmpegError as error:
             raise FlowtrainError(
-                f"{self._path}: cannot be encoded ({error.strerror}); try pictures=png"
+                f"{self._path}: cannot be encoded ({error.strerror}); write PNG files instead"
             ) from error

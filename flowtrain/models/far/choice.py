@@ -75,20 +75,25 @@ class Chooser(nn.Module):
         )
 
         # As (B, K, h, w, channels), the candidates are one channels_last batch.
-        hidden = self.entry(cues.flatten(0, 1)).permute(0, 2, 3, 1).unflatten(0, cues.shape[:2])
+        hidden = _by_candidate(self.entry(cues.flatten(0, 1)).permute(0, 2, 3, 1))
         hidden = (hidden + self.state(state).permute(0, 2, 3, 1)[:, None]).add_(self.kinds[:, None, None])
         hidden = leaky_relu_(self.body(leaky_relu_(hidden, SLOPE).flatten(0, 1).permute(0, 3, 1, 2)), SLOPE)
         logits = 3 * widened(self.rating(hidden)).reshape(gain.shape) + 5 * gain + self.priors[:, None, None]
         weights = as_weights(logits)
-        chosen = (hidden.permute(0, 2, 3, 1).unflatten(0, cues.shape[:2]) * weights[..., None]).sum(1)
+        chosen = (_by_candidate(hidden.permute(0, 2, 3, 1)) * weights[..., None]).sum(1)
         return Choice(_mode(candidates, weights), chosen.permute(0, 3, 1, 2), candidates, logits)
+
+
+def _by_candidate(maps: Tensor) -> Tensor:
+    """(B, K, ...) from (B * K, ...). With `unflatten`, an ONNX graph would keep the size that was traced."""
+    return maps.view(-1, _CANDIDATES, *maps.shape[1:])
 
 
 def _colour_errors(candidates: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """On a log scale. A descriptor sees across an object's edge, but a single pixel's colour does not."""
     flows = candidates.transpose(1, 2)
     seconds = second[:, None].expand(-1, flows.shape[1], -1, -1, -1)
-    targets = displaced(seconds.flatten(0, 1), flows.flatten(0, 1)).unflatten(0, flows.shape[:2])
+    targets = _by_candidate(displaced(seconds.flatten(0, 1), flows.flatten(0, 1)))
     return 0.5 * ((targets - first[:, None]).square().mean(2) + 3e-5).log() + 3.5
 
 

@@ -18,13 +18,13 @@ class Pointwise(nn.Conv2d):
         super().__init__(inputs, outputs, 1, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        pixels, weight = input.flatten(2).mT, self.weight.flatten(1)
+        pixels, weight = input.flatten(2).transpose(1, 2), self.weight.flatten(1)
         if input.stride(1) == 1:
             output = linear(pixels, weight, self.bias)
         else:
-            output = torch.bmm(pixels, weight.T.expand(len(input), -1, -1))
+            output = torch.bmm(pixels, weight.t().expand(len(input), -1, -1))
             output = output if self.bias is None else output.add_(self.bias)
-        return output.unflatten(1, input.shape[2:]).permute(0, 3, 1, 2)
+        return output.view(len(input), *input.shape[2:], -1).permute(0, 3, 1, 2)
 
 
 class Head(nn.Conv2d):
@@ -37,10 +37,10 @@ class Head(nn.Conv2d):
         assert self.bias is not None
         weight = self.weight.flatten(1)
         if input.requires_grad:  # The other product would give its gradient the wrong layout.
-            output = linear(input.flatten(2).mT, weight, self.bias).mT.contiguous()
+            output = linear(input.flatten(2).transpose(1, 2), weight, self.bias).transpose(1, 2).contiguous()
         else:
             output = torch.baddbmm(self.bias[:, None], weight.expand(len(input), -1, -1), input.flatten(2))
-        return widened(output).unflatten(2, input.shape[2:])
+        return widened(output).view(len(input), -1, *input.shape[2:])
 
 
 def affinity(embedding: Tensor, trust: Tensor, radius: int, dilation: int, backend: str) -> Tensor:

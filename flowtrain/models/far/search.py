@@ -116,6 +116,6 @@ def _dots(first: Tensor, second: Tensor, places: Tensor) -> Tensor:
         return stencils_cpu.dots(first, second, places)
     batch, channels, height, width = first.shape
     first, second = (one.permute(0, 2, 3, 1).reshape(-1, channels) for one in (first, second))
-    targets = second.index_select(0, places.permute(0, 2, 3, 1).flatten()).view(len(first), -1, channels)
-    products = torch.bmm(first[:, None], targets.mT).view(batch, height, width, -1)
+    targets = second.index_select(0, places.permute(0, 2, 3, 1).flatten()).view(first.shape[0], -1, channels)
+    products = torch.bmm(first[:, None], targets.transpose(1, 2)).view(batch, height, width, -1)
     return widened(products.permute(0, 3, 1, 2)).contiguous()
