@@ -3,5 +3,5 @@ trust_code: false # true imports the class that the checkpoint names, if it is n
 output: flow.onnx
 overwrite: false
 size: null # the frames' [height, width]; null is [436, 1024], or the nearest size within the range
-min_size: null # with either of these the graph takes a range of sizes, and `size` sets its pyramid's depth
+min_size: null # with these two the graph takes a range of sizes, and `size` sets its pyramid's depth
 max_size: null

@@ -98,7 +98,9 @@ def main(arguments: Sequence[str]) -> int:
             if config.output is not None:  # Write after each, so that a bad file in the next loses nothing.
                 report.write_results(user_path(config.output), results, is_mixture)
             if config.pictures is not None:
-                folder = user_path(config.pictures) / (label.replace("/", "_") if len(contenders) > 1 else "")
+                folder = user_path(config.pictures) / (
+                    label.replace("/", "_").lstrip(".") if len(contenders) > 1 else ""
+                )
                 drawn = report.draw_worst(source, dataset, own, config.worst, folder)
                 print(f"drew the {len(drawn)} worst in {folder}")
     if len(contenders) > 1:

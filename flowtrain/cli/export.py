@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import le
 
 from flowtrain.cli.configuration import parse_config
 from flowtrain.errors import FlowtrainError, require, require_size
@@ -38,15 +39,12 @@ class ExportConfig:
 
     def sizes(self) -> Sizes:
         """With no `size`, it is the one within the range that is nearest to the default."""
-        nearest = map(
-            min, map(max, _DEFAULT_SIZE, self.min_size or _DEFAULT_SIZE), self.max_size or [8192] * 2
-        )
-        usual = self.size or list(nearest)
-        least, most = self.min_size or usual, self.max_size or usual
-        if not all(low <= side <= high for low, side, high in zip(least, usual, most, strict=True)):
-            raise FlowtrainError(
-                f"min_size, size and max_size must not fall, but are {least}, {usual} and {most}"
-            )
+        if (self.min_size is None) != (self.max_size is None):
+            raise FlowtrainError("a range of sizes needs both min_size= and max_size=")
+        least, most = (end or self.size or _DEFAULT_SIZE for end in (self.min_size, self.max_size))
+        nearest = list(map(min, map(max, self.size or _DEFAULT_SIZE, least), most))
+        require(all(map(le, least, most)), "max_size", f"at least min_size={least} on both sides", most)
+        require((usual := self.size or nearest) == nearest, "size", f"from {least} to {most}", self.size)
         return Sizes(*((height, width) for height, width in (least, usual, most)))
 
 

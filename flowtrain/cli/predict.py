@@ -40,8 +40,8 @@ class PredictConfig(OutputConfig, CheckpointConfig):
     def __post_init__(self) -> None:
         OutputConfig.__post_init__(self)
         CheckpointConfig.__post_init__(self)
-        require(self.start >= 0, "start", "0 or more", self.start)
-        require(self.stride >= 1, "stride", "1 or more", self.stride)
+        require(0 <= self.start <= 1e12, "start", "from 0 to 1e12", self.start)
+        require(1 <= self.stride <= 1e12, "stride", "from 1 to 1e12", self.stride)
         second = self.start + self.stride
         require(
             self.stop is None or self.stop > second, "stop", f"above {second}, to leave a pair", self.stop
@@ -56,7 +56,7 @@ def main(arguments: Sequence[str]) -> int:
     if not paths and config.input is None:
         raise FlowtrainError("predict needs two images, a folder of frames or a video; see --help")
     choice = FrameChoice(config.frames, config.max_step)
-    wanted = range(config.start, config.stop or sys.maxsize, config.stride)
+    wanted = range(config.start, min(config.stop or sys.maxsize, sys.maxsize), config.stride)
     sequence = open_sequence([user_path(path) for path in paths or [str(config.input)]], choice, wanted)
     # Name the shipped weights by their path, since a run in the current folder may have their name.
     checkpoint = config.checkpoint or str(SHIPPED[DEFAULT_WEIGHTS])

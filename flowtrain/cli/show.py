@@ -1,18 +1,19 @@
 """`flowtrain show`"""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from flowtrain.atomic import check_writable
+from flowtrain.atomic import check_writable, replacing
 from flowtrain.cli.configuration import parse_config, split_paths
 from flowtrain.data.io.flow_files import read_flow
 from flowtrain.data.io.folders import flow_files_below, natural_order
-from flowtrain.data.io.images import write_png
+from flowtrain.data.io.images import FRAME_SUFFIXES, write_png
+from flowtrain.data.io.reading import check_same_size
 from flowtrain.data.io.sequences import USUAL_RATE
 from flowtrain.data.io.video import VideoWriter
 from flowtrain.data.sample import Frame
@@ -56,17 +57,21 @@ def main(arguments: Sequence[str]) -> int:
         claim_file(target, config.overwrite, inputs)
     check_writable(targets[0])
 
-    scale = SteadyScale(config.max_flow)
-    with ExitStack() as stack:
-        video = stack.enter_context(closing(VideoWriter(output, USUAL_RATE))) if is_video else None
-        for index, path in enumerate(tqdm(flows, unit="file", leave=False, disable=None)):
-            picture = _draw(path, scale, config)
-            if video:
-                video.add(picture).result()
-            else:
-                write_png(targets[index], picture)
+    # Each folder is a scene of its own, and a fast one must not make the next one pale.
+    scales = {path.parent: SteadyScale(config.max_flow) for path in flows}
+    paths = tqdm(flows, unit="file", leave=False, disable=None)
+    pictures = ((path, _draw(path, scales[path.parent], config)) for path in paths)
+    if is_video:
+        _write_video(output, pictures)
+    else:
+        for target, (_, picture) in zip(targets, pictures, strict=True):
+            write_png(target, picture)
     print(f"wrote {targets[0]}" if len(targets) == 1 else f"wrote {len(targets)} pictures in {output}")
-    print(scale.describe("full colour" if config.style == "colour" else "an arrow as long as the spacing"))
+    what = "full colour" if config.style == "colour" else "an arrow that reaches the next one"
+    if len(scales) == 1 or config.max_flow:
+        print(scales.popitem()[1].describe(what))
+    else:
+        print("each folder has its own scale; max_flow=N gives all the same")
     return 0
 
 
@@ -74,6 +79,8 @@ def _find(given: list[Path]) -> dict[Path, Path]:
     """Each flow file in order, with its path below the folder that was given."""
     found: dict[Path, Path] = {}
     for path in sorted(given, key=lambda path: natural_order(str(path))):  # A shell puts 10 before 2.
+        if not path.exists():
+            raise FlowtrainError(f"{path}: no such file or folder")
         if not path.is_dir():
             found[path] = Path(path.name)
         elif below := flow_files_below(path):
@@ -94,14 +101,26 @@ def _picture_paths(flows: dict[Path, Path], output: Path, style: str) -> list[Pa
         if len(flows) > 1:
             raise FlowtrainError(f"output={output}: a picture takes one flow; give a folder or an .mp4")
         return [output]
-    if output.suffix.lower() in (".jpg", ".jpeg", ".gif", ".pdf", ".svg", ".avi", ".mov", ".mkv", ".webm"):
+    if output.suffix.lower() in (*FRAME_SUFFIXES, ".pdf", ".svg", ".avi", ".mov", ".mkv", ".webm"):
         raise FlowtrainError(f"output={output}: expected a folder, a .png or an .mp4")
     sources: dict[Path, Path] = {}
     for path, name in flows.items():
         target = output / name.with_name(f"{name.stem}_{style}.png")
         if (other := sources.setdefault(target, path)) != path:
-            raise FlowtrainError(f"{other} and {path} would both be drawn as {target}; show them one by one")
+            raise FlowtrainError(
+                f"{other} and {path} would both be drawn as {target}; show each with another output="
+            )
     return list(sources)
+
+
+def _write_video(output: Path, pictures: Iterator[tuple[Path, Frame]]) -> None:
+    """It appears only when it is whole, so that a bad flow file costs no earlier video."""
+    first = None
+    with replacing(output) as scratch, closing(VideoWriter(output, USUAL_RATE, scratch)) as video:
+        for path, picture in pictures:
+            first = first or (path, picture.shape)
+            check_same_size(f"the picture of {path}", picture.shape, *first)
+            video.add(picture).result()
 
 
 def _draw(path: Path, scale: SteadyScale, config: ShowConfig) -> Frame:

@@ -40,8 +40,13 @@ def flow_to_colour(
     `max_flow` is the length in pixels that gets full colour, and by default suits the whole batch.
     """
     ColourConfig(wheel, max_flow)
+    if not isinstance(flow, Tensor | np.ndarray):
+        raise FlowtrainError(
+            f"flow_to_colour expects an array or a tensor, got a {type(flow).__name__}; "
+            "for a file, call flow_to_colour(*read_flow(path))"
+        )
     is_tensor = isinstance(flow, Tensor)
-    vectors = flow.detach().float() if is_tensor else _as_tensor(flow)
+    vectors = flow.detach().float() if isinstance(flow, Tensor) else _as_tensor(flow)
     shape = tuple(vectors.shape)
     if len(shape) not in (3, 4) or 2 not in (shape[-3], shape[-1]):
         raise FlowtrainError(f"flow_to_colour expects (H, W, 2), (2, H, W) or a batch of them, got {shape}")

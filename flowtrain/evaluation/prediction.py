@@ -22,6 +22,7 @@ from flowtrain.atomic import check_writable
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES, write_flow
 from flowtrain.data.io.images import write_png
 from flowtrain.data.io.sequences import ImageSequence, Video
+from flowtrain.data.io.series import RESULT_ENDINGS
 from flowtrain.data.io.video import VideoWriter
 from flowtrain.data.sample import Frame
 from flowtrain.errors import DivergedError, FlowtrainError, require_choice
@@ -75,6 +76,7 @@ class Prediction:
         by_default = "video" if isinstance(sequence, Video) else "png"
         self._pictures = by_default if config.pictures == "auto" else config.pictures
         self.scale = SteadyScale(config.max_flow)
+        self._has_replaced = False
         self._inputs = {path.resolve() for path in sequence.paths}
         known_pairs = sequence.pair_count if isinstance(sequence, ImageSequence) else 1
         uses = Counter(path for index in range(known_pairs) for path in self.paths(index))
@@ -103,7 +105,7 @@ class Prediction:
                     flows.append(predict(*frames[::-1]))
                 queue.add_pair(self._start_writing(count, frames, flows, queue, videos))
                 count += 1
-        if isinstance(self._sequence, Video) and count < len(self._sequence.wanted) - 1:
+        if self._has_replaced and not self._only_file:
             self._warn_of_leftovers(count)
         return count
 
@@ -162,11 +164,21 @@ class Prediction:
 
     def _check_free(self, path: Path) -> None:
         claim_file(path, self._config.overwrite, self._inputs)
+        self._has_replaced |= path.exists()
 
-    def _warn_of_leftovers(self, next_pair: int) -> None:
-        path, kind, _ = self._outputs(next_pair)[0]
-        if kind == "flow" and path.exists():
-            log.warning("%s and the files after it are from an earlier, longer video", path)
+    def _warn_of_leftovers(self, count: int) -> None:
+        """An earlier run may have had more pairs or more kinds of file, which now pass for this run's."""
+        ours = {path for index in range(count) for path in self.paths(index)}
+        suffixes = {*FLOW_SUFFIXES} - {".png"} | {f".{self._config.format}"}
+        others = (
+            path for path in self._folder.iterdir() if path not in ours and path.resolve() not in self._inputs
+        )
+        if left := [path for path in others if path.suffix in suffixes or path.stem.endswith(RESULT_ENDINGS)]:
+            log.warning(
+                "%d result(s) of an earlier run are left beside the new ones, such as %s",
+                len(left),
+                min(left),
+            )
 
 
 def _on_host(values: Tensor) -> NDArray[Any]:

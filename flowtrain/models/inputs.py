@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from flowtrain.errors import FlowtrainError
@@ -32,7 +33,7 @@ class Frames(NamedTuple):
         if len(shape) not in (3, 4) or not (shape[-3] in _CHANNELS or shape[-1] in _CHANNELS):
             raise FlowtrainError(
                 f"predict: {name} has the shape {shape}; expected (H, W), or (H, W, C) or (C, H, W) with "
-                "1 or 3 channels, or a batch such as (B, C, H, W)"
+                "1 or 3 channels and no alpha, or a batch such as (B, C, H, W)"
             )
         # Where a tiny frame fits both, a tensor has its channels first and an array has them last.
         is_channels_first = shape[-3] in _CHANNELS and (is_tensor or shape[-1] not in _CHANNELS)
@@ -57,9 +58,12 @@ def as_rgb(pixels: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
 
 
 def _from_array(name: str, given: Any) -> Tensor:
+    # Converting a PIL image of 16 or 32 bits would cut it off at 255.
+    is_convertible = isinstance(given, Image.Image) and not given.mode.startswith(("I", "F"))
     try:
-        # A copy, since torch takes no reversed or read-only array. A palette holds no brightness.
-        return torch.from_numpy(np.array(given.convert("RGB") if getattr(given, "palette", None) else given))
+        array = np.asarray(given.convert("RGB") if is_convertible else given)
+        # A copy, since torch takes no array that is reversed, read-only or in the other byte order.
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
     except (TypeError, ValueError) as error:
         raise FlowtrainError(
             f"predict: {name} is a {type(given).__name__} that holds no image; expected an array or a tensor"

@@ -33,9 +33,8 @@ class SequencePredictor:
         if (rows, columns) == (height, width):
             return self._flow(first, second)
         how = cv2.INTER_AREA if self._scale < 1 else cv2.INTER_CUBIC
-        flow = self._flow(
-            *(np.asarray(cv2.resize(one, (columns, rows), None, 0, 0, how)) for one in (first, second))
-        )
+        resized = (cv2.resize(one, (columns, rows), interpolation=how) for one in (first, second))
+        flow = self._flow(*(np.asarray(one, np.uint8) for one in resized))
         flow = interpolate(
             flow.permute(2, 0, 1)[None], (height, width), mode="bilinear", antialias=self._scale > 1
         )

@@ -76,7 +76,7 @@ def test_a_graph_that_has_kept_a_size_is_refused(tmp_path):
     [
         ({}, (436, 1024)),
         ({"min_size": [32, 32], "max_size": [480, 640]}, (436, 640)),
-        ({"min_size": [720, 8]}, (720, 1024)),
+        ({"min_size": [720, 8], "max_size": [2000, 2000]}, (720, 1024)),
     ],
 )
 def test_the_size_that_sets_the_depth_lies_in_the_range(keys, usual):
@@ -85,7 +85,12 @@ def test_the_size_that_sets_the_depth_lies_in_the_range(keys, usual):
 
 def test_a_missing_extra_and_a_wrong_output_are_explained(cli, monkeypatch):
     assert "ending in .onnx" in cli("export", f"checkpoint={CHECKPOINT}", "output=last.pt")[2]
-    assert "must not fall" in cli("export", f"checkpoint={CHECKPOINT}", "size=[64,64]", "max_size=[99,32]")[2]
+    for keys, message in (
+        ("max_size=[99,32]", "needs both"),
+        ("min_size=[64,64] max_size=[99,32]", "max_size must be at least"),
+        ("min_size=[32,32] max_size=[64,64] size=[16,48]", "size must be from [32, 32] to [64, 64]"),
+    ):
+        assert message in cli("export", f"checkpoint={CHECKPOINT}", *keys.split())[2]
     find = importlib.util.find_spec
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda name: None if name == "onnxscript" else find(name)

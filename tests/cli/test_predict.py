@@ -82,6 +82,17 @@ def test_a_range_with_a_stride_pairs_only_those_frames(predict, tmp_path, source
     assert (code, "start=7" in error) == (2, True), error
 
 
+@pytest.mark.parametrize(
+    ("second", "left"), [("stride=2", "000001.flo"), ("stop=3", "000002.flo"), ("format=npy", "000000.flo")]
+)
+def test_a_rerun_warns_of_the_files_that_it_leaves(predict, tmp_path, second, left):
+    write_video(tmp_path / "a.avi", moving_frames(5))
+    assert [predict("a.avi", "overwrite=true")[2] for _ in range(2)] == ["", ""]
+    assert (
+        f"left beside the new ones, such as predicted/{left}" in predict("a.avi", second, "overwrite=true")[2]
+    )
+
+
 def test_a_stride_does_not_reach_across_a_gap(predict, tmp_path):
     for number in (1, 2, 3, 4, 20, 21, 22):
         write_frame(tmp_path / "clip" / f"{number}.png", moving_frames(1)[0])
@@ -192,7 +203,7 @@ def test_a_truncated_video_is_named(predict, tmp_path):
         ("a.png b.png small.png output=one.flo", "a file takes one pair"),
         ("a.png b.png start=1", "start=1 leaves no pair of two images"),
         ("a.png b.png start=2 stop=3", "stop must be above 3"),
-        ("a.png b.png stride=0", "stride must be 1 or more"),
+        ("a.png b.png stride=0", "stride must be from 1"),
         ("a.png b.png scale=0", "scale must be above 0"),
         ("a.png b.png formt=npy", "did you mean format"),
     ],

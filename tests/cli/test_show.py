@@ -39,6 +39,22 @@ def test_a_video_has_the_forward_flows_in_their_numbers_order(cli, given):
     np.testing.assert_allclose(colours, [[255, 0, 0], [255, 255, 255]], atol=6)
 
 
+def test_a_fast_scene_does_not_pale_the_next_and_a_deep_photograph_is_no_flow(cli, tmp_path):
+    for name, factor in (("a/1", 25), ("a/2", 25), ("b/1", 1)):
+        write_flow(f"set/{name}.flo", factor * RIGHTWARD)
+    write_frame(tmp_path / "set" / "photograph.png", moving_frames(1)[0].astype(np.uint16) * 257)
+    assert "wrote 3 pictures" in cli("show", "set")[1]
+    assert read_frame(Path("shown/b/1_colour.png"))[0, 0].tolist() == [255, 0, 0]
+
+
+def test_a_video_that_fails_costs_no_earlier_one(cli):
+    write_flow("flow/1.flo", RIGHTWARD)
+    write_flow("flow/2.flo", RIGHTWARD[:10])
+    Path("a.mp4").write_text("kept")
+    assert "flow/2.flo: is 30x10, expected 30x20" in cli("show", "flow", "output=a.mp4", "overwrite=true")[2]
+    assert Path("a.mp4").read_text() == "kept" and len(list(Path().iterdir())) == 2
+
+
 def test_an_arrow_starts_at_a_known_vector_and_points_along_it():
     flow, valid = np.zeros((640, 640, 2), np.float32), np.zeros((640, 640), bool)
     flow[100, 200], valid[100, 200] = (6, -3), True
@@ -53,7 +69,7 @@ def test_an_arrow_starts_at_a_known_vector_and_points_along_it():
     ("arguments", "message"),
     [
         ("", "needs a flow file"),
-        ("absent.flo", "absent.flo: cannot be read"),
+        ("absent.flo", "absent.flo: no such file"),
         ("frames", "frames: holds no flow file"),
         ("frames/a.png", "expected KITTI flow"),
         ("a.png output=a.png overwrite=true", "a.png: is an input"),

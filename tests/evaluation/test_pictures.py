@@ -45,7 +45,9 @@ def test_unknown_flow_is_black_and_does_not_set_the_scale():
     assert flow_to_colour(flow, valid).tolist() == [[[255, 0, 0], *[[0, 0, 0]] * 3]]
 
 
-@pytest.mark.parametrize("arguments", [[np.zeros((4, 5, 3))], [np.zeros((4, 5, 2)), np.ones((5, 4))]])
+@pytest.mark.parametrize(
+    "arguments", [["a.flo"], [np.zeros((4, 5, 3))], [np.zeros((4, 5, 2)), np.ones((5, 4))]]
+)
 def test_the_public_wheel_refuses_other_shapes(arguments):
     with pytest.raises(FlowtrainError, match="flow_to_colour expects"):
         flow_to_colour(*arguments)

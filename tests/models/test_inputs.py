@@ -26,7 +26,8 @@ def unchanged(array):
     ("form", "form_of_flow"),
     [
         (lambda frame: frame / 255, unchanged),
-        (Image.fromarray, unchanged),
+        (lambda frame: (frame / 255).astype(">f4"), unchanged),
+        (lambda frame: Image.fromarray(frame).convert("RGBA"), unchanged),
         (torch.from_numpy, torch.from_numpy),
         (channels_first, channels_first),
         (lambda frame: (channels_first(frame) / 255).requires_grad_(), channels_first),

@@ -18,7 +18,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowtrain.data.io.images import decode_image
-from flowtrain.data.io.reading import MAX_BYTES, MAX_PIXELS, check_pixels, read_bytes, too_large
+from flowtrain.data.io.reading import (
+    MAX_BYTES,
+    MAX_PIXELS,
+    check_pixels,
+    naming_read_errors,
+    read_bytes,
+    too_large,
+)
 from flowtrain.data.sample import Flow, Mask
 from flowtrain.errors import ConventionError, FlowtrainError, UnsupportedError
 
@@ -82,6 +89,15 @@ def read_kitti(path: Path, is_bgr: bool = False) -> Flow:
         )
     flow = (image[..., :0:-1].astype(np.float32, order="C") - _KITTI_ZERO) / _KITTI_STEPS_PER_PIXEL
     return _mark_unknown(flow, image[..., 0] > 0, 10 * UNKNOWN_FROM)
+
+
+def looks_like_kitti(path: Path) -> bool:
+    """Whether a PNG is 16-bit RGB and, unlike a photograph, has a mask in its first or last channel."""
+    with naming_read_errors(path), path.open("rb") as file:
+        if file.read(26)[24:] != b"\x10\x02":  # the header's bit depth and colour type
+            return False
+    image = decode_image(path, read_bytes(path), cv2.IMREAD_UNCHANGED)
+    return any(((one == 0) | (one == one.max())).all() for one in (image[..., 0], image[..., 2]))
 
 
 def _kitti_bytes(path: Path, flow: Flow, valid: Mask) -> Chunks:

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from flowtrain.data.io.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
+from flowtrain.data.io.flow_formats import looks_like_kitti
 from flowtrain.data.io.images import FRAME_SUFFIXES
-from flowtrain.data.io.reading import naming_read_errors, read_bytes
+from flowtrain.data.io.reading import naming_read_errors
 
-_DEEP_RGB = b"\x10\x02"  # the bit depth and the colour type in a PNG's header
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
 
@@ -73,7 +73,7 @@ class Folder:
 
 
 def flow_files_below(root: Path) -> list[Path]:
-    """In natural order, and at any depth. A PNG counts only if it is 16-bit RGB, as KITTI's flow is."""
+    """In natural order, and at any depth."""
     found, waiting, seen = [], [Folder(root)], set()
     with naming_read_errors(root):
         while waiting:
@@ -84,7 +84,7 @@ def flow_files_below(root: Path) -> list[Path]:
                 found += [
                     one for stem in folder.stems(FLOW_SUFFIXES) for one in folder.files(stem, FLOW_SUFFIXES)
                 ]
-    flows = [one for one in found if one.suffix.lower() != ".png" or read_bytes(one, 26)[24:] == _DEEP_RGB]
+    flows = [one for one in found if one.suffix.lower() != ".png" or looks_like_kitti(one)]
     return sorted(flows, key=lambda path: [natural_order(part) for part in (*path.parent.parts, path.stem)])
 
 

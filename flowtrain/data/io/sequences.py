@@ -63,9 +63,8 @@ class Video:
         else:
             count, rate = video.describe(path)
             self._decode = partial(video.decode, path, wanted)
-        self.pair_count = max(
-            len(_below(count, wanted)) - 1, 0
-        )  # Some containers give only an estimate, or 0.
+        self._claimed_count = count  # Some containers give only an estimate, or 0.
+        self.pair_count = max(len(_below(count, wanted)) - 1, 0)
         self.frames_per_second = (rate if 0 < rate <= 1000 else USUAL_RATE) / wanted.step
 
     def name(self, pair: int) -> str:
@@ -80,8 +79,11 @@ class Video:
         with closing(self.frames()) as frames:
             start = list(itertools.islice(frames, 2))
             if (count := len(start)) < 2:
-                cause = "could be decoded" if self.wanted == EVERY_FRAME else f"fit {_spelled(self.wanted)}"
-                raise FlowtrainError(f"{self.paths[0]}: flow needs two frames, and {count} {cause}")
+                cause = f"flow needs two frames, and {count} could be decoded"
+                if self.wanted != EVERY_FRAME:
+                    length = f"its {self._claimed_count} frames" if self._claimed_count else "its frames"
+                    cause = f"{_spelled(self.wanted)} leaves no pair of {length}, which count from 0"
+                raise FlowtrainError(f"{self.paths[0]}: {cause}")
             yield from itertools.pairwise(itertools.chain(start, frames))
 
     def _decode_ahead(self) -> Frames:

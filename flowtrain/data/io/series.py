@@ -19,7 +19,11 @@ from typing import NamedTuple
 from flowtrain.data.io.folders import natural_order
 from flowtrain.errors import FlowtrainError, require
 
-RESULT_ENDINGS = ("_colour", "_arrows", "_occlusion", "_backward", "_backward_colour", "_backward_arrows")
+RESULT_ENDINGS = (
+    "_occlusion",
+    "_backward",
+    *(f"{flow}_{style}" for flow in ("", "_flow", "_backward") for style in ("colour", "arrows")),
+)
 Number = int | Decimal
 _Parsed = tuple[tuple[str, ...], list[str]]
 _GAP = Decimal("1.5")  # times the usual step, which leaves room for a timestamp's jitter

@@ -103,8 +103,9 @@ def _as_shown(path: Path, frame: Any, pixel_aspect: Any) -> StoredFrame:
 class VideoWriter:
     """Writes MPEG-4 on a thread of its own. Closing it leaves the file playable, even after Ctrl-C."""
 
-    def __init__(self, path: Path, frames_per_second: float) -> None:
-        self._path, self._count = path, 0
+    def __init__(self, path: Path, frames_per_second: float, scratch: Path | None = None) -> None:
+        """With a `scratch` file, that is written, and `path` is only what errors name."""
+        self._path, self._file, self._count = path, scratch or path, 0
         self._rate = Fraction(frames_per_second).limit_denominator(int(60000 / max(frames_per_second, 1)))
         # Only this thread touches the encoder. That keeps the pictures in order, and Ctrl-C away from it.
         self._thread = ThreadPoolExecutor(1, "flowtrain-video")
@@ -128,19 +129,19 @@ class VideoWriter:
             if self._stream is None:
                 self._open(even.shape[1], even.shape[0])
             if even.shape[:2] != (self._stream.height, self._stream.width):
-                raise FlowtrainError(f"{self._path}: its pictures differ in size; write PNG files instead")
+                raise FlowtrainError(f"{self._path}: the series differ in size; set pictures=png")
             self._stream.container.mux(self._stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
 
     def _open(self, width: int, height: int) -> None:
-        self._path.unlink(missing_ok=True)  # If it is a link, its target must not be overwritten.
-        file = self._to_close.enter_context(self._path.open("wb"))
+        self._file.unlink(missing_ok=True)  # If it is a link, its target must not be overwritten.
+        file = self._to_close.enter_context(self._file.open("wb"))
         container = self._to_close.enter_context(av.open(file, "w", "mp4"))
         self._stream = container.add_stream("mpeg4", self._rate, {"qmin": "2", "qmax": "3"})
         self._stream.width, self._stream.height = width, height
         try:
             self._stream.codec_context.open()
         except av.FFmpegError:
-            self._path.unlink()
+            self._file.unlink()
             raise
 
     def _finish(self) -> None:
