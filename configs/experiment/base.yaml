@@ -11,8 +11,7 @@ defaults:
 augment:
   crop: [96, 128]
   relative_colour: 0.05
-  noise: 0.018
-  noise_share: 0.5
+  noise: 0 # the scenes have their own
 
 loss:
   level_weights: [1, 0.5, 1, 0.5, 0.25]
@@ -26,7 +25,7 @@ schedule:
   warmup_share: 0.01
 
 train:
-  steps: 20000
+  steps: 14000
   steps_per_epoch: 1000
   batch_size: 6
   checkpoint_minutes: 5

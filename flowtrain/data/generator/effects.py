@@ -92,8 +92,16 @@ def change_exposure(random: np.random.Generator, frames: Image) -> None:
         frames += random.uniform(30, 230)
 
 
+def add_sensor_noise(random: np.random.Generator, frames: Image) -> None:
+    if random.random() < 0.5:
+        frames += np.float32(random.uniform(0, 4.5)) * random.standard_normal(frames.shape, dtype=np.float32)
+
+
 def add_bars(random: np.random.Generator, frames: Image, flow: Points) -> None:
-    """Sometimes cover two opposite edges with still bars, as a letterbox does."""
+    """Sometimes cover two opposite edges with still bars, as a letterbox does.
+
+    They get no noise. With it they would look like dark ground, which a network then learns to hold still.
+    """
     if random.random() >= 0.1:
         return
     axis = int(random.random() < 0.35)

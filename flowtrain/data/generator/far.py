@@ -11,6 +11,7 @@ from flowtrain.data.generator.effects import (
     add_atmosphere,
     add_bars,
     add_flicker,
+    add_sensor_noise,
     add_shadow,
     change_exposure,
 )
@@ -45,9 +46,11 @@ class FarPairs(VariedPairs):
             add_flicker(random, frames)
             add_atmosphere(random, frames)
             change_exposure(random, frames)
-            add_bars(random, frames, flow)
         if random.random() < 0.025:
             frames[1], flow[:] = frames[0], 0
+        add_sensor_noise(random, frames)
+        if not has_backdrop:
+            add_bars(random, frames, flow)
         return scene.canvas
 
 
