@@ -12,6 +12,7 @@ from flowtrain.cli.configuration import compose_config
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import open_dataset
 from flowtrain.data.dis import dis_flow
+from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.models.loading import SHIPPED
 from flowtrain.training.checkpointing.config_changes import breaking_changes
 from flowtrain.training.config import RunConfig
@@ -66,8 +67,8 @@ def test_flowtrain_base_leaves_letterbox_bars_still(base):
 
 
 def test_flowtrain_base_follows_an_object_that_leaps_and_grows(base):
-    background = moving_frames(1, (288, 416))[0]
-    assert leap_errors(base, background, background[::-1, ::-1].copy())[0] < 5
+    pairs = GeneratedPairs((288, 416), 1, 2, held_out=True)
+    assert leap_errors(base, pairs[0].first, pairs[1].first)[0] < 5
 
 
 def test_flowtrain_base_finds_the_hidden_pixels_of_generated_scenes():

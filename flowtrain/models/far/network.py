@@ -67,7 +67,7 @@ class Estimate(NamedTuple):
 
 class PWCNetFar(FlowNetwork):
     config: FarConfig
-    inference_bytes_per_pixel = 270
+    inference_bytes_per_pixel = 280
 
     def __init__(self, config: FarConfig | None = None, backend: str = "auto", **settings: Any) -> None:
         config = replace(config or FarConfig(), **settings)
