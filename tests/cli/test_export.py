@@ -31,10 +31,11 @@ def weights_of(network, folder):
     ],
 )
 def test_onnxruntime_gives_torchs_flow(cli, tmp_path, network):
-    checkpoint, frames = weights_of(network, tmp_path), moving_frames(2, (30, 45))
-    assert cli("export", f"checkpoint={checkpoint}", "size=[30,45]", "output=é a.onnx")[0] == 0
+    size = [70, 100] if network == "full" else [30, 45]
+    checkpoint, frames = weights_of(network, tmp_path), moving_frames(2, size)
+    assert cli("export", f"checkpoint={checkpoint}", f"size={size}", "output=é a.onnx")[0] == 0
     session, expected = onnxruntime.InferenceSession("é a.onnx"), load_model(checkpoint).predict(*frames)
-    assert np.abs(expected).mean() > 0.05 and session.get_outputs()[0].shape == [1, 2, 30, 45]
+    assert np.abs(expected).mean() > 0.05 and session.get_outputs()[0].shape == [1, 2, *size]
     np.testing.assert_allclose(onnx_flow(session, frames), expected, atol=0.001)
     assert str(ROOT).encode() not in (tmp_path / "é a.onnx").read_bytes()
 

@@ -5,6 +5,7 @@ import pytest
 
 from flowtrain.data.config import DataConfig, GeneratorConfig
 from flowtrain.data.datasets import open_dataset
+from flowtrain.data.generator.canvas import Canvas
 from flowtrain.data.generator.far import FarPairs
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.data.generator.varied import VariedPairs
@@ -16,8 +17,10 @@ PAIRS = GeneratedPairs((96, 128), max_motion=32, pairs=40)
 @pytest.mark.parametrize("kind", [GeneratedPairs, VariedPairs, partial(VariedPairs, flat_share=1), FarPairs])
 def test_the_ground_truth_is_exact_to_a_fraction_of_a_pixel(kind, monkeypatch):
     monkeypatch.setattr("flowtrain.data.generator.varied.add_atmosphere", lambda *_: None)
-    for effect in ("add_atmosphere", "add_flicker", "add_shadow"):
+    for effect in ("add_atmosphere", "add_flicker", "add_sensor_noise", "add_shadow"):
         monkeypatch.setattr(f"flowtrain.data.generator.far.{effect}", lambda *_: None)
+    add_object = Canvas.add_object  # Its last argument puts a fast object into other light.
+    monkeypatch.setattr(Canvas, "add_object", lambda *arguments: add_object(*arguments[:7]))
     pairs = list(kind((96, 128), max_motion=32, pairs=15))
 
     def error(offset):
