@@ -84,8 +84,11 @@ def main(arguments: Sequence[str]) -> int:
         for label, predict, checkpoint, backend in contenders:
             source = stored or predict
             assert source is not None
-            by_label[label] = score(source, dataset, None if by_label else baseline)  # DIS runs only once.
-            by_label[label] = own = replace(by_label[label], baseline=by_label[contenders[0].label].baseline)
+            if by_label:  # DIS has run beside the first.
+                own = replace(score(source, dataset), baseline=by_label[contenders[0].label].baseline)
+            else:
+                own = score(source, dataset, baseline)
+            by_label[label] = own
             if len(contenders) == 1:
                 print(report.table({dataset.name: by_label}))
             context = {

@@ -19,7 +19,7 @@ from flowtrain.data.io.video import VideoWriter
 from flowtrain.data.sample import Frame
 from flowtrain.errors import FlowtrainError, require_choice
 from flowtrain.evaluation.arrows import arrows_of
-from flowtrain.evaluation.pictures import ColourConfig, SteadyScale, colours_of
+from flowtrain.evaluation.pictures import ColourConfig, SteadyScale, flow_to_colour
 from flowtrain.outputs import claim_file
 from flowtrain.paths import user_path
 
@@ -128,4 +128,4 @@ def _draw(path: Path, scale: SteadyScale, config: ShowConfig) -> Frame:
     full_pixels = scale.follow(torch.from_numpy(flow[valid]))
     if config.style == "arrows":
         return arrows_of(flow, valid, full_pixels)
-    return colours_of(torch.from_numpy(flow), full_pixels, config.wheel).numpy() * valid[..., None]
+    return flow_to_colour(flow, valid, max_flow=full_pixels, wheel=config.wheel)

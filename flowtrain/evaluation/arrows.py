@@ -29,10 +29,8 @@ def arrows_of(flow: Flow, valid: Mask, full_length_pixels: float) -> Frame:
             picture[top * zoom : (top + cell) * zoom, left * zoom : (left + cell) * zoom] = _UNKNOWN_GREY
             continue
         y, x = known[np.square(known - (cell - 1) / 2).sum(1).argmin()] + (top, left)
-        start, vector = (
-            (np.array([x, y]) + 0.5) * zoom - 0.5,
-            flow[y, x].astype(float) * cell * zoom / full_length_pixels,
-        )
+        start = (np.array([x, y]) + 0.5) * zoom - 0.5
+        vector = flow[y, x].astype(float) * cell * zoom / full_length_pixels
         # A wild vector is shortened to the picture's size, or it would overflow OpenCV's coordinates.
         ends.append((start, start + vector / max(1, np.hypot(*vector) / max(picture.shape))))
     thickness = max(1, cell * zoom // 24)

@@ -100,7 +100,7 @@ def add_sensor_noise(random: np.random.Generator, frames: Image) -> None:
 def add_bars(random: np.random.Generator, frames: Image, flow: Points) -> None:
     """Sometimes cover two opposite edges with still bars, as a letterbox does.
 
-    They get no noise. With it they would look like dark ground, which a network then learns to hold still.
+    They get no noise, as real ones have none. That lets a network tell them from dark ground.
     """
     if random.random() >= 0.1:
         return
