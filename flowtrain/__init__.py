@@ -7,6 +7,7 @@ from flowtrain.errors import FlowtrainError
 from flowtrain.version import __version__
 
 if TYPE_CHECKING:
+    from flowtrain.data.footage.dataset import Footage
     from flowtrain.data.io.flow_files import read_flow, write_flow
     from flowtrain.data.own.built_in import FlowPairs
     from flowtrain.evaluation.pictures import flow_to_colour
@@ -22,11 +23,13 @@ if TYPE_CHECKING:
     from flowtrain.training.losses import MultiscaleLoss
     from flowtrain.training.optim.schedules import Schedule
     from flowtrain.training.optim.soap import Soap
+    from flowtrain.training.unlabelled.loss import UnlabelledLoss
 
 __all__ = [
     "Correlation",
     "FlowPairs",
     "FlowtrainError",
+    "Footage",
     "Hook",
     "MultiscaleLoss",
     "PWCNet",
@@ -35,6 +38,7 @@ __all__ = [
     "PWCNetSmall",
     "Schedule",
     "Soap",
+    "UnlabelledLoss",
     "__version__",
     "correlation",
     "flow_to_colour",
@@ -49,6 +53,7 @@ __all__ = [
 _MODULES = {
     "Correlation": "ops.correlation",
     "FlowPairs": "data.own.built_in",
+    "Footage": "data.footage.dataset",
     "Hook": "hooks.base",
     "MultiscaleLoss": "training.losses",
     "PWCNet": "models.pwcnet",
@@ -57,6 +62,7 @@ _MODULES = {
     "PWCNetSmall": "models.small",
     "Schedule": "training.optim.schedules",
     "Soap": "training.optim.soap",
+    "UnlabelledLoss": "training.unlabelled.loss",
     "correlation": "ops.correlation",
     "flow_to_colour": "evaluation.pictures",
     "load_model": "models.loading",

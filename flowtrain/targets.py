@@ -15,14 +15,15 @@ from flowtrain.paths import PACKAGE_DIR
 
 TARGET = "_target_"
 Part = dict[str, Any]  # a config section that holds `_target_` and the arguments for it
+FOOTAGE = "flowtrain.Footage"  # the class of data=frames
 # A stored file may name these without trust_code. A prefix would also reach our modules' imports, like `os`.
 OWN_CLASSES = (
-    "flowtrain.FlowPairs",
+    *("flowtrain.FlowPairs", FOOTAGE),
     "flowtrain.PWCNet",
     "flowtrain.PWCNetFar",
     "flowtrain.PWCNetRecurrent",
     "flowtrain.PWCNetSmall",
-    *("flowtrain.MultiscaleLoss", "flowtrain.Schedule", "flowtrain.Soap"),
+    *("flowtrain.MultiscaleLoss", "flowtrain.UnlabelledLoss", "flowtrain.Schedule", "flowtrain.Soap"),
 )
 _PLUMBING = ("hydra", "omegaconf", "importlib", "contextlib")
 

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 
@@ -120,9 +121,19 @@ def write_frame(path, frame):
     return path
 
 
-def moving_frames(count, size=(48, 64)):
+def write_video(path, frames, codec="mpeg4", options=None):
+    height, width = frames[0].shape[:2]
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, 25, options, width=width, height=height)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+def moving_frames(count, size=(48, 64), seed=0):
     """A texture that moves right by a pixel a frame."""
-    noise = np.random.default_rng(0).integers(256, size=(size[0] // 4 + 1, (size[1] + count) // 4 + 1, 3))
+    noise = np.random.default_rng(seed).integers(256, size=(size[0] // 4 + 1, (size[1] + count) // 4 + 1, 3))
     scene = cv2.resize(noise.astype(np.uint8), None, fx=4, fy=4)
     return [scene[: size[0], count - n : count - n + size[1]].copy() for n in range(count)]
 

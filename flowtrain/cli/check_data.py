@@ -15,7 +15,7 @@ from flowtrain.data.own.section import validation_part
 from flowtrain.errors import FlowtrainError
 from flowtrain.outputs import claim_report, json_with
 from flowtrain.paths import user_path
-from flowtrain.targets import Part
+from flowtrain.targets import FOOTAGE, TARGET, Part
 
 _ABOUT = """Read every file of a data set, and list the missing, damaged, non-finite and mismatched ones.
 
@@ -62,6 +62,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def _open(data: DataConfig | Part) -> list[tuple[Dataset, list[Finding]]]:
     if not isinstance(data, DataConfig):
+        if data[TARGET] == FOOTAGE:
+            raise FlowtrainError("data=frames needs no check: train skips and names an unreadable frame")
         purposes = ("train", "val") if validation_part(data) else ("train",)
         return [(dataset, []) for purpose in purposes for dataset in open_datasets(data, purpose)]
     members = [member for member in data.members() if member.config.name != "synthetic"]

@@ -1,6 +1,5 @@
 """`flowtrain predict`"""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,7 @@ from tqdm import tqdm
 
 from flowtrain.cli.checkpoints import CheckpointConfig, open_model
 from flowtrain.cli.configuration import parse_config, split_paths
-from flowtrain.data.io.sequences import open_sequence
+from flowtrain.data.io.sequences import open_sequence, wanted_frames
 from flowtrain.data.io.series import FrameChoice
 from flowtrain.errors import FlowtrainError, require
 from flowtrain.evaluation.prediction import OutputConfig, Prediction
@@ -40,12 +39,7 @@ class PredictConfig(OutputConfig, CheckpointConfig):
     def __post_init__(self) -> None:
         OutputConfig.__post_init__(self)
         CheckpointConfig.__post_init__(self)
-        require(0 <= self.start <= 1e12, "start", "from 0 to 1e12", self.start)
-        require(1 <= self.stride <= 1e12, "stride", "from 1 to 1e12", self.stride)
-        second = self.start + self.stride
-        require(
-            self.stop is None or self.stop > second, "stop", f"above {second}, to leave a pair", self.stop
-        )
+        wanted_frames(self.start, self.stop, self.stride)
         require(0 < self.scale <= 8, "scale", "above 0 and at most 8", self.scale)
 
 
@@ -56,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
     if not paths and config.input is None:
         raise FlowtrainError("predict needs two images, a folder of frames or a video; see --help")
     choice = FrameChoice(config.frames, config.max_step)
-    wanted = range(config.start, min(config.stop or sys.maxsize, sys.maxsize), config.stride)
+    wanted = wanted_frames(config.start, config.stop, config.stride)
     sequence = open_sequence([user_path(path) for path in paths or [str(config.input)]], choice, wanted)
     # Name the shipped weights by their path, since a run in the current folder may have their name.
     checkpoint = config.checkpoint or str(SHIPPED[DEFAULT_WEIGHTS])

@@ -48,6 +48,15 @@ class JobResult:
     epe: float | None = None  # of the last validation
     validated_on: str | None = None
     format_version: int = FORMAT_VERSION
+    photometric: float | None = None  # in place of `epe`, if the validation pairs have no labels
+
+    @property
+    def score(self) -> float | None:
+        return self.epe if self.photometric is None else self.photometric
+
+    @property
+    def label(self) -> str:
+        return score_label(self.validated_on, "epe" if self.photometric is None else "photometric")
 
 
 def sweep(loader: Loader[RunConfig], arguments: Sequence[str]) -> int:
@@ -97,8 +106,9 @@ class _Task:
                 )
             result.run_dir, result.status = str(run), "finished"
             for record in map(json.loads, (run / "epochs.jsonl").read_text().splitlines()):
-                if record["validation"]:
-                    result.epe, result.validated_on = record["validation"]["epe"], record.get("validated_on")
+                if scores := record["validation"]:
+                    result.epe, result.photometric = scores.get("epe"), scores.get("photometric")
+                    result.validated_on = record.get("validated_on")
         except StoppedError as error:
             keys = shlex.join([f"run_dir={self.folder}", "resume=auto"])
             saved = str(error).partition("\nTo go on:")[0]
@@ -115,7 +125,7 @@ class _Task:
             with suppress(OSError):
                 job_dir.rmdir()  # if it holds nothing but Hydra has made it
             gc.collect()  # the next job needs this one's device memory
-        return math.inf if result.epe is None or math.isnan(result.epe) else result.epe
+        return math.inf if result.score is None or math.isnan(result.score) else result.score
 
     def _record(self, result: JobResult) -> None:
         text = json.dumps(asdict(result), indent=2) + "\n"
@@ -156,16 +166,18 @@ def _claimed_folder(config: DictConfig) -> Iterator[Path]:
 
 def _table(results: list[JobResult]) -> list[str]:
     shared = set.intersection(*(set(one.arguments) for one in results))
-    labels = {score_label(one.validated_on) for one in results if one.epe is not None}
-    rows = [["job", "arguments", min(labels) if len(labels) == 1 else "EPE", "run directory"]]
+    labels = {one.label for one in results if one.score is not None}
+    rows = [["job", "arguments", min(labels) if len(labels) == 1 else "score", "run directory"]]
     for one in results:
         score = one.status if one.status != "finished" else "not validated"
-        if one.epe is not None:
-            score = f"{one.epe:.3f}" + (f" ({score_label(one.validated_on)})" if len(labels) > 1 else "")
+        if one.score is not None:
+            score = f"{one.score:.3f}" + (f" ({one.label})" if len(labels) > 1 else "")
         own = " ".join(argument for argument in one.arguments if argument not in shared)
         rows.append([str(one.number), own, score, one.run_dir if Path(one.run_dir).exists() else ""])
     lines = align(rows, "><><")
-    scores = [(one.epe, index) for index, one in enumerate(results) if one.epe is not None and one.epe >= 0]
+    scores = [
+        (one.score, index) for index, one in enumerate(results) if one.score is not None and one.score >= 0
+    ]
     if scores and len(labels) == 1:
         number, own, score, run_dir = rows[min(scores)[1] + 1]
         lines.append(f"best: job {number}{own and f' ({own})'}, with {min(labels)} {score}, in {run_dir}")

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from hydra._internal.callbacks import Callbacks
@@ -24,6 +25,8 @@ from flowtrain.config.quoting import as_argument
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
 from flowtrain.dotted_keys import as_typed, flatten
 from flowtrain.errors import FlowtrainError
+from flowtrain.paths import user_path
+from flowtrain.targets import FOOTAGE, TARGET
 from flowtrain.training.config import RunConfig
 from flowtrain.training.distributed.launch import rank_from_environment
 from flowtrain.training.run import train
@@ -36,6 +39,7 @@ examples:
   flowtrain train experiment=chairs data.root=FlyingChairs_release
   flowtrain train run_dir=runs/short seed=1 train.steps=40 train.steps_per_epoch=10
   flowtrain train checkpoint=pwcnet-small data=folder data.root=my_pairs
+  flowtrain train experiment=unlabelled data=frames data.root=clip.mp4
   flowtrain train resume=runs/short
   flowtrain train -m optimizer.lr=1e-3,1e-4
   torchrun --nproc-per-node 2 -m flowtrain train"""
@@ -80,10 +84,18 @@ def _run(loader: Loader[RunConfig], composed: DictConfig) -> int:
             error.args = (f"rank {rank}: {error}",)
         raise
     if not rank:
-        trust = ["trust_code=true"] if named_code({"model": config.model}) else []
-        keys = shlex.join([f"checkpoint={checkpoint}", *trust, *_data_keys(config)])
-        print(f"finished. To score it: flowtrain evaluate {keys}")
+        print(f"finished. {_next_step(config, checkpoint)}")
     return 0
+
+
+def _next_step(config: RunConfig, last: Path) -> str:
+    trust = ["trust_code=true"] if named_code({"model": config.model}) else []
+    if isinstance(data := config.data, dict) and data[TARGET] == FOOTAGE and config.validation.data is None:
+        weights = best if (best := last.with_name("best.pt")).exists() else last
+        footage = str(data["root"]) if user_path(str(data["root"])).is_file() else "FRAMES"
+        return f"To use it: flowtrain predict {shlex.join([footage, f'checkpoint={weights}', *trust])}"
+    keys = shlex.join([f"checkpoint={last}", *trust, *_data_keys(config)])
+    return f"To score it: flowtrain evaluate {keys}"
 
 
 def _data_keys(config: RunConfig) -> list[str]:

@@ -16,7 +16,7 @@ from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError
 from flowtrain.models.loading import read_model, stored_config, weights_file
 from flowtrain.paths import user_path
-from flowtrain.targets import TARGET, Part, escaped, foreign_targets
+from flowtrain.targets import FOOTAGE, TARGET, Part, escaped, foreign_targets
 from flowtrain.training.config import RunConfig
 from flowtrain.training.losses import LossConfig
 from flowtrain.trust import refuse_unasked_code
@@ -28,6 +28,12 @@ _RECIPE = ("data", "augment", "loss", "optimizer", "schedule", "train", "validat
 def compose_new_run(loader: Loader[RunConfig], typed: Sequence[str]) -> Composed:
     """With no experiment named, the weights' own recipe goes on, unless the data is other data."""
     asked = loader.compose(typed)
+    if (
+        is_part(data := asked.config.data)
+        and data[TARGET] == FOOTAGE
+        and not asked.arguments.sets("experiment")
+    ):
+        return compose_new_run(loader, ["experiment=unlabelled", *typed])
     with explaining_hydra_errors():
         checkpoint = asked.config.checkpoint
     if checkpoint is None:

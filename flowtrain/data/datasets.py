@@ -62,7 +62,8 @@ def open_datasets(
         return [open_dataset(one.config, purpose, one.root_key, missing) for one in data.members()]
     validation = validation_part(data)
     if validation and purpose == "val":
-        return [Dataset(str(validation[TARGET]), "val", OwnPairs.open("data.validation", validation), None)]
+        pairs = OwnPairs.open("data.validation", validation, needs_flow)
+        return [Dataset(str(validation[TARGET]), "val", pairs, None)]
     pairs = OwnPairs.open("data", training_part(data), needs_flow)
     return [Dataset(str(data[TARGET]), "train" if validation else "all", pairs, None)]
 

@@ -24,6 +24,7 @@ class Stream(IntEnum):
     OWN_SET = 9
     OWN_ITEM = 10
     FAR_SCENE = 11
+    FOOTAGE = 12
 
 
 def random_at(stream: Stream, *position: int) -> np.random.Generator:

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from flowtrain.hooks.base import Hook, Progress
 from flowtrain.hooks.data_wait import advise_on_data_wait
 from flowtrain.profiling.phases import SET_APART, spoken
-from flowtrain.profiling.records import CHANGED_SET, PART_OF_THE_SET, EpochRecord, score_label
+from flowtrain.profiling.records import CHANGED_SET, PART_OF_THE_SET, EpochRecord, main_score, score_label
 from flowtrain.units import duration
 
 
@@ -32,7 +32,7 @@ class ConsoleHook(Hook):
 
     def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
         with suppress(OSError):
-            tqdm.write(f"start, step 0: {score_label(validated_on)} {_beside_zero_flow(scores)}")
+            tqdm.write(f"start, step 0: {_describe(scores, validated_on)}")
 
     def after_step(self, step: int) -> None:
         state = self._bar.format_dict
@@ -63,7 +63,7 @@ def summarize(record: EpochRecord, epochs: int) -> str:
     if record.train["epe"] or record.train["zero_flow_epe"]:  # both are 0 if no pixel had ground truth
         scores += f", EPE {_beside_zero_flow(record.train)}"
     if record.validation:
-        scores += f", {score_label(record.validated_on)} {_beside_zero_flow(record.validation)}"
+        scores += f", {_describe(record.validation, record.validated_on)}"
     memory = f"peak memory {record.peak_memory_bytes / 2**20:.0f} MiB"
     if record.peak_device_memory_bytes is not None:
         memory += f" (GPU {record.peak_device_memory_bytes / 2**20:.0f} MiB)"
@@ -96,5 +96,11 @@ def _remarks(record: EpochRecord) -> Iterator[str]:
         )
 
 
+def _describe(scores: dict[str, float], validated_on: str | None) -> str:
+    return f"{score_label(validated_on, main_score(scores))} {_beside_zero_flow(scores)}"
+
+
 def _beside_zero_flow(scores: dict[str, float]) -> str:
-    return f"{scores['epe']:.2f} (zero flow {scores['zero_flow_epe']:.2f})"
+    name = main_score(scores)
+    digits = 2 if name == "epe" else 4
+    return f"{scores[name]:.{digits}f} (zero flow {scores[f'zero_flow_{name}']:.{digits}f})"

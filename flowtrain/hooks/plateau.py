@@ -1,9 +1,9 @@
-"""Warn of the two ways in which PWC-Net fails to learn."""
+"""Warn of the two ways in which PWC-Net fails to learn, and of unlabelled training that gains nothing."""
 
 import logging
 
 from flowtrain.hooks.base import Hook, Progress
-from flowtrain.profiling.records import EpochRecord
+from flowtrain.profiling.records import SCORES, EpochRecord, main_score
 
 # An EPE above this fraction of zero flow's is no better than predicting nothing.
 _STUCK = 0.9
@@ -22,6 +22,11 @@ class PlateauHook(Hook):
             self._next_check *= 2
         self._epe = self._zero_flow_epe = 0.0
         self._stuck = self._warned_of_validation = False
+        self._start: dict[str, float] = {}
+        self._has_gained = False
+
+    def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
+        self._start = scores
 
     def on_progress(self, progress: Progress) -> None:
         # Only the later half of the run so far counts, since the first steps are always bad.
@@ -46,12 +51,29 @@ class PlateauHook(Hook):
 
     def after_epoch(self, record: EpochRecord) -> None:
         train, validation = record.train, record.validation
-        if self._warned_of_validation or not validation or record.step < self._plateau_steps:
+        if self._warned_of_validation or not validation:
+            return
+        is_due, name = record.step >= self._plateau_steps, main_score(validation)
+        if name != "epe" or not train["zero_flow_epe"]:
+            self._check_gain(record.step, name, validation, is_due)
             return
         learned = train["epe"] < _LEARNED * train["zero_flow_epe"]
-        if learned and validation["epe"] > _STUCK * validation["zero_flow_epe"]:
+        if is_due and learned and validation["epe"] > _STUCK * validation["zero_flow_epe"]:
             self._warned_of_validation = True
             log.warning(
                 "the network learns its training crops, but on whole frames it is no better "
                 "than zero flow. Try a larger augment.crop, stronger augmentation or more pairs."
+            )
+
+    def _check_gain(self, step: int, name: str, validation: dict[str, float], is_due: bool) -> None:
+        """With no labels to train on, only validation tells. A resumed run no longer knows its start."""
+        self._has_gained |= validation[name] < self._start.get(name, validation[f"zero_flow_{name}"])
+        if is_due and not self._has_gained:
+            self._warned_of_validation = True
+            log.warning(
+                "after %d steps the %s is no lower than %s. %s",
+                *(step, SCORES[name], "at the start" if self._start else "that of zero flow"),
+                "The first weights may suit this footage already; or try a lower optimizer.lr"
+                if self._start
+                else "Start from trained weights, or look at the flow pictures in TensorBoard",
             )

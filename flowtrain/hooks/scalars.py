@@ -13,7 +13,9 @@ _NOT_HYPERPARAMETERS = ("run_dir", "resume", "trust_code", "hooks", "logger", "p
 
 
 def progress_scalars(progress: Progress) -> Scalars:
-    return _in_group("train", {name: value for name, value in vars(progress).items() if name != "step"})
+    has_labels = progress.epe or progress.zero_flow_epe
+    left_out = ("step",) if has_labels else ("step", "epe", "zero_flow_epe")
+    return _in_group("train", {name: value for name, value in vars(progress).items() if name not in left_out})
 
 
 def score_scalars(scores: Mapping[str, float] | None, validated_on: str | None) -> Scalars:

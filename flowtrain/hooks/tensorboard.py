@@ -22,7 +22,7 @@ from flowtrain.hooks.scalars import (
     progress_scalars,
     score_scalars,
 )
-from flowtrain.profiling.records import EpochRecord
+from flowtrain.profiling.records import SCORES, EpochRecord
 
 _EVENT_FILES = "events.out.tfevents.*"  # the next part of the name is the time in seconds
 
@@ -75,8 +75,9 @@ class TensorBoardHook(Hook):
         with self._writing() as writer:
             for name, value in scalars.items():
                 writer.add_scalar(name, value, step)
-            if "validation/epe" in scalars:  # The HParams tab shows only the first few curves by name.
-                writer.add_scalar("hparams/validation_epe", scalars["validation/epe"], step)
+            for name in SCORES:  # The HParams tab shows only the first few curves by name.
+                if (score := scalars.get(f"validation/{name}")) is not None:
+                    writer.add_scalar(f"hparams/validation_{name}", score, step)
 
     @contextmanager
     def _writing(self) -> Iterator[SummaryWriter]:

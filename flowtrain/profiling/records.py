@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ HELD_OUT = "held-out pairs"
 TRAINING_PAIRS = "training pairs"
 PART_OF_THE_SET = "part of the held-out pairs"
 CHANGED_SET = "changed held-out pairs"
+# What can choose best.pt, with ground truth and without, and its name in messages.
+SCORES = {"epe": "EPE", "photometric": "photometric error"}
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,14 @@ class EpochRecord:
     validated_on: str | None = None
 
 
-def score_label(validated_on: str | None) -> str:
-    return "validation EPE" if validated_on in (HELD_OUT, None) else f"EPE on {validated_on}"
+def main_score(scores: Mapping[str, float]) -> str:
+    """The one of SCORES that a validation has."""
+    return "photometric" if "photometric" in scores else "epe"
+
+
+def score_label(validated_on: str | None, score: str = "epe") -> str:
+    what = SCORES[score]
+    return f"validation {what}" if validated_on in (HELD_OUT, None) else f"{what} on {validated_on}"
 
 
 def summarize_steps(times: EpochTimes, steps: int) -> dict[str, float]:

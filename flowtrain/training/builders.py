@@ -27,7 +27,7 @@ from flowtrain.hooks.tensorboard import TensorBoardHook
 from flowtrain.ops.backends import prepare_backend
 from flowtrain.ops.convolution import prepare_convolution
 from flowtrain.profiling.provenance import describe_machine
-from flowtrain.targets import OWN_CLASSES, TARGET, blaming
+from flowtrain.targets import TARGET, blaming
 from flowtrain.training.buffers import Buffers
 from flowtrain.training.checkpointing.pair_list import PairList
 from flowtrain.training.checkpointing.resuming import EarlierRun
@@ -57,8 +57,8 @@ def build_data(
     config: RunConfig, positions: range, earlier: EarlierRun | None
 ) -> tuple[BatchReader, PairList, Validator | None]:
     """Open and check the data. `positions` is this rank's part of each batch."""
-    is_own_loss = isinstance(config.loss, dict) and config.loss[TARGET] not in OWN_CLASSES
-    data = open_run_data(config.data, config.validation, needs_flow=not is_own_loss)
+    needs_flow = not isinstance(config.loss, dict) or config.loss[TARGET] == "flowtrain.MultiscaleLoss"
+    data = open_run_data(config.data, config.validation, needs_flow)
     for dataset in data.training:
         log.info("data: %s", dataset.describe())
     pair_list, set_digest = PairList(data.training), None

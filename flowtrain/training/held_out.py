@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from flowtrain.data.checks.identity import KnownContents, KnownPairs
 from flowtrain.data.config import DataConfig
 from flowtrain.data.datasets import Dataset, EmptySplitError, open_dataset, open_datasets
+from flowtrain.data.footage.dataset import Footage
 from flowtrain.data.layouts.pair_files import PairFiles, StoredPairs
 from flowtrain.data.own.pairs import OwnPairs
 from flowtrain.data.sample import Sample, spread_over
@@ -29,21 +30,15 @@ class RunData:
 
 
 def open_run_data(data: DataConfig | Part, config: ValidationConfig, needs_flow: bool = True) -> RunData:
-    """Without `needs_flow`, the items of the user's training set may have no labels."""
+    """Without `needs_flow`, the items of the user's data set may have no labels."""
     training = open_datasets(data, "train", needs_flow=needs_flow)
     try:
-        validation = _open_validation(data, config, training[0])
+        validation = _open_validation(data, config, training[0], needs_flow)
     except FlowtrainError:
         if config.every:
             raise
         validation = None
     if validation is None:
-        own = training[0].pairs
-        if config.every and isinstance(own, OwnPairs) and not needs_flow and not own[0].valid.any():
-            raise FlowtrainError(
-                f"data: {training[0].name} has no ground truth to validate on; set validation.data=NAME, "
-                "or add a `validation:` section to data, or set validation.every=0"
-            )
         return RunData(training, training[0], is_held_out=False)
     if not isinstance(data, DataConfig):
         return _held_out_by_contents(training[0], validation, config.max_pairs)
@@ -62,11 +57,13 @@ def open_run_data(data: DataConfig | Part, config: ValidationConfig, needs_flow:
     return RunData(training, validation, is_held_out=False)  # as when Sintel is named for both
 
 
-def _open_validation(data: DataConfig | Part, config: ValidationConfig, training: Dataset) -> Dataset | None:
+def _open_validation(
+    data: DataConfig | Part, config: ValidationConfig, training: Dataset, needs_flow: bool
+) -> Dataset | None:
     """`training` is the data set that is trained on, or the first one of a mixture."""
     if not isinstance(data, DataConfig):
         if config.data is None:
-            return open_datasets(data, "val")[0] if training.split == "train" else None
+            return open_datasets(data, "val", needs_flow=needs_flow)[0] if training.split == "train" else None
         data = DataConfig()
     if (name := config.data) is not None:
         # Only a mixture's root is a folder of several data sets.
@@ -86,6 +83,10 @@ def _held_out_by_contents(training: Dataset, validation: Dataset, max_pairs: int
     assert isinstance(own, OwnPairs)
     if isinstance(validation.pairs, OwnPairs) and validation.pairs.part == own.part:
         return RunData([training], validation, is_held_out=False)
+    if isinstance(footage := own.instance.items, Footage):  # It knows its frames, and learns no label.
+        other = validation.pairs.instance.items if isinstance(validation.pairs, OwnPairs) else None
+        is_trained_on = isinstance(other, Footage) and footage.shares_pairs_with(other)
+        return RunData([training], validation, is_held_out=not is_trained_on)
     indices = spread_over(count, max_pairs if count > _MOST_READ_AHEAD else None)
     known = KnownContents(_read(validation, indices))
     if all(own[index] in known for index in spread_over(len(own), _PROBES)):

@@ -4,7 +4,6 @@ import hashlib
 import logging
 from dataclasses import dataclass
 
-import numpy as np
 from torch import nn
 
 from flowtrain.data.checks.identity import fingerprints
@@ -13,29 +12,33 @@ from flowtrain.data.layouts.pair_files import StoredPairs
 from flowtrain.data.own.pairs import OwnPairs
 from flowtrain.data.sample import Frame, spread_over
 from flowtrain.errors import DivergedError, FlowtrainError, OutOfMemoryError, PartError
-from flowtrain.evaluation.pictures import comparison_panels
-from flowtrain.evaluation.runner import PairSums, average_scores, estimate_pair, score_pair
 from flowtrain.models.base import as_batch
 from flowtrain.models.calling import Predictor
-from flowtrain.profiling.records import CHANGED_SET, HELD_OUT, PART_OF_THE_SET, TRAINING_PAIRS
+from flowtrain.profiling.records import CHANGED_SET, HELD_OUT, PART_OF_THE_SET, TRAINING_PAIRS, main_score
 from flowtrain.training.config import ValidationConfig
 from flowtrain.training.distributed.coordinator import Coordinator
 from flowtrain.training.distributed.ranks import on_all_ranks
 from flowtrain.training.memory import IN_VALIDATION, explaining_memory_errors
+from flowtrain.training.scorers import ByFrames, ByGroundTruth, Scored
 
 _PICTURES = 3
 # So many are scored by default. The user's data set may be endless, and the score chooses nothing.
 _OWN_TRAINING_PAIRS = 64
-_Scored = tuple[PairSums, Frame | None]
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Score:
     metrics: dict[str, float]
-    validated_on: str  # only HELD_OUT scores compete for best.pt
+    validated_on: str
     pictures: dict[str, Frame]  # of the first few pairs
     set_digest: str | None  # identifies the pairs that choose best.pt, once all of them have been scored
+
+    @property
+    def competes_for_best(self) -> bool:
+        """A few unlabelled pairs are adapted to for their own sake, and have no labels to learn by heart."""
+        is_adaptation = self.validated_on == TRAINING_PAIRS and main_score(self.metrics) == "photometric"
+        return self.validated_on == HELD_OUT or is_adaptation
 
 
 class Validator:
@@ -51,8 +54,12 @@ class Validator:
         chosen = len(self._indices)
         # A wrong file is better found now than after the first epoch.
         dataset.pairs[0]
+        has_labels = not isinstance(dataset.pairs, OwnPairs) or dataset.pairs.has_labels()
+        self._scorer = ByGroundTruth(dataset) if has_labels else ByFrames(dataset)
         log.info("validation: %s%s", dataset.describe(), f"; using {chosen}" if chosen < count else "")
-        if not is_held_out:
+        if not is_held_out and not has_labels:
+            log.info("no pairs are held out, so the scores say nothing of other footage")
+        elif not is_held_out:
             log.warning(
                 "no pairs are held out, so the scores are on training pairs and choose no best.pt; "
                 "to score others, set validation.data=NAME validation.root=DIR%s",
@@ -61,7 +68,7 @@ class Validator:
 
     def __call__(self, model: nn.Module, coordinator: Coordinator) -> Score:
         """Each pair is scored by one rank."""
-        ranks, predict, own = coordinator.ranks, Predictor(model), dict[int, _Scored]()
+        ranks, predict, own = coordinator.ranks, Predictor(model), dict[int, Scored]()
         for turn in range(0, len(self._indices), ranks.world_size):
             with coordinator.sync_after(), explaining_memory_errors(IN_VALIDATION):
                 if (place := turn + ranks.rank) < len(self._indices):
@@ -70,12 +77,8 @@ class Validator:
         if not of_all:
             raise on_all_ranks(FlowtrainError("no validation pair could be read"))
         pairs = [of_all[place] for place in sorted(of_all)]
-        scores = average_scores([sums for sums, _ in pairs], self._dataset.name)
-        every = {**scores.metrics, "zero_flow_epe": scores.zero_flow["epe"]}
-        metrics = {name: value for name, value in every.items() if value is not None}
-        if "epe" not in metrics:
-            raise on_all_ranks(FlowtrainError(f"{self._dataset.name}: no validation pair has any valid flow"))
-        pictures = {sums.name: picture for sums, picture in pairs if picture is not None}
+        metrics = self._scorer.average([one.figures for one in pairs])
+        pictures = {one.name: one.picture for one in pairs if one.picture is not None}
         return Score(metrics, self._validated_on(len(pairs), metrics), pictures, self._set_digest)
 
     def try_first_pair(self, model: nn.Module) -> None:
@@ -96,22 +99,21 @@ class Validator:
         if scored < len(self._indices):
             return PART_OF_THE_SET
         marks: list[object] = [self._indices]  # generated pairs follow from the config, which cannot change
+        of_zero_flow = f"{metrics.get(f'zero_flow_{main_score(metrics)}', 0):.5g}"
         if isinstance(self._dataset.pairs, StoredPairs):
             files = [self._dataset.pairs.files[index] for index in self._indices]
-            marks = [*fingerprints(files), f"{metrics.get('zero_flow_epe', 0):.5g}"]
+            marks = [*fingerprints(files), of_zero_flow]
         elif isinstance(self._dataset.pairs, OwnPairs):
-            marks.append(f"{metrics.get('zero_flow_epe', 0):.5g}")
+            marks.append(of_zero_flow)
         digest = hashlib.sha256(repr(marks).encode()).hexdigest()[:16]
         self._set_digest = self._set_digest or digest
         return HELD_OUT if digest == self._set_digest else CHANGED_SET
 
-    def _score(self, predict: Predictor, place: int, coordinator: Coordinator) -> dict[int, _Scored]:
+    def _score(self, predict: Predictor, place: int, coordinator: Coordinator) -> dict[int, Scored]:
         try:
-            pair = estimate_pair(predict, self._dataset, self._indices[place], wants_frames=True)
+            return {place: self._scorer.score(predict, self._indices[place], draws=place < _PICTURES)}
         except (DivergedError, OutOfMemoryError, PartError):
             raise
         except FlowtrainError as error:
             coordinator.note_unreadable([str(error)])
             return {}
-        picture = np.hstack(comparison_panels(pair.sample(), pair.estimate)) if place < _PICTURES else None
-        return {place: (score_pair(pair, self._dataset.name), picture)}

@@ -14,6 +14,7 @@ RECIPES = {path.stem for path in resource_dir("configs").glob("experiment/*.yaml
     "none",
     "quickstart",
     "small",
+    "unlabelled",
 }
 
 

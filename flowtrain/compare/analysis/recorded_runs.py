@@ -11,7 +11,7 @@ import yaml
 
 from flowtrain.errors import FlowtrainError
 from flowtrain.profiling.pace import Pace, pace_of
-from flowtrain.profiling.records import refuse_newer_format
+from flowtrain.profiling.records import main_score, refuse_newer_format
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,8 @@ def _check_epoch(record: Any, path: Path) -> dict[str, Any]:
     figures += [record["step_seconds"][key] for key in ("mean", "p50", "p99", "max")]
     if record.get("skipped_steps") != record["steps"]:  # or it has no means
         figures += [record["train"]["loss"], record["train"]["epe"]]
-    figures += [(record["validation"] or {"epe": 0})["epe"]]
+    if scores := record["validation"]:
+        figures.append(scores[main_score(scores)])
     seconds = pace_of(record).seconds
     if not all(map(math.isfinite, [*figures, seconds])) or min(seconds, record["step_seconds"]["p50"]) <= 0:
         raise ValueError

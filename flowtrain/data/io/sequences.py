@@ -21,7 +21,7 @@ from flowtrain.data.io.images import FRAME_SUFFIXES, count_pages, opencv_silence
 from flowtrain.data.io.reading import check_same_size, naming_read_errors
 from flowtrain.data.io.series import FrameChoice, find_series, without_results
 from flowtrain.data.sample import Frame
-from flowtrain.errors import FlowtrainError
+from flowtrain.errors import FlowtrainError, require
 
 Frames = Generator[StoredFrame, None, None]
 Pairs = Generator[tuple[Frame, Frame], None, None]
@@ -56,15 +56,14 @@ class Video:
 
     def __init__(self, path: Path, wanted: range = EVERY_FRAME) -> None:
         self.paths, self.wanted, rate = [path], wanted, 0.0
-        if path.suffix.lower() in FRAME_SUFFIXES and path.suffix.lower() != ".gif":
-            if (count := count_pages(path)) == 1:
-                raise FlowtrainError(f"{path}: is one image; give the second too, or their folder")
-            self._decode = lambda: (read_page(path, page) for page in _below(count, wanted))
+        if is_image(path):
+            count = count_frames_of_stack(path)
+            self._decode = lambda: (read_page(path, page) for page in below(count, wanted))
         else:
             count, rate = video.describe(path)
             self._decode = partial(video.decode, path, wanted)
         self._claimed_count = count  # Some containers give only an estimate, or 0.
-        self.pair_count = max(len(_below(count, wanted)) - 1, 0)
+        self.pair_count = max(len(below(count, wanted)) - 1, 0)
         self.frames_per_second = (rate if 0 < rate <= 1000 else USUAL_RATE) / wanted.step
 
     def name(self, pair: int) -> str:
@@ -93,7 +92,27 @@ class Video:
                 yield from itertools.takewhile(lambda frame: frame is not None, frames)
 
 
-def _below(count: int, wanted: range) -> range:
+def is_image(path: Path) -> bool:
+    """A GIF is read as a video."""
+    return path.suffix.lower() in FRAME_SUFFIXES and path.suffix.lower() != ".gif"
+
+
+def count_frames_of_stack(path: Path) -> int:
+    if (count := count_pages(path)) == 1:
+        raise FlowtrainError(f"{path}: is one image; give the second too, or their folder")
+    return count
+
+
+def wanted_frames(start: int, stop: int | None, stride: int, prefix: str = "") -> range:
+    """From the user's keys, whose names start with `prefix`."""
+    require(isinstance(start, int) and 0 <= start <= 1e12, f"{prefix}start", "from 0 to 1e12", start)
+    require(isinstance(stride, int) and 1 <= stride <= 1e12, f"{prefix}stride", "from 1 to 1e12", stride)
+    second = start + stride
+    require(stop is None or stop > second, f"{prefix}stop", f"above {second}, to leave a pair", stop)
+    return range(start, min(stop or sys.maxsize, sys.maxsize), stride)
+
+
+def below(count: int, wanted: range) -> range:
     return range(wanted.start, min(count, wanted.stop), wanted.step)
 
 
@@ -156,8 +175,12 @@ def open_sequence(
         return ImageSequence(list(paths))
     if len(paths) == 1 and not paths[0].is_dir():
         return Video(paths[0], wanted)
+    return paired_images(paths if len(paths) > 2 else _frames_in(paths[0]), choice, wanted)
+
+
+def paired_images(paths: Sequence[Path], choice: FrameChoice, wanted: range) -> ImageSequence:
     by_stem: dict[str, Path] = {}
-    for path in paths if len(paths) > 2 else _frames_in(paths[0]):
+    for path in paths:
         if (other := by_stem.setdefault(path.stem, path)) is not path:
             raise FlowtrainError(f"{other} and {path} have the same name, so their order is not known")
     folders = defaultdict(list)
@@ -172,16 +195,20 @@ def open_sequence(
     return ImageSequence(*segments)
 
 
+def frames_of(folder: Folder) -> list[Path]:
+    """Its images, without the results that `predict` and `show` have written among them."""
+    stems = without_results(folder.stems(FRAME_SUFFIXES), folder.stems(FLOW_SUFFIXES))
+    return [file for stem in stems for file in folder.files(stem, FRAME_SUFFIXES)]
+
+
 def _frames_in(path: Path) -> list[Path]:
     folder = Folder(path)
     with naming_read_errors(path):
-        below, stems = folder.folders(), folder.stems(FRAME_SUFFIXES)
-    if not stems and len(below) == 1 and not (path / below[0]).is_symlink():
-        return _frames_in(path / below[0])
-    stems = without_results(stems, folder.stems(FLOW_SUFFIXES))
-    frames = [file for stem in stems for file in folder.files(stem, FRAME_SUFFIXES)]
-    if len(frames) < 2:
-        others = f"; give one of its folders, such as {path / below[0]}" if below else ""
+        inner, has_images = folder.folders(), bool(folder.stems(FRAME_SUFFIXES))
+    if not has_images and len(inner) == 1 and not (path / inner[0]).is_symlink():
+        return _frames_in(path / inner[0])
+    if len(frames := frames_of(folder)) < 2:
+        others = f"; give one of its folders, such as {path / inner[0]}" if inner else ""
         raise FlowtrainError(f"{path}: flow needs two images, and this folder has {len(frames)}{others}")
     return frames
 

@@ -45,6 +45,7 @@ _CLOCKS = {
 _NAMES_A_CAMERA = re.compile(r"(?<![a-z])(cam(era)?|view|c|ch(annel)?|z)[-_ .]?$")
 _NAMES_A_CLIP = re.compile(r"(?<![a-z])(seq(uence)?|scene|clip|take|shot|vid(eo)?|run|ep(isode)?)[-_ .]?$")
 _NAMES_TIME = re.compile(r"(?<![a-z])(frame|frm|fr|f|t|time|step)[-_ .]?$")
+_KITTI_NAME = re.compile(r"\d{6}_[012]\d")  # the scene, and then the frame, of which 10 and 11 are scored
 _NAMES_A_PICTURE = re.compile(r"(?<![a-z])(image|img|im)[-_ .]?$")
 
 
@@ -219,6 +220,9 @@ def _by_time(
         return [Series(template, [name], [time], 1, 1) for name, time in zip(names, times, strict=True)]
     if unique:
         return max(options.values(), key=_usual_step_count)
+
+    if 1 in options and all(map(_KITTI_NAME.fullmatch, names)) and {10, 11} <= set(columns[1]):
+        return options[1]
 
     def merit(time: int) -> tuple[bool, int, bool]:
         """Prefer a word such as "frame", then more pairs that have flow, then a final "img"."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
 from flowtrain.atomic import naming_write_errors
 from flowtrain.data.io.bit_depth import StoredFrame
@@ -25,17 +26,17 @@ log = logging.getLogger(__name__)
 def describe(path: Path) -> tuple[int, float]:
     """Return the header's number of frames, and frames per second. Either may be an estimate, or 0."""
     read_bytes(path, 64)  # An empty file or a Git LFS pointer gets an error of its own.
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         rate = float(stream.average_rate or stream.guessed_rate or 0)
         return stream.frames or round(rate * (container.duration or 0) / av.time_base), rate
 
 
 def decode(path: Path, wanted: range) -> Generator[StoredFrame, None, None]:
     """Those before the first wanted frame are decoded too, since only counting tells a frame's number."""
-    with _opened(path) as (container, stream):
+    with opened(path) as (container, stream):
         stream.thread_type = "AUTO"
-        count, end_seconds, has_failed = 0, 0.0, False
-        for packet in _packets(container):
+        count, end_seconds, has_failed, converter = 0, 0.0, False, VideoReformatter()
+        for packet in readable_packets(container):
             if (time := packet.dts if packet.pts is None else packet.pts) is not None:
                 end_seconds = max(end_seconds, float((time + (packet.duration or 0)) * packet.time_base))
             if packet.stream is not stream or (has_failed and not packet.size):
@@ -48,7 +49,7 @@ def decode(path: Path, wanted: range) -> Generator[StoredFrame, None, None]:
                 raise FlowtrainError(f"{path}: is damaged after its first {count} frames")
             for frame in frames:
                 if count in wanted:
-                    yield _as_shown(path, frame, stream.sample_aspect_ratio)
+                    yield as_shown(path, frame, stream.sample_aspect_ratio, converter)
                 count += 1
                 if count > wanted[-1]:
                     return
@@ -57,7 +58,7 @@ def decode(path: Path, wanted: range) -> Generator[StoredFrame, None, None]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+def opened(path: Path) -> Iterator[tuple[Any, Any]]:
     fault = FlowtrainError(f"{path}: truncated, or not a video that FFmpeg decodes")
     # Given a name, FFmpeg would interpret a colon or a % in it. A playlist may name only local files.
     with path.open("rb") as file:
@@ -74,7 +75,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
             yield container, stream
 
 
-def _packets(container: Any) -> Iterator[Any]:
+def readable_packets(container: Any) -> Iterator[Any]:
     """Yield the packets of all streams, since the container is as long as its longest stream."""
     try:
         yield from container.demux()
@@ -90,12 +91,13 @@ def _promised_end_seconds(container: Any, stream: Any) -> float:
     return float(seconds - max(_SLACK_SECONDS, 2 / (stream.average_rate or 25)))
 
 
-def _as_shown(path: Path, frame: Any, pixel_aspect: Any) -> StoredFrame:
+def as_shown(path: Path, frame: Any, pixel_aspect: Any, converter: VideoReformatter) -> StoredFrame:
+    """PyAV's shared converter would hang in a loader worker, since a fork leaves its threads behind."""
     width = round(frame.width * (pixel_aspect or 1))
     check_pixels(path, width, frame.height)
     # Only 16-bit video can hold fewer bits than it says.
     kind = "rgb48le" if frame.format.components[0].bits == 16 else "rgb24"
-    pixels = frame.reformat(width, format=kind, interpolation="BICUBIC").to_ndarray()
+    pixels = converter.reformat(frame, width, format=kind, interpolation="BICUBIC").to_ndarray()
     matrix = frame.side_data.get("DISPLAYMATRIX")
     return (Orientation() if matrix is None else Orientation.of_display_matrix(bytes(matrix))).turn(pixels)
 

@@ -15,7 +15,7 @@ FLOW_WORDS = {"flow", "flows", "flo", "opticalflow", "optical", "gt", "forward",
 FRAME_WORDS = {"frame", "frames", "image", "images", "img", "imgs", "im", "rgb", "rgba", "color", "colour"}
 BACKWARD_WORDS = {"backward", "backwards", "back", "bwd", "bw", "reverse", "rev", "inverse", "inv"}
 _FILLER_WORDS = {*FLOW_WORDS, *FRAME_WORDS, "to"}
-_NOT_FRAMES = {"mask", "occ", "occlusion", "occlusions", "valid", "invalid", "depth", "disp", "seg", "label"}
+NOT_FRAMES = {"mask", "occ", "occlusion", "occlusions", "valid", "invalid", "depth", "disp", "seg", "label"}
 # The usual names of a pair's first and second frame, at the end of a file's name or as two folders.
 ROLES = (
     *(("1", "2"), ("0", "1"), ("a", "b"), ("first", "second"), ("prev", "next"), ("before", "after")),
@@ -71,7 +71,7 @@ def _says_flow(path: Path) -> bool:
 
 
 def _may_be_flow(path: Path) -> bool:
-    return _says_flow(path) or _NOT_FRAMES.isdisjoint(words(path.stem))
+    return _says_flow(path) or NOT_FRAMES.isdisjoint(words(path.stem))
 
 
 def _named_pairs(frames: Collection[str], flows: Mapping[str, Path], choice: FrameChoice) -> list[NamedPair]:
@@ -180,7 +180,7 @@ def _by_numbers(frames: Iterable[str], choice: FrameChoice) -> dict[Key, list[st
     """Index each frame by all of its numbers, and also by only those that change from frame to frame."""
     groups, found = defaultdict(list), defaultdict(list)
     for stem in frames:
-        if _NOT_FRAMES.isdisjoint(words(stem)):
+        if NOT_FRAMES.isdisjoint(words(stem)):
             groups[_template(stem)].append((stem, _numbers(stem)))
     for group in groups.values():
         varies = [len(set(column)) > 1 for column in zip(*(numbers for _, numbers in group), strict=True)]

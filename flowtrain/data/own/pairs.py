@@ -77,6 +77,9 @@ class OwnPairs:
         with self._naming(index):
             return item.sample(f"item {index}", self.float_white)
 
+    def has_labels(self) -> bool:
+        return self.needs_flow or any(self[index].valid.any() for index in spread_over(self.count, _PROBES))
+
     def is_repeatable(self) -> bool:
         """It is not if the data set draws from a generator of its own, which flowtrain cannot seed."""
         once, again = self[0], self[0]

@@ -11,7 +11,7 @@ import torch
 from flowtrain.atomic import replacing, write_bytes
 from flowtrain.errors import FlowtrainError
 from flowtrain.models.loading import model_entries
-from flowtrain.profiling.records import HELD_OUT
+from flowtrain.profiling.records import SCORES, main_score
 from flowtrain.training.optim.optimizers import restore_state
 from flowtrain.training.plain_data import as_plain_data
 from flowtrain.training.state import TrainState
@@ -31,15 +31,16 @@ class Checkpointer:
         self.last_path, self.best_path = folder / "last.pt", folder / "best.pt"
         self.last_step: int | None = last["step"] if last else None
         self._config, self._keep = config, keep
-        self._best_epe: float | None = last["best_validation_epe"] if last else None
+        self._best = {name: last.get(f"best_validation_{name}") if last else None for name in SCORES}
         self._set_digest: str | None = last.get("validation_set") if last else None
 
     def save(self, step: TrainStep, state: TrainState, score: Score | None) -> None:
-        epe = score.metrics["epe"] if score and score.validated_on == HELD_OUT else None
+        scores = score.metrics if score and score.competes_for_best else {}
         self._set_digest = score.set_digest if score else self._set_digest
-        is_best = epe is not None and (self._best_epe is None or epe < self._best_epe)
+        main, best = main_score(scores), self._best[main_score(scores)]
+        is_best = main in scores and (best is None or scores[main] < best)
         if is_best:
-            self._best_epe = epe
+            self._best[main] = scores[main]
         checkpoint = {
             **model_entries(step.model),
             "optimizer": step.optimizer.state_dict(),
@@ -48,8 +49,8 @@ class Checkpointer:
             "loss_scaler": _stored_scaler(step.scaler),
             "config": self._config,
             **state.state_dict(),
-            "validation_epe": epe,
-            "best_validation_epe": self._best_epe,
+            **{f"validation_{name}": scores.get(name) for name in SCORES},
+            **{f"best_validation_{name}": value for name, value in self._best.items()},
             "validation_set": self._set_digest,
         }
         # Through memory, because torch reports a full disk as an obscure RuntimeError.

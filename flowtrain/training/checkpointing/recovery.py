@@ -15,7 +15,7 @@ from flowtrain.errors import FlowtrainError
 from flowtrain.hooks.tensorboard import TensorBoardHook
 from flowtrain.models.checkpoint_files import read_checkpoint
 from flowtrain.models.loading import refuse_newer_checkpoint
-from flowtrain.profiling.records import EpochRecord, append_record, refuse_newer_format
+from flowtrain.profiling.records import SCORES, EpochRecord, append_record, refuse_newer_format
 from flowtrain.training.checkpointing.checkpointer import Checkpoint, earlier_checkpoints
 from flowtrain.training.state import TrainState
 
@@ -124,11 +124,11 @@ def _mend_checkpoints(path: Path, checkpoint: Checkpoint, damaged: dict[Path, st
         log.warning("%s, and is set aside as %s; going on from %s", cause, aside.name, path.name)
     if path != last:
         write_bytes(last, path.read_bytes())
-    epe = checkpoint["validation_epe"]
-    if epe is not None and epe == checkpoint["best_validation_epe"]:
-        stored = _read(best, {})  # a kill can come between last.pt and best.pt
-        if stored is None or stored["validation_epe"] != epe:
-            write_bytes(best, path.read_bytes())
+    for key in (f"validation_{name}" for name in SCORES):
+        if (score := checkpoint.get(key)) is not None and score == checkpoint[f"best_{key}"]:
+            stored = _read(best, {})  # a kill can come between last.pt and best.pt
+            if stored is None or stored.get(key) != score:
+                write_bytes(best, path.read_bytes())
 
 
 def _read_records(path: Path) -> list[tuple[bytes, dict[str, Any]]]:

@@ -59,9 +59,11 @@ def test_pairs_with_no_labels_train_with_the_user_s_loss_alone(cli, data, tmp_pa
     (tmp_path / "loss.yaml").write_text("_target_: own_pairs.photometric")
     keys = [key for key in SHORT if key != "loss=epe"]
     command = "train", *keys, "loss=loss.yaml", "train.steps=2", "run_dir=run"
-    assert "has no ground truth to validate on" in cli(*command, data("Unlabelled"))[2]
-    assert "its flow is None" in cli(*command, data("Unlabelled", validation=HELD_OUT))[2]
-    assert not (tmp_path / "run").exists()
+    for name, keys in (
+        ("photometric error on training pairs", {}),
+        ("validation photometric", {"validation": HELD_OUT}),
+    ):
+        assert name in cli(*command, data("Unlabelled", **keys), f"run_dir={name}")[1]
     code, output, error = cli(*command, data("Unlabelled", validation=part(**HELD_OUT)))
     assert code == 0, error
     [record] = read_records("run")

@@ -1,0 +1,6 @@
+# Needs no ground truth. The weights are relative to that of the census term.
+_target_: flowtrain.UnlabelledLoss
+smoothness: 10.0
+edge_sharpness: 20.0 # how fast the smoothness fades at an edge in the frame
+self_supervision: 1.0
+inner_share: 0.7 # of the crop's height and width, for the self-supervision

@@ -1,0 +1,80 @@
+"""The loss of loss=unlabelled, after UFlow (Jonschkowski et al., ECCV 2020). It enters as a user's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from flowtrain.data.pipeline.batch import Batch
+from flowtrain.errors import require
+from flowtrain.models.base import resize
+from flowtrain.ops.census import census_distance
+from flowtrain.ops.occlusion import occluded
+from flowtrain.training.losses import LossConfig, multiscale_loss
+from flowtrain.training.unlabelled.exercises import exercise
+
+_SOFT_EPE = LossConfig("robust", 0.05, 0.7, 1, [1, 0.5, 0.25, 0.125, 0.0625], "mean")
+_CENSUS_SIGNS = 49  # UFlow counts the unequal ones in a 7x7 window, and its weights are for that scale.
+_CENSUS_EXPONENT = 0.4
+_LEAST_VISIBLE = 0.05  # A pair with hardly any visible pixels must not weigh as much as the others.
+_SMOOTHED_STRIDE = 4
+_SIDE_MULTIPLE = 32  # Many networks need that of their input.
+
+
+@dataclass
+class UnlabelledLoss:
+    """The weights are relative to the census term's."""
+
+    smoothness: float = 10.0
+    edge_sharpness: float = 20.0  # how fast the smoothness fades at an edge in the first frame
+    self_supervision: float = 1.0
+    inner_share: float = 0.7  # of the crop's height and width, that an exercise has
+
+    def __post_init__(self) -> None:
+        for key in ("smoothness", "edge_sharpness", "self_supervision"):
+            require(getattr(self, key) >= 0, f"loss.{key}", "0 or more", getattr(self, key))
+        require(0 < self.inner_share <= 1, "loss.inner_share", "above 0 and at most 1", self.inner_share)
+
+    def __call__(self, flows: list[Tensor], batch: Batch, model: Callable[..., Any]) -> Tensor:
+        first, second, size = batch.first, batch.second, (batch.first.shape[2], batch.first.shape[3])
+        flow = resize(flows[-1].float(), size)
+        # The mask has no gradient, or the network would learn to call every hard pixel hidden.
+        with torch.no_grad():
+            visible = (~occluded(flow, resize(_flows(model, second, first)[-1], size))).float()
+        total = census_loss(first, second, flow, visible)
+        total = total + self.smoothness * smoothness_loss(first, flow, self.edge_sharpness)
+        if self.self_supervision:
+            harder = exercise(Batch(first, second, flow.detach(), visible), *map(self._inner, size))
+            answers = _flows(model, harder.first, harder.second)
+            error = multiscale_loss(answers, None, harder.flow, harder.valid, _SOFT_EPE)
+            total = total + self.self_supervision * error
+        return total
+
+    def _inner(self, side: int) -> int:
+        return min(side, _SIDE_MULTIPLE * max(1, round(self.inner_share * side / _SIDE_MULTIPLE)))
+
+
+def census_loss(first: Tensor, second: Tensor, flow: Tensor, visible: Tensor) -> Tensor:
+    penalty = (_CENSUS_SIGNS * census_distance(first, second, flow) + 0.01) ** _CENSUS_EXPONENT
+    return ((penalty * visible).mean((1, 2, 3)) / (visible.mean((1, 2, 3)) + _LEAST_VISIBLE)).mean()
+
+
+def smoothness_loss(frame: Tensor, flow: Tensor, edge_sharpness: float) -> Tensor:
+    """The flow's second differences, where the frame has no edge. A zoom or a turn then costs nothing."""
+    frame, flow = avg_pool2d(frame, _SMOOTHED_STRIDE), avg_pool2d(flow, _SMOOTHED_STRIDE) / _SMOOTHED_STRIDE
+    total = flow.new_zeros(())
+    for axis in (axis for axis in (2, 3) if frame.shape[axis] > 2):
+        count = frame.shape[axis] - 2
+        edges = (frame.narrow(axis, 2, count) - frame.narrow(axis, 0, count)).abs().mean(1, keepdim=True)
+        bends = (flow.diff(2, axis).square() + 1e-6).sqrt()
+        total = total + (torch.exp(-edge_sharpness * edges) * bends).mean() / 2
+    return total
+
+
+def _flows(model: Callable[..., Any], first: Tensor, second: Tensor) -> list[Tensor]:
+    """A user's network may return a single flow, and may change its inputs in place."""
+    output = model(*(one.clone(memory_format=torch.contiguous_format) for one in (first, second)))
+    return [flow.float() for flow in (output if isinstance(output, list | tuple) else [output])]
