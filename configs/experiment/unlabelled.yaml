@@ -19,10 +19,10 @@ optimizer:
   lr: 1.0e-3
 
 train:
-  steps: 1400
-  steps_per_epoch: 350
+  steps: 1200
+  steps_per_epoch: 300
   batch_size: 1
-  plateau_steps: 700
+  plateau_steps: 600
 
 validation:
   max_pairs: 8
@@ -31,7 +31,7 @@ validation:
 for_model:
   pwcnet_far:
     optimizer: {lr: 2.0e-4}
-    train: {steps: 1000, steps_per_epoch: 250}
+    train: {steps: 800, steps_per_epoch: 200}
   # Too large for SOAP, and its six levels need a larger crop. These values are not tuned.
   pwcnet:
     model: {normalize_features: false} # as released; a checkpoint brings its own value

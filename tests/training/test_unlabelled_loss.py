@@ -14,6 +14,15 @@ from flowtrain.training.unlabelled.loss import smoothness_loss
 from tests.helpers import moving_frames
 
 
+class Constant(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.flow = torch.nn.Parameter(torch.full((1, 2, 1, 1), 5.0))
+
+    def forward(self, first, second):
+        return self.flow.expand(len(first), 2, 4, 4)
+
+
 def shifted(pairs=2, u=3, v=-2):
     scene = interpolate(torch.rand(pairs, 3, 24, 32), scale_factor=6, mode="bilinear")
     first, second = scene[..., 8:136, 8:168], scene[..., 8 - v : 136 - v, 8 - u : 168 - u]
@@ -33,7 +42,7 @@ def test_the_census_distance_minds_a_wrong_flow_but_not_other_light():
 def test_the_gradient_leads_to_the_true_flow_and_no_label_is_read():
     batch, error = shifted(), torch.tensor([0.3, -0.3], requires_grad=True)
     flow, unlabelled = batch.flow + error.view(1, 2, 1, 1), batch._replace(flow=None, valid=None)
-    UnlabelledLoss(self_supervision=0)([flow], unlabelled, model=lambda *_: -flow).backward()
+    UnlabelledLoss(self_supervision=0, anchor=0)([flow], unlabelled, model=lambda *_: -flow).backward()
     assert error.grad[0] > 0 > error.grad[1]
 
 
@@ -41,8 +50,20 @@ def test_a_pixel_that_the_backward_flow_does_not_confirm_gets_no_gradient():
     batch = shifted()
     flow, backward = (batch.flow + 0.2).requires_grad_(), -batch.flow
     backward[..., 80:] = 9
-    UnlabelledLoss(smoothness=0, self_supervision=0)([flow], batch, model=lambda *_: backward).backward()
+    UnlabelledLoss(smoothness=0, self_supervision=0, anchor=0)(
+        [flow], batch, model=lambda *_: backward
+    ).backward()
     assert flow.grad[..., 10:70].abs().mean() > 0 and not flow.grad[..., 85:].any()
+
+
+def test_hidden_pixels_are_held_to_the_first_weights_also_after_a_resume():
+    batch, model, losses = shifted(), Constant(), [UnlabelledLoss(self_supervision=0) for _ in range(2)]
+    losses[0]([model(*batch[:2])], batch, model)  # Both directions have one flow, so no pixel is confirmed.
+    losses[1].load_state_dict(losses[0].state_dict())
+    model.flow.data += torch.tensor([1.0, -1.0]).view(1, 2, 1, 1)
+    for loss in losses:
+        [gradient] = torch.autograd.grad(loss([model(*batch[:2])], batch, model), model.flow)
+        assert gradient.flatten().sign().tolist() == [1, -1]
 
 
 def test_smoothness_allows_a_zoom_and_a_jump_at_an_edge():
@@ -70,7 +91,7 @@ def test_an_exercise_s_flow_fits_its_frames_and_reaches_beyond_them():
 def test_the_loss_reads_no_value_from_the_device(size):
     frames = torch.empty(2, 3, *size, device="meta")
     batch = Batch(frames, frames, frames[:, :2], frames[:, :1])
-    assert UnlabelledLoss()([batch.flow], batch, model=lambda first, _: first[:, :2, ::2, ::2]).shape == ()
+    assert UnlabelledLoss()([batch.flow], batch, model=Constant().to("meta")).shape == ()
 
 
 def test_the_score_is_lowest_for_the_true_flow_and_worst_for_one_that_leaves():

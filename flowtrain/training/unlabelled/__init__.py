@@ -1,5 +1,5 @@
 """Learn from frames that have no ground truth.
 
-loss.py       the three terms of the loss
+loss.py       the terms of the loss
 exercises.py  the harder pairs with known flow, on which the network supervises itself
 """

@@ -1,11 +1,11 @@
 """The loss of loss=unlabelled, after UFlow (Jonschkowski et al., ECCV 2020). It enters as a user's own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn.functional import avg_pool2d
 
 from flowtrain.data.pipeline.batch import Batch
@@ -24,34 +24,59 @@ _SMOOTHED_STRIDE = 4
 _SIDE_MULTIPLE = 32  # Many networks need that of their input.
 
 
-@dataclass
-class UnlabelledLoss:
-    """The weights are relative to the census term's."""
+class UnlabelledLoss(nn.Module):
+    """docs/unlabelled.md explains the terms. Their weights are relative to the census term's."""
 
-    smoothness: float = 10.0
-    edge_sharpness: float = 20.0  # how fast the smoothness fades at an edge in the first frame
-    self_supervision: float = 1.0
-    inner_share: float = 0.7  # of the crop's height and width, that an exercise has
-
-    def __post_init__(self) -> None:
-        for key in ("smoothness", "edge_sharpness", "self_supervision"):
+    def __init__(
+        self,
+        smoothness: float = 10.0,
+        edge_sharpness: float = 20.0,
+        self_supervision: float = 1.0,
+        inner_share: float = 0.7,
+        anchor: float = 2.0,
+    ) -> None:
+        super().__init__()
+        self.smoothness, self.edge_sharpness, self.anchor = smoothness, edge_sharpness, anchor
+        self.self_supervision, self.inner_share = self_supervision, inner_share
+        for key in ("smoothness", "edge_sharpness", "self_supervision", "anchor"):
             require(getattr(self, key) >= 0, f"loss.{key}", "0 or more", getattr(self, key))
-        require(0 < self.inner_share <= 1, "loss.inner_share", "above 0 and at most 1", self.inner_share)
+        require(0 < inner_share <= 1, "loss.inner_share", "above 0 and at most 1", inner_share)
+        self._first_weights: dict[str, Tensor] = {}  # the network's, copied in the run's first step
 
-    def __call__(self, flows: list[Tensor], batch: Batch, model: Callable[..., Any]) -> Tensor:
+    def forward(self, flows: list[Tensor], batch: Batch, model: nn.Module) -> Tensor:
         first, second, size = batch.first, batch.second, (batch.first.shape[2], batch.first.shape[3])
         flow = resize(flows[-1].float(), size)
         # The mask has no gradient, or the network would learn to call every hard pixel hidden.
         with torch.no_grad():
-            visible = (~occluded(flow, resize(_flows(model, second, first)[-1], size))).float()
-        total = census_loss(first, second, flow, visible)
+            hidden = occluded(flow, resize(_flows(model, second, first)[-1], size)).float()
+        total = census_loss(first, second, flow, 1 - hidden)
         total = total + self.smoothness * smoothness_loss(first, flow, self.edge_sharpness)
         if self.self_supervision:
-            harder = exercise(Batch(first, second, flow.detach(), visible), *map(self._inner, size))
+            harder = exercise(Batch(first, second, flow.detach(), 1 - hidden), *map(self._inner, size))
             answers = _flows(model, harder.first, harder.second)
             error = multiscale_loss(answers, None, harder.flow, harder.valid, _SOFT_EPE)
             total = total + self.self_supervision * error
+        if self.anchor:  # The frames say nothing of hidden pixels, so their flow would drift.
+            at_first = resize(self._flow_of_first_weights(model, first, second), size)
+            for pair, mask in enumerate(hidden.split(1)):
+                own = [one[pair, None] for one in flows]
+                error = multiscale_loss(own, None, at_first[pair, None], mask, _SOFT_EPE)
+                total = total + self.anchor * mask.mean() * error / len(hidden)
         return total
+
+    def get_extra_state(self) -> dict[str, Tensor]:
+        return self._first_weights
+
+    def set_extra_state(self, state: dict[str, Tensor]) -> None:
+        self._first_weights = state
+
+    @torch.no_grad()
+    def _flow_of_first_weights(self, model: nn.Module, first: Tensor, second: Tensor) -> Tensor:
+        weights = self._first_weights or {name: one.clone() for name, one in model.named_parameters()}
+        # A checkpoint gives them back on the CPU and in another layout, which could round differently.
+        weights = {name: one.to(first.device).contiguous() for name, one in weights.items()}
+        self._first_weights = weights
+        return _flows(lambda *frames: functional_call(model, weights, frames), first, second)[-1]
 
     def _inner(self, side: int) -> int:
         return min(side, _SIDE_MULTIPLE * max(1, round(self.inner_share * side / _SIDE_MULTIPLE)))
