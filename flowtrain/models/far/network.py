@@ -138,6 +138,7 @@ class PWCNetFar(FlowNetwork):
         # The flow is always detached, so that each part learns to mend whatever it is given.
         for turn in range(self._passes(level)):
             state = context if hidden is None else self.recall(hidden).add_(context)
+            hidden = None  # Memory peaks in `refine`, which needs only the state.
             if matches is not None:
                 choice = self.chooser(flow.detach(), state, looks, colours, matches, turn, self.backend)
                 flow, summary = choice.flow, choice.summary

@@ -60,6 +60,7 @@ class Polisher(nn.Module):
         """One pass. The flow has half the frames' size, and is in pixels of that size."""
         system, cues = _linearize(first, second, known, flow)
         hidden = leaky_relu_(self.entry(cues).add_(state, alpha=0.5), SLOPE)
+        del cues  # the largest map of all
         for layer in self.body:
             hidden = residual(layer, hidden)
         correction, confidence, *logits, stillness = self.head(hidden).split([*OUTPUTS, 1], 1)
