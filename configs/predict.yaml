@@ -8,7 +8,7 @@ scale: 1.0 # 0.5 halves the frames for the network; the flow keeps the input's s
 checkpoint: null # pwcnet-small, a file, or a run directory; null: flowtrain-base
 trust_code: false # true imports the class that the checkpoint names, if it is not one of ours
 output: predicted # a folder; for two images, also a flow file
-format: flo # pfm, flo5, npy, png (KITTI's) or none
+format: flo # pfm, flo5, npy, npz, png (KITTI's) or none
 backward: false # also the flow from each pair's second frame to its first
 occlusion: false # also a mask of the first frame's pixels that the second does not show
 pictures: auto # png, video or none; auto is a video for a video

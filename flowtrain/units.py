@@ -19,3 +19,7 @@ def size(count: float) -> str:
         if abs(count) >= unit:
             return f"{count / unit:.2f} {name}" if name == "GiB" else f"{count / unit:.1f} {name}"
     return f"{count:.0f} B"
+
+
+def pairs(count: int) -> str:
+    return "1 pair" if count == 1 else f"{count} pairs"

@@ -114,7 +114,8 @@ def check(
             save()
             print_outcome(name, outcome)
     if left := [name for name in due if steps[name]["status"] == "not reached"]:
-        print(f"not reached: {' '.join(left)}" + ("\nThe same command goes on with them." if path else ""))
+        advice = "Name only those to go on with them." if names else "The same command goes on with them."
+        print(f"not reached: {' '.join(left)}" + (f"\n{advice}" if path else ""))
     return exit_code([steps[name] for name in names or STEPS])
 
 

@@ -171,7 +171,9 @@ def _table(results: list[JobResult]) -> list[str]:
     for one in results:
         score = one.status if one.status != "finished" else "not validated"
         if one.score is not None:
-            score = f"{one.score:.3f}" + (f" ({one.label})" if len(labels) > 1 else "")
+            score = f"{one.score:.{3 if one.photometric is None else 4}f}" + (
+                f" ({one.label})" if len(labels) > 1 else ""
+            )
         own = " ".join(argument for argument in one.arguments if argument not in shared)
         rows.append([str(one.number), own, score, one.run_dir if Path(one.run_dir).exists() else ""])
     lines = align(rows, "><><")

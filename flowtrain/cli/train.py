@@ -23,8 +23,11 @@ from flowtrain.config.loader import Loader
 from flowtrain.config.mistakes import explaining_hydra_errors
 from flowtrain.config.quoting import as_argument
 from flowtrain.data.config import FOLDER_KEYS, DataConfig, GeneratorConfig
+from flowtrain.data.io.folders import Folder
+from flowtrain.data.io.sequences import frames_of
 from flowtrain.dotted_keys import as_typed, flatten
 from flowtrain.errors import FlowtrainError
+from flowtrain.models.checkpoint_files import read_checkpoint
 from flowtrain.paths import user_path
 from flowtrain.targets import FOOTAGE, TARGET
 from flowtrain.training.config import RunConfig
@@ -90,10 +93,12 @@ def _run(loader: Loader[RunConfig], composed: DictConfig) -> int:
 
 def _next_step(config: RunConfig, last: Path) -> str:
     trust = ["trust_code=true"] if named_code({"model": config.model}) else []
-    if isinstance(data := config.data, dict) and data[TARGET] == FOOTAGE and config.validation.data is None:
+    if isinstance(data := config.data, dict) and data[TARGET] == FOOTAGE:
         weights = best if (best := last.with_name("best.pt")).exists() else last
-        footage = str(data["root"]) if user_path(str(data["root"])).is_file() else "FRAMES"
-        return f"To use it: flowtrain predict {shlex.join([footage, f'checkpoint={weights}', *trust])}"
+        note = "" if read_checkpoint(weights)["step"] else "No epoch beat the start, which best.pt holds. "
+        root = user_path(str(data["root"]))
+        footage = str(root) if root.is_file() or len(frames_of(Folder(root))) > 1 else "VIDEO_OR_FOLDER"
+        return f"{note}To use it: flowtrain predict {shlex.join([footage, f'checkpoint={weights}', *trust])}"
     keys = shlex.join([f"checkpoint={last}", *trust, *_data_keys(config)])
     return f"To score it: flowtrain evaluate {keys}"
 

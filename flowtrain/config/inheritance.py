@@ -7,6 +7,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from flowtrain.config.arguments import Arguments
 from flowtrain.config.layers import Layer
 from flowtrain.config.loader import Composed, Loader
 from flowtrain.config.mistakes import explaining_hydra_errors
@@ -16,7 +17,7 @@ from flowtrain.dotted_keys import flatten
 from flowtrain.errors import FlowtrainError
 from flowtrain.models.loading import read_model, stored_config, weights_file
 from flowtrain.paths import user_path
-from flowtrain.targets import FOOTAGE, TARGET, Part, escaped, foreign_targets
+from flowtrain.targets import TARGET, Part, escaped, foreign_targets
 from flowtrain.training.config import RunConfig
 from flowtrain.training.losses import LossConfig
 from flowtrain.trust import refuse_unasked_code
@@ -27,16 +28,18 @@ _RECIPE = ("data", "augment", "loss", "optimizer", "schedule", "train", "validat
 
 def compose_new_run(loader: Loader[RunConfig], typed: Sequence[str]) -> Composed:
     """With no experiment named, the weights' own recipe goes on, unless the data is other data."""
+    with explaining_hydra_errors():
+        arguments = Arguments(typed, loader.source)
+    if arguments.choices.get("data") == "frames" and not arguments.sets("experiment"):
+        typed = ["experiment=unlabelled", *typed]
     asked = loader.compose(typed)
-    if (
-        is_part(data := asked.config.data)
-        and data[TARGET] == FOOTAGE
-        and not asked.arguments.sets("experiment")
-    ):
-        return compose_new_run(loader, ["experiment=unlabelled", *typed])
     with explaining_hydra_errors():
         checkpoint = asked.config.checkpoint
     if checkpoint is None:
+        if asked.config.hydra.runtime.choices.get("loss") == "unlabelled" and not arguments.sets(
+            "loss.anchor"
+        ):
+            return loader.compose(["loss.anchor=0", *typed])  # Random weights have no flow worth keeping.
         return loader.compose(["loss=epe", *typed]) if _needs_plain_loss(asked) else asked
     checkpoint = str(checkpoint)
     choice, network = _network_of(checkpoint, asked)

@@ -75,7 +75,9 @@ def _quoted(key: str, value: str, kind: Any) -> str:
     if is_single and (value == "null" or value.startswith(("'", '"', "['", '["'))):
         return value
     if kind in TEXT:  # a path may hold "=", commas, brackets or accents, or look like 1e5
-        return value if isinstance(parsed, str | int) and str(parsed) == value else in_quotes(value)
+        is_plain = isinstance(parsed, str | int) and str(parsed) == value
+        # A sweeper would put a backslash before an unquoted colon or space, which then counts as text.
+        return value if is_plain and not re.search(r"[:\s\\]", value) else in_quotes(value)
     if kind == list[str]:
         value = f"[{value.strip('[]')}]" if key == "logger" else value  # whose names hold no comma
         items = value[1:-1].split(",") if value[:1] + value[-1:] == "[]" else [value]

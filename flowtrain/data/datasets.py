@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from flowtrain import units
 from flowtrain.data.config import DATA_NAMES, LAYOUTS, DataConfig, GeneratorConfig
 from flowtrain.data.generator.far import FarPairs
 from flowtrain.data.generator.synthetic import GeneratedPairs
@@ -43,7 +44,7 @@ class Dataset:
 
     def describe(self) -> str:
         count, whole = len(self.pairs), self.official_pairs
-        amount = f"{count} of {whole} pairs" if whole and count < whole else f"{count} pairs"
+        amount = f"{count} of {whole} pairs" if whole and count < whole else units.pairs(count)
         text = f"{self.name} ({self.split}), {amount}"
         if isinstance(self.pairs, StoredPairs) and (gaps := self.pairs.incomplete):
             text += f"; {len(gaps)} left out for missing files, such as {self.find_missing(gaps[0])[0]}"

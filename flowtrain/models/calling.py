@@ -6,6 +6,7 @@ A user's network is an ordinary nn.Module. So nothing here reads its attributes,
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ from torch.nn.functional import pad
 from flowtrain.errors import PartError
 from flowtrain.models.base import as_batch, check_memory, evaluating, resize
 from flowtrain.models.building import is_built_in, name_of
+from flowtrain.models.guesses import Flows
 from flowtrain.targets import TARGET, blaming
 
 PADDING_MULTIPLE = 64
@@ -111,7 +113,9 @@ def _checked(name: str, output: Any, pairs: int) -> list[Tensor]:
         raise refuse(f"flows of shape (B, 2, h, w), here with B = {pairs}")
     if any(flow[0].numel() > flows[-1][0].numel() for flow in flows):
         raise refuse("its flows from coarse to fine, since the last one is the prediction")
-    return [flow.float() for flow in flows]
+    result = copy(output) if isinstance(output, Flows) else []  # A subclass of PWCNetFar keeps its guesses.
+    result[:] = [flow.float() for flow in flows]
+    return result
 
 
 def _describe(value: Any) -> str:

@@ -9,6 +9,7 @@ from torch import nn
 from flowtrain.models.building import name_of
 from flowtrain.targets import TARGET
 from flowtrain.training.config import RunConfig
+from flowtrain.units import pairs
 
 _MOST_FINE_TUNING_RATE = 1e-3
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ def describe_recipe(config: RunConfig, model: nn.Module) -> Iterator[str]:
         f" (exponent {loss.exponent:g})" if not isinstance(loss, dict) and loss.name == "robust" else ""
     )
     yield (
-        f"recipe: {train.steps:,} steps of {train.batch_size} pairs, crop {height}x{width}, "
+        f"recipe: {train.steps:,} steps of {pairs(train.batch_size)}, crop {height}x{width}, "
         f"loss {_name(loss)}{exponent}, optimizer {_name(config.optimizer)}"
         + ("" if rate is None else f", learning rate {rate:g}")
     )

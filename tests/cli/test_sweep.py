@@ -11,7 +11,7 @@ import yaml
 
 from flowtrain import Hook
 from tests import manual
-from tests.helpers import TINY, read_records
+from tests.helpers import TINY, read_records, write_dataset
 
 SHORT = [*TINY, "train.steps=2"]
 GRID, OPTUNA, JOBLIB = manual.commands("sweeps.md")
@@ -166,3 +166,12 @@ def test_the_manual_s_launcher_gives_the_same_weights_from_a_wheel(installed, tm
     assert run(*GRID, *keys)[0] == 0
     runs = tmp_path / "runs"
     torch.testing.assert_close(weights(runs / "seeds/1"), weights(runs / "rates/1"), rtol=0, atol=0)
+
+
+def test_a_colon_or_a_space_in_a_path_reaches_each_job(cli):
+    Path("my hook.py").write_text("import flowtrain\nclass Mine(flowtrain.Hook): ...")
+    write_dataset(Path("at 12:30"), "folder")
+    keys = "hooks=my hook.py:Mine", "data=folder", "data.root=at 12:30", "data.check_flow=false"
+    code, _, error = cli("train", "-m", *SHORT, *keys, "seed=0", "run_dir=sweep")
+    assert code == 0, error
+    assert yaml.safe_load(Path("sweep/0/config.yaml").read_text())["hooks"] == ["my hook.py:Mine"]

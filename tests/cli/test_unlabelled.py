@@ -29,7 +29,7 @@ def clip(tmp_path):
 def test_a_video_is_trained_on_and_reported_without_an_epe(cli, tmp_path):
     code, output, error = cli("train", *SHORT, "run_dir=run")
     assert code == 0, error
-    assert "(train), 17 pairs" in output and "(val), 2 pairs" in output
+    assert "(train), 14 pairs" in output and "(val), 2 pairs" in output
     assert "start, step 0: validation photometric error 0." in output and "EPE" not in output + error
     record = read_records("run")[-1]
     assert record["validated_on"] == "held-out pairs"
@@ -54,8 +54,8 @@ def test_a_video_is_trained_on_and_reported_without_an_epe(cli, tmp_path):
 def test_best_keeps_the_start_if_training_only_harms_it(cli, tmp_path, keys, score):
     write_dataset(tmp_path / "labelled", "folder", [1])
     harmful = "checkpoint=pwcnet-small", "optimizer.lr=0.1", "train.plateau_steps=4"
-    code, _, error = cli("train", *SHORT, *keys, *harmful, "run_dir=run")
-    assert code == 0 and "is no lower than at the start" in error
+    code, output, error = cli("train", *SHORT, *keys, *harmful, "run_dir=run")
+    assert code == 0 and "is no lower than at the start" in error and "No epoch beat" in output
     best, last = (torch.load(f"run/checkpoints/{name}.pt") for name in ("best", "last"))
     assert best["step"] == 0 and last[f"validation_{score}"] > last[f"best_validation_{score}"]
     torch.testing.assert_close(
@@ -76,9 +76,15 @@ def test_a_stopped_run_resumes_exactly_with_workers_and_refuses_another_video(cl
 
 
 def test_footage_chooses_the_recipe_and_the_default_weights():
-    config = compose_config("train", RunConfig, ["data=frames", "data.root=a, b.mp4", "augment.crop=[64,96]"])
+    keys = ["data=frames", "data.root=a, b.mp4", "augment.crop=[64,96]", "loss.anchor=0"]
+    config = compose_config("train", RunConfig, keys)
     assert (config.checkpoint, config.loss["_target_"]) == ("flowtrain-base", "flowtrain.UnlabelledLoss")
     assert (config.data["root"], config.data["crop"]) == ("a, b.mp4", [64, 96])
+    for checkpoint, anchor in (("pwcnet-small", 2), ("null", 0)):
+        assert (
+            compose_config("train", RunConfig, [*keys[:2], f"checkpoint={checkpoint}"]).loss["anchor"]
+            == anchor
+        )
 
 
 @pytest.mark.parametrize("weights", ["flowtrain-base", "own"])
@@ -103,7 +109,7 @@ def test_a_sweep_ranks_by_the_photometric_error(cli, tmp_path):
     [
         ("data.root=null", "data=frames needs data.root=FOLDER_OR_VIDEO"),
         ("data.root=gone.mp4", "gone.mp4: no such file or folder"),
-        ("loss=epe", "ground truth is needed, except by loss=unlabelled"),
+        ("loss=epe", "so does train without loss=unlabelled"),
         ("loss.smoothness=-1", "loss.smoothness"),
     ],
 )

@@ -102,7 +102,7 @@ def body(page):
         (
             {"verdict": "inconclusive", "rounds_needed": 24, "a": ON_A_GPU, "b": ON_A_GPU},
             [
-                "after 6 rounds. About 24 would settle it: try --budget 6m",
+                "after 6 rounds. About 24 rounds would settle it: try --budget 6m",
                 "On its own, the time of correlation forward (10.0 to 40.0 ms) clearly changed.",
                 "An hour of training: not known yet.",
                 "H200, rank 0 of 2",

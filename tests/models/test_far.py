@@ -7,6 +7,7 @@ import torch
 from flowtrain import FlowtrainError, MultiscaleLoss, PWCNetFar, load_model
 from flowtrain.data.pipeline.batch import Batch
 from flowtrain.models.blocks import rms_normalize
+from flowtrain.models.calling import flows_of
 from flowtrain.models.far.layers import Head, Pointwise, affinity
 from flowtrain.models.far.search import extended, log_probability, score, search
 from flowtrain.models.guesses import Choices, Scores
@@ -22,6 +23,13 @@ IN_VIEW = (..., slice(3, None), slice(-5))
 def found():
     first = rms_normalize(torch.randn(2, 48, 12, 16))
     return search(first, first.roll((-3, 5), (2, 3)), 6, "auto")
+
+
+def test_a_subclass_gets_the_same_loss_as_the_class():
+    network, batch = type("Mine", (PWCNetFar,), {})(), batch_moving_by(SHIFT)
+    checked = flows_of(network, network, batch.first, batch.second)
+    assert checked.scores and checked.choices
+    assert MultiscaleLoss()(checked, batch) == MultiscaleLoss()(network(batch.first, batch.second), batch)
 
 
 def batch_moving_by(flow, valid=1.0):

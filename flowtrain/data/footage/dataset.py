@@ -22,7 +22,9 @@ from flowtrain.paths import user_path
 
 FEWEST_TO_HOLD_OUT = 10  # pairs; with fewer, each is needed for training
 _STRETCHES = 4  # of held-out pairs, so that they show more than one part of the footage
-_MOST_SUBSTITUTES = 200
+# In place of a pair with no motion, a few are tried at random, and then those of one shared pool. So if the
+# footage is mostly still, no pair of the pool is read twice in vain, and no item fails late in a run.
+_RANDOM_TRIES, _POOL = 8, 1000
 log = logging.getLogger(__name__)
 
 
@@ -50,17 +52,24 @@ class Footage(Dataset[tuple[Frame, Frame, None]]):
         if root is None:
             raise FlowtrainError("data=frames needs data.root=FOLDER_OR_VIDEO")
         require_choice("data.split", split, ("train", "val", "all"))
-        require(0 <= held_out <= 0.5, "data.held_out", "a fraction from 0 to 0.5", held_out)
+        is_fraction = isinstance(held_out, int | float) and 0 <= held_out <= 0.5
+        require(is_fraction, "data.held_out", "a fraction from 0 to 0.5", held_out)
         require(max_pixels is None or max_pixels > 0, "data.max_pixels", "above 0", max_pixels)
         if crop is not None:
             require_size("data.crop", list(crop))
         self.root, self._crop, self._max_pixels = user_path(str(root)), crop, max_pixels
         choice, self._skips_cuts = FrameChoice(frames, max_step, "data."), skip_cuts
-        self._clips = find_clips(self.root, choice, wanted_frames(start, stop, stride, "data."))
+        self._clips, left_out = find_clips(self.root, choice, wanted_frames(start, stop, stride, "data."))
         counts = [len(clip.numbers) - 1 for clip in self._clips]
         clips, places = np.repeat(range(len(counts)), counts), np.concatenate([np.arange(n) for n in counts])
         self._pairs = np.stack([clips, places], 1)[_in_split(clips, split, held_out)].tolist()
+        self._is_held_out = split == "val" and len(self._pairs) < len(clips)
+        self._faults: dict[int, str] = {}  # of the pairs that are known to show no motion
         self._said: set[str] = set()
+        if split != "val":
+            log.info("footage: %s, %d frames in %d clip(s)", self.root, len(clips) + len(counts), len(counts))
+            for cause in left_out:
+                log.warning("left out %s", cause)
 
     def __len__(self) -> int:
         return len(self._pairs)
@@ -81,27 +90,34 @@ class Footage(Dataset[tuple[Frame, Frame, None]]):
 
     def _with_motion(self, index: int) -> list[Frame]:
         """Faults are looked for only now, since decoding a long video beforehand would take many minutes."""
-        count, first_fault = len(self), ""
-        others = random_at(Stream.FOOTAGE, index).choice(count, min(count, _MOST_SUBSTITUTES), replace=False)
-        for number, place in (self._pairs[one] for one in (index, *others)):
-            clip = self._clips[number]
-            try:
-                frames = clip.pair(place)
-                if is_repeated(frames, clip, place):
-                    kind = "a repeated frame"
-                elif self._skips_cuts and is_cut(*frames):
-                    kind = "a scene cut"
-                else:
-                    return frames
-                fault = f"{clip.name(clip.numbers[place + 1])}: is {kind}"
-            except FlowtrainError as error:
-                kind = fault = str(error)
-            first_fault = first_fault or fault
-            if kind not in self._said:
-                self._said.add(kind)
-                log.warning("%s; such pairs are skipped", fault)
-        advice = "; if those are not cuts, set data.skip_cuts=false" if first_fault.endswith("cut") else ""
-        raise FlowtrainError(f"{self.root}: none of {len(others)} pairs shows motion. {first_fault}{advice}")
+        count, choices = len(self), random_at(Stream.FOOTAGE, index)
+        pool = random_at(Stream.FOOTAGE).choice(count, min(count, _POOL), replace=False)
+        for other in (index, *choices.integers(count, size=_RANDOM_TRIES), *choices.permutation(pool)):
+            if other not in self._faults and (frames := self._read(int(other))):
+                return frames
+        fault, which = self._faults[index], "held-out pairs" if self._is_held_out else "pairs"
+        advice = "; if those are not cuts, set data.skip_cuts=false" if fault.endswith("cut") else ""
+        advice += "; to hold none out, set data.held_out=0" if self._is_held_out else ""
+        raise FlowtrainError(f"{fault}, and none of {len(pool)} {which} can be used in its place{advice}")
+
+    def _read(self, index: int) -> list[Frame] | None:
+        number, place = self._pairs[index]
+        clip = self._clips[number]
+        try:
+            frames = clip.pair(place)
+            if is_repeated(frames, clip, place):
+                kind = "a repeated frame"
+            elif self._skips_cuts and is_cut(*frames):
+                kind = "a scene cut"
+            else:
+                return frames
+            self._faults[index] = f"{clip.name(clip.numbers[place + 1])}: is {kind}"
+        except FlowtrainError as error:
+            kind = self._faults[index] = str(error)
+        if kind not in self._said:
+            self._said.add(kind)
+            log.warning("%s; such pairs are skipped", self._faults[index])
+        return None
 
 
 def _in_split(clips: NDArray[np.int64], split: str, held_out: float) -> NDArray[np.bool_]:
@@ -110,11 +126,12 @@ def _in_split(clips: NDArray[np.int64], split: str, held_out: float) -> NDArray[
     if split == "all" or count < FEWEST_TO_HOLD_OUT or not held_out:
         return np.ones(count, bool)
     held = max(1, round(held_out * count))
-    stretches = min(_STRETCHES, math.ceil(held / 2))
+    stretches = max(1, min(_STRETCHES, held, (count - held) // 6))  # Each costs the two pairs beside it.
     is_held_out = np.zeros(count, bool)
-    for number in range(1, stretches + 1):
-        end = number * count // stretches
-        is_held_out[end - (held + number - 1) // stretches : end] = True
+    for number in range(stretches):  # Not at the ends, where fades and credits are.
+        length = (held + number) // stretches
+        start = (2 * number + 1) * count // (2 * stretches) - length // 2
+        is_held_out[start : start + length] = True
     shares_a_frame, follows = is_held_out.copy(), clips[1:] == clips[:-1]
     shares_a_frame[1:] |= is_held_out[:-1] & follows
     shares_a_frame[:-1] |= is_held_out[1:] & follows

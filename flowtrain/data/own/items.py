@@ -34,7 +34,9 @@ class Item(NamedTuple):
             )
         first, second, flow, valid = (*item, None)[:4]
         if flow is None and needs_flow:
-            raise FlowtrainError("its flow is None, but ground truth is needed, except by loss=unlabelled")
+            raise FlowtrainError(
+                "its flow is None, but evaluate needs ground truth, and so does train without loss=unlabelled"
+            )
         first = _channels_last("the first frame", first, (3, 1))
         if flow is None:
             flow, valid = np.full((*first.shape[:2], 2), np.nan, np.float32), None

@@ -50,20 +50,25 @@ def test_the_pairs_are_those_of_predict(tmp_path, kind, keys):
     assert {item[2] for item in found} == {None}
 
 
-def test_a_folder_gives_its_videos_and_scenes_but_no_flow_or_result(tmp_path):
+def test_a_folder_gives_its_videos_and_scenes_but_no_flow_or_result(tmp_path, caplog):
     write_video(tmp_path / "a.MP4", FRAMES[:3])
     write_video(tmp_path / "a_colour.mp4", OTHER)
     write_frame(tmp_path / "poster.png", OTHER[0])
-    write_frames(tmp_path / "scenes" / "b", FRAMES[10:13])
+    write_frame(tmp_path / "setup.png", OTHER[5])
+    (tmp_path / "b.mp4").symlink_to("a.MP4")
+    (tmp_path / "damaged.mov").write_bytes(b"no video")
+    write_frames(tmp_path / "scenes" / "flow_chamber", FRAMES[10:13])
     (tmp_path / "scenes" / "loop").symlink_to(tmp_path)
-    for name in ("flow_occ", "occlusions", ".cache"):
+    for name in ("flow_occ", "occlusions", "masks", ".cache"):
         write_frames(tmp_path / name, OTHER)
     assert numbers(Footage(tmp_path), FRAMES) == [(0, 1), (1, 2), (10, 11), (11, 12)]
+    assert "damaged.mov: truncated" in caplog.text and "masks: is named for" in caplog.text
 
 
 def test_a_folder_of_16_bit_stacks_is_read(tmp_path):
     for name, frames in (("a", FRAMES[:3]), ("b", FRAMES[5:7])):
         cv2.imwritemulti(str(tmp_path / f"{name}.tif"), [f[..., ::-1].astype(np.uint16) * 16 for f in frames])
+    write_frame(tmp_path / "MAX_a.tif", OTHER[0])
     assert numbers(Footage(tmp_path), FRAMES) == [(0, 1), (1, 2), (5, 6)]
 
 
@@ -104,6 +109,17 @@ def test_no_real_pair_is_taken_for_a_cut(samples, caplog):
     assert "skipped" not in caplog.text
 
 
+def test_every_item_of_mostly_still_footage_finds_its_one_motion(tmp_path):
+    video = write_video(
+        tmp_path / "a.mkv",
+        [FRAMES[0]] * 150 + [FRAMES[1]] * 150,
+        "mpeg4",
+        {"g": "1", "qmin": "2", "qmax": "2"},
+    )
+    footage = Footage(video)
+    assert all(not np.array_equal(*footage[index][:2]) for index in range(0, len(footage), 7))
+
+
 def test_a_damaged_frame_is_named_once_and_skipped(tmp_path, caplog):
     (write_frames(tmp_path, FRAMES[:5]) / "2.png").write_bytes(b"\x89PNG")
     assert set(numbers(Footage(tmp_path), FRAMES)) == {(0, 1), (3, 4)}
@@ -114,10 +130,10 @@ def test_a_damaged_frame_is_named_once_and_skipped(tmp_path, caplog):
     ("frames", "keys", "cause"),
     [
         (FRAMES[:1], {}, "holds no two frames"),
-        ([FRAMES[0]] * 3, {}, "none of 2 pairs shows motion.*1.png: is a repeated frame"),
+        ([FRAMES[0]] * 3, {}, "1.png: is a repeated frame, and none of 2 pairs can be used"),
         ([FRAMES[0], OTHER[0]], {}, "is a scene cut.*data.skip_cuts=false"),
         (FRAMES[:3], {"stride": 0}, "data.stride"),
-        (FRAMES[:3], {"held_out": 2}, "data.held_out"),
+        (FRAMES[:3], {"held_out": "10%"}, "data.held_out"),
     ],
 )
 def test_footage_that_cannot_be_trained_on_is_refused(tmp_path, frames, keys, cause):

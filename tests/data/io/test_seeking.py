@@ -19,6 +19,7 @@ OPEN_GOP = {"x264-params": "keyint=8:open-gop=1:bframes=3:b-adapt=0:scenecut=0"}
     [
         ("a.mp4", "libx264", {"g": "8"}),
         ("a.mp4", "libx264", OPEN_GOP),
+        ("a.mp4", "libx264", {"x264-params": "keyint=8:intra-refresh=1"}),
         ("a.mkv", "libx264", OPEN_GOP),
         ("a.ts", "libx264", OPEN_GOP),
         ("a.h264", "libx264", {"g": "8"}),
