@@ -60,9 +60,15 @@ def merge_into(config: DictConfig, schema: type, layers: Sequence[Layer]) -> Non
         for key, section in values.items():
             if is_part(section) and classes.get(key) != section[TARGET]:
                 config[key], classes[key] = {}, section[TARGET]  # what was there was meant for another class
-        config.merge_with(values, {key: one for key, one in for_model.items() if key not in classes})
+        # A block's section is for the class that it names, or else for the built-in part.
+        fitting = {key: one for key, one in for_model.items() if classes.get(key) == _class_of(one)}
+        config.merge_with(values, fitting)
         for key in (key for key, value in flatten(values) if value == MISSING):
             OmegaConf.update(config, key, MISSING)  # a merge would keep the default in its place
+
+
+def _class_of(section: Any) -> str | None:
+    return section[TARGET] if is_part(section) else None
 
 
 def _checked(for_model: Any) -> dict[Any, dict[str, Any]]:

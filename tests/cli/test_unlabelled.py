@@ -1,6 +1,7 @@
 """`train` on footage that has no ground truth."""
 
 import json
+import re
 import shlex
 import signal
 
@@ -13,7 +14,7 @@ from flowtrain import load_model
 from flowtrain.cli.configuration import compose_config
 from flowtrain.hooks.console import ConsoleHook
 from flowtrain.training.config import RunConfig
-from tests.helpers import CHECKPOINT, moving_frames, read_records, write_dataset, write_video
+from tests.helpers import CHECKPOINT, ROOT, moving_frames, read_records, write_dataset, write_video
 
 SHORT = [
     *("experiment=unlabelled", f"checkpoint={CHECKPOINT}", "data=frames", "data.root=clip.mp4", "device=cpu"),
@@ -75,12 +76,21 @@ def test_a_stopped_run_resumes_exactly_with_workers_and_refuses_another_video(cl
     assert differences(tmp_path / "parts", tmp_path / "whole") == []
 
 
+def test_a_network_s_block_for_the_recipe_s_loss_leaves_another_loss_alone(tmp_path):
+    (tmp_path / "mine.yaml").write_text("_target_: mine.loss")
+    keys = ["data=frames", "data.root=a.mp4"]
+    assert compose_config("train", RunConfig, [*keys, f"loss={tmp_path}/mine.yaml"]).loss == {
+        "_target_": "mine.loss"
+    }
+    assert compose_config("train", RunConfig, [*keys, "loss=epe"]).loss.name == "l2"
+
+
 def test_footage_chooses_the_recipe_and_the_default_weights():
     keys = ["data=frames", "data.root=a, b.mp4", "augment.crop=[64,96]", "loss.anchor=0"]
     config = compose_config("train", RunConfig, keys)
     assert (config.checkpoint, config.loss["_target_"]) == ("flowtrain-base", "flowtrain.UnlabelledLoss")
     assert (config.data["root"], config.data["crop"]) == ("a, b.mp4", [64, 96])
-    for checkpoint, anchor in (("pwcnet-small", 2), ("null", 0)):
+    for checkpoint, anchor in (("pwcnet-small", 2), ("flowtrain-base", 3), ("null", 0)):
         assert (
             compose_config("train", RunConfig, [*keys[:2], f"checkpoint={checkpoint}"]).loss["anchor"]
             == anchor
@@ -116,3 +126,14 @@ def test_a_sweep_ranks_by_the_photometric_error(cli, tmp_path):
 def test_a_mistake_is_named_before_a_run_directory_is_made(cli, tmp_path, key, cause):
     code, _, error = cli("train", *SHORT, key, "run_dir=run")
     assert code == 2 and cause in error and not (tmp_path / "run").exists()
+
+
+def test_the_manual_s_commands_give_a_flow_video(cli, tmp_path):
+    page = (ROOT / "docs" / "unlabelled.md").read_text()
+    train, *predictions = map(shlex.split, re.findall(r"(?m)^(?:\$ )?flowtrain (.*)", page))
+    write_video(tmp_path / "other.mp4", moving_frames(3, seed=1))
+    other = "+data.validation.root=other.mp4", "data.held_out=0"
+    code, output, _ = cli(*train, *other, "augment.crop=[32,48]", "train.steps=1")
+    assert code == 0 and "(train), 20 pairs" in output and "validation photometric error" in output
+    assert [cli(*command, "stop=3")[0] for command in predictions] == [0, 0]
+    assert (tmp_path / "adapted" / "clip_colour.mp4").exists()

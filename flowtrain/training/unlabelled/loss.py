@@ -1,6 +1,7 @@
 """The loss of loss=unlabelled, after UFlow (Jonschkowski et al., ECCV 2020). It enters as a user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -34,6 +35,7 @@ class UnlabelledLoss(nn.Module):
         self_supervision: float = 1.0,
         inner_share: float = 0.7,
         anchor: float = 2.0,
+        level_weights: Sequence[float] = tuple(_SOFT_EPE.level_weights),
     ) -> None:
         super().__init__()
         self.smoothness, self.edge_sharpness, self.anchor = smoothness, edge_sharpness, anchor
@@ -41,6 +43,7 @@ class UnlabelledLoss(nn.Module):
         for key in ("smoothness", "edge_sharpness", "self_supervision", "anchor"):
             require(getattr(self, key) >= 0, f"loss.{key}", "0 or more", getattr(self, key))
         require(0 < inner_share <= 1, "loss.inner_share", "above 0 and at most 1", inner_share)
+        self._of_exercise = replace(_SOFT_EPE, level_weights=list(level_weights))
         self._first_weights: dict[str, Tensor] = {}  # the network's, copied in the run's first step
 
     def forward(self, flows: list[Tensor], batch: Batch, model: nn.Module) -> Tensor:
@@ -54,7 +57,7 @@ class UnlabelledLoss(nn.Module):
         if self.self_supervision:
             harder = exercise(Batch(first, second, flow.detach(), 1 - hidden), *map(self._inner, size))
             answers = _flows(model, harder.first, harder.second)
-            error = multiscale_loss(answers, None, harder.flow, harder.valid, _SOFT_EPE)
+            error = multiscale_loss(answers, None, harder.flow, harder.valid, self._of_exercise)
             total = total + self.self_supervision * error
         if self.anchor:  # The frames say nothing of hidden pixels, so their flow would drift.
             at_first = resize(self._flow_of_first_weights(model, first, second), size)
