@@ -19,10 +19,10 @@ optimizer:
   lr: 1.0e-3
 
 train:
-  steps: 1200
-  steps_per_epoch: 300
+  steps: 1400
+  steps_per_epoch: 350
   batch_size: 1
-  plateau_steps: 600
+  plateau_steps: 700
 
 validation:
   max_pairs: 8

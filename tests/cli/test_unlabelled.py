@@ -18,7 +18,7 @@ from tests.helpers import CHECKPOINT, ROOT, moving_frames, read_records, write_d
 
 SHORT = [
     *("experiment=unlabelled", f"checkpoint={CHECKPOINT}", "data=frames", "data.root=clip.mp4", "device=cpu"),
-    *("augment.crop=[32,48]", "train.steps=4", "train.steps_per_epoch=2"),
+    *("augment.crop=[32,48]", "loss.anchor=1", "train.steps=4", "train.steps_per_epoch=2"),
 ]
 
 
@@ -85,12 +85,17 @@ def test_a_network_s_block_for_the_recipe_s_loss_leaves_another_loss_alone(tmp_p
     assert compose_config("train", RunConfig, [*keys, "loss=epe"]).loss.name == "l2"
 
 
+def test_a_loss_that_needs_labels_is_refused(cli):
+    code, _, error = cli("train", "data=frames", "data.root=clip.mp4", "loss=epe")
+    assert code == 2 and "so does train without loss=unlabelled" in error
+
+
 def test_footage_chooses_the_recipe_and_the_default_weights():
     keys = ["data=frames", "data.root=a, b.mp4", "augment.crop=[64,96]", "loss.anchor=0"]
     config = compose_config("train", RunConfig, keys)
     assert (config.checkpoint, config.loss["_target_"]) == ("flowtrain-base", "flowtrain.UnlabelledLoss")
     assert (config.data["root"], config.data["crop"]) == ("a, b.mp4", [64, 96])
-    for checkpoint, anchor in (("pwcnet-small", 2), ("flowtrain-base", 3), ("null", 0)):
+    for checkpoint, anchor in (("pwcnet-small", 0), ("flowtrain-base", 3), ("null", 0)):
         assert (
             compose_config("train", RunConfig, [*keys[:2], f"checkpoint={checkpoint}"]).loss["anchor"]
             == anchor
@@ -119,7 +124,6 @@ def test_a_sweep_ranks_by_the_photometric_error(cli, tmp_path):
     [
         ("data.root=null", "data=frames needs data.root=FOLDER_OR_VIDEO"),
         ("data.root=gone.mp4", "gone.mp4: no such file or folder"),
-        ("loss=epe", "so does train without loss=unlabelled"),
         ("loss.smoothness=-1", "loss.smoothness"),
     ],
 )

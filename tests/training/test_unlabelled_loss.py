@@ -42,7 +42,7 @@ def test_the_census_distance_minds_a_wrong_flow_but_not_other_light():
 def test_the_gradient_leads_to_the_true_flow_and_no_label_is_read():
     batch, error = shifted(), torch.tensor([0.3, -0.3], requires_grad=True)
     flow, unlabelled = batch.flow + error.view(1, 2, 1, 1), batch._replace(flow=None, valid=None)
-    UnlabelledLoss(self_supervision=0, anchor=0)([flow], unlabelled, model=lambda *_: -flow).backward()
+    UnlabelledLoss(self_supervision=0)([flow], unlabelled, model=lambda *_: -flow).backward()
     assert error.grad[0] > 0 > error.grad[1]
 
 
@@ -50,14 +50,16 @@ def test_a_pixel_that_the_backward_flow_does_not_confirm_gets_no_gradient():
     batch = shifted()
     flow, backward = (batch.flow + 0.2).requires_grad_(), -batch.flow
     backward[..., 80:] = 9
-    UnlabelledLoss(smoothness=0, self_supervision=0, anchor=0)(
-        [flow], batch, model=lambda *_: backward
-    ).backward()
+    UnlabelledLoss(smoothness=0, self_supervision=0)([flow], batch, model=lambda *_: backward).backward()
     assert flow.grad[..., 10:70].abs().mean() > 0 and not flow.grad[..., 85:].any()
 
 
 def test_hidden_pixels_are_held_to_the_first_weights_also_after_a_resume():
-    batch, model, losses = shifted(), Constant(), [UnlabelledLoss(self_supervision=0) for _ in range(2)]
+    batch, model, losses = (
+        shifted(),
+        Constant(),
+        [UnlabelledLoss(self_supervision=0, anchor=1) for _ in range(2)],
+    )
     losses[0]([model(*batch[:2])], batch, model)  # Both directions have one flow, so no pixel is confirmed.
     losses[1].load_state_dict(losses[0].state_dict())
     model.flow.data += torch.tensor([1.0, -1.0]).view(1, 2, 1, 1)
@@ -91,7 +93,7 @@ def test_an_exercise_s_flow_fits_its_frames_and_reaches_beyond_them():
 def test_the_loss_reads_no_value_from_the_device(size):
     frames = torch.empty(2, 3, *size, device="meta")
     batch = Batch(frames, frames, frames[:, :2], frames[:, :1])
-    assert UnlabelledLoss()([batch.flow], batch, model=Constant().to("meta")).shape == ()
+    assert UnlabelledLoss(anchor=1)([batch.flow], batch, model=Constant().to("meta")).shape == ()
 
 
 def test_the_score_is_lowest_for_the_true_flow_and_worst_for_one_that_leaves():

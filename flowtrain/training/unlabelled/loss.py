@@ -34,7 +34,7 @@ class UnlabelledLoss(nn.Module):
         edge_sharpness: float = 20.0,
         self_supervision: float = 1.0,
         inner_share: float = 0.7,
-        anchor: float = 2.0,
+        anchor: float = 0.0,
         level_weights: Sequence[float] = tuple(_SOFT_EPE.level_weights),
     ) -> None:
         super().__init__()
