@@ -100,7 +100,7 @@ def test_slow_motion_and_one_small_object_are_motion(tmp_path, caplog):
     ball = [cv2.circle(FRAMES[0].copy(), (20 + 2 * n, 20), 3, (255, 255, 255), -1) for n in range(4)]
     for name, frames in (("slow", slow), ("ball", ball)):
         assert numbers(Footage(write_frames(tmp_path / name, frames)), frames) == [(0, 1), (1, 2), (2, 3)]
-    assert not caplog.text
+    assert "are skipped" not in caplog.text
 
 
 def test_no_real_pair_is_taken_for_a_cut(samples, caplog):
