@@ -23,6 +23,15 @@ class Constant(torch.nn.Module):
         return self.flow.expand(len(first), 2, 4, 4)
 
 
+class Giving(torch.nn.Module):
+    def __init__(self, flow):
+        super().__init__()
+        self.flow = flow
+
+    def forward(self, first, second):
+        return self.flow
+
+
 def shifted(pairs=2, u=3, v=-2):
     scene = interpolate(torch.rand(pairs, 3, 24, 32), scale_factor=6, mode="bilinear")
     first, second = scene[..., 8:136, 8:168], scene[..., 8 - v : 136 - v, 8 - u : 168 - u]
@@ -42,7 +51,7 @@ def test_the_census_distance_minds_a_wrong_flow_but_not_other_light():
 def test_the_gradient_leads_to_the_true_flow_and_no_label_is_read():
     batch, error = shifted(), torch.tensor([0.3, -0.3], requires_grad=True)
     flow, unlabelled = batch.flow + error.view(1, 2, 1, 1), batch._replace(flow=None, valid=None)
-    UnlabelledLoss(self_supervision=0)([flow], unlabelled, model=lambda *_: -flow).backward()
+    UnlabelledLoss(self_supervision=0)([flow], unlabelled, model=Giving(-flow)).backward()
     assert error.grad[0] > 0 > error.grad[1]
 
 
@@ -50,7 +59,7 @@ def test_a_pixel_that_the_backward_flow_does_not_confirm_gets_no_gradient():
     batch = shifted()
     flow, backward = (batch.flow + 0.2).requires_grad_(), -batch.flow
     backward[..., 80:] = 9
-    UnlabelledLoss(smoothness=0, self_supervision=0)([flow], batch, model=lambda *_: backward).backward()
+    UnlabelledLoss(smoothness=0, self_supervision=0)([flow], batch, model=Giving(backward)).backward()
     assert flow.grad[..., 10:70].abs().mean() > 0 and not flow.grad[..., 85:].any()
 
 

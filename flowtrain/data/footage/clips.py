@@ -1,6 +1,5 @@
 """Find the clips below a path. Which frames follow each other is decided as in `predict`."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from flowtrain.data.io.reading import check_same_size, naming_read_errors
 from flowtrain.data.io.seeking import SeekableVideo
 from flowtrain.data.io.sequences import below, count_frames_of_stack, frames_of, is_image, paired_images
 from flowtrain.data.io.series import RESULT_ENDINGS, FrameChoice
-from flowtrain.data.layouts.user_names import FLOW_WORDS, NOT_FRAMES
+from flowtrain.data.layouts.user_names import FLOW_WORDS, NOT_FRAMES, words
 from flowtrain.data.sample import Frame, spread_over
 from flowtrain.errors import FlowtrainError
 
@@ -69,7 +68,8 @@ class _Search:
         """A folder of frames gives those. Any other gives its videos, and what its folders hold."""
         if not self._is_new(path):
             return
-        folder, (images, files) = Folder(path), _images_and_clip_files(Folder(path))
+        folder = Folder(path)
+        images, files = _images_and_clip_files(folder)
         is_numbered = sum(any(map(str.isdecimal, image.stem)) for image in images) > 1
         are_strays = bool(files or (folder.folders() and not is_numbered)) and len(images) < _FEWEST_FRAMES
         if len(images) > 1 and not are_strays:
@@ -80,7 +80,7 @@ class _Search:
             with self._leaving_out(file):
                 yield _of_file(file, self.wanted)
         for name in sorted(folder.folders(), key=natural_order):
-            if (parts := set(re.findall("[a-z]+", name.casefold()))) and parts <= _NOT_FOOTAGE:
+            if (parts := {word for word in words(name) if isinstance(word, str)}) and parts <= _NOT_FOOTAGE:
                 self.left_out.append(f"{path / name}: is named for flow or masks")
             else:
                 yield from self.below(path / name)
@@ -128,7 +128,8 @@ def _of_file(path: Path, wanted: range) -> Clip:
     if is_image(path):
         count = count_frames_of_stack(path)
     else:
-        video = _indexed(path, path.stat()[1:3], path.stat().st_size, path.stat().st_mtime_ns)
+        status = path.stat()
+        video = _indexed(path, status.st_ino, status.st_dev, status.st_size, status.st_mtime_ns)
         count, read = video.count, video.read
     return Clip(below(count, wanted), lambda number: f"{path}, frame {number}", read)
 

@@ -90,15 +90,14 @@ class Footage(Dataset[tuple[Frame, Frame, None]]):
 
     def _with_motion(self, index: int) -> list[Frame]:
         """Faults are looked for only now, since decoding a long video beforehand would take many minutes."""
-        count, choices = len(self), random_at(Stream.FOOTAGE, index)
-        pool = random_at(Stream.FOOTAGE).choice(count, min(count, _POOL), replace=False)
-        for other in (index, *choices.integers(count, size=_RANDOM_TRIES), *choices.permutation(pool)):
-            if other not in self._faults and (frames := self._read(int(other))):
+        for other in _candidates(index, len(self)):
+            if other not in self._faults and (frames := self._read(other)):
                 return frames
         fault, which = self._faults[index], "held-out pairs" if self._is_held_out else "pairs"
         advice = "; if those are not cuts, set data.skip_cuts=false" if fault.endswith("cut") else ""
         advice += "; to hold none out, set data.held_out=0" if self._is_held_out else ""
-        raise FlowtrainError(f"{fault}, and none of {len(pool)} {which} can be used in its place{advice}")
+        tried = min(len(self), _POOL)
+        raise FlowtrainError(f"{fault}, and none of {tried} {which} can be used in its place{advice}")
 
     def _read(self, index: int) -> list[Frame] | None:
         number, place = self._pairs[index]
@@ -118,6 +117,15 @@ class Footage(Dataset[tuple[Frame, Frame, None]]):
             self._said.add(kind)
             log.warning("%s; such pairs are skipped", self._faults[index])
         return None
+
+
+def _candidates(index: int, count: int) -> Iterator[int]:
+    """The pair itself, and then its substitutes, which are drawn only if they are needed."""
+    yield index
+    choices = random_at(Stream.FOOTAGE, index)
+    yield from choices.integers(count, size=_RANDOM_TRIES).tolist()
+    pool = random_at(Stream.FOOTAGE).choice(count, min(count, _POOL), replace=False)
+    yield from choices.permutation(pool).tolist()
 
 
 def _in_split(clips: NDArray[np.int64], split: str, held_out: float) -> NDArray[np.bool_]:

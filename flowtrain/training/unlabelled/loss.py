@@ -1,8 +1,7 @@
 """The loss of loss=unlabelled, after UFlow (Jonschkowski et al., ECCV 2020). It enters as a user's own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +11,7 @@ from torch.nn.functional import avg_pool2d
 from flowtrain.data.pipeline.batch import Batch
 from flowtrain.errors import require
 from flowtrain.models.base import resize
+from flowtrain.models.calling import flows_of
 from flowtrain.ops.census import census_distance
 from flowtrain.ops.occlusion import occluded
 from flowtrain.training.losses import LossConfig, multiscale_loss
@@ -51,12 +51,12 @@ class UnlabelledLoss(nn.Module):
         flow = resize(flows[-1].float(), size)
         # The mask has no gradient, or the network would learn to call every hard pixel hidden.
         with torch.no_grad():
-            hidden = occluded(flow, resize(_flows(model, second, first)[-1], size)).float()
+            hidden = occluded(flow, resize(flows_of(model, model, second, first)[-1], size)).float()
         total = census_loss(first, second, flow, 1 - hidden)
         total = total + self.smoothness * smoothness_loss(first, flow, self.edge_sharpness)
         if self.self_supervision:
             harder = exercise(Batch(first, second, flow.detach(), 1 - hidden), *map(self._inner, size))
-            answers = _flows(model, harder.first, harder.second)
+            answers = flows_of(model, model, harder.first, harder.second)
             error = multiscale_loss(answers, None, harder.flow, harder.valid, self._of_exercise)
             total = total + self.self_supervision * error
         if self.anchor:  # The frames say nothing of hidden pixels, so their flow would drift.
@@ -79,7 +79,7 @@ class UnlabelledLoss(nn.Module):
         # A checkpoint gives them back on the CPU and in another layout, which could round differently.
         weights = {name: one.to(first.device).contiguous() for name, one in weights.items()}
         self._first_weights = weights
-        return _flows(lambda *frames: functional_call(model, weights, frames), first, second)[-1]
+        return flows_of(model, lambda *frames: functional_call(model, weights, frames), first, second)[-1]
 
     def _inner(self, side: int) -> int:
         return min(side, _SIDE_MULTIPLE * max(1, round(self.inner_share * side / _SIDE_MULTIPLE)))
@@ -100,9 +100,3 @@ def smoothness_loss(frame: Tensor, flow: Tensor, edge_sharpness: float) -> Tenso
         bends = (flow.diff(2, axis).square() + 1e-6).sqrt()
         total = total + (torch.exp(-edge_sharpness * edges) * bends).mean() / 2
     return total
-
-
-def _flows(model: Callable[..., Any], first: Tensor, second: Tensor) -> list[Tensor]:
-    """A user's network may return a single flow, and may change its inputs in place."""
-    output = model(*(one.clone(memory_format=torch.contiguous_format) for one in (first, second)))
-    return [flow.float() for flow in (output if isinstance(output, list | tuple) else [output])]
