@@ -47,6 +47,7 @@ class TensorBoardHook(Hook):
                 # `add_hparams` would make a second run. With no trial id, the row is named after this run.
                 summary = hparams_pb(hyperparameters, trial_id="")
                 self._writer._get_file_writer().add_summary(summary, first_step)
+            self._writer.flush()  # A later write would bring the file back after a failed run has removed it.
             self._stack = stack.pop_all()
 
     def on_starting_scores(self, scores: dict[str, float], validated_on: str) -> None:
