@@ -51,6 +51,10 @@ def refuse_unknown_keys(
         group = key.partition(".")[0]
         if key in known or group == "hydra" or known.get(group) == Part:
             continue
+        if key == f"{group}.{TARGET}" and group in {name.partition(".")[0] for name in known}:
+            raise FlowtrainError(
+                f"{group}: this command takes only its built-in choices, not {values[group][TARGET]}"
+            )
         if group not in own:
             error = unknown_key(key, [*key_types(schema), *[f"{group}.{TARGET}"] * (group in known)])
             file = next((one.file for one in reversed(layers) if key in dict(flatten(one.values))), None)

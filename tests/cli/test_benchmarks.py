@@ -209,3 +209,9 @@ def test_submit_never_takes_training_frames_for_the_test_set(cli, tmp_path):
     write_dataset(tmp_path / "set", "kitti2015")
     code, _, error = cli("submit", f"checkpoint={CHECKPOINT}", "data=kitti2015", "data.root=set/training")
     assert (code, "testing/image_2" in error) == (2, True)
+
+
+def test_submit_names_a_data_set_that_has_no_server(cli):
+    code, _, error = cli("submit", f"checkpoint={CHECKPOINT}", "data=frames", "data.root=clip.mp4")
+    assert code == 2
+    assert "data: this command takes only its built-in choices, not flowtrain.Footage" in error
