@@ -4,6 +4,7 @@ Usage: python scripts/start_base.py start.pt
 """
 
 import argparse
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -15,13 +16,15 @@ from flowtrain.models.loading import SHIPPED
 @torch.no_grad()
 def inherit(new: PWCNetFar, old: PWCNetRecurrent) -> None:
     """The inputs that the old decoder did not have start with no weight."""
-    for name in ("encoder", "upsampler", "decoder.body", "decoder.head"):
-        new.get_submodule(name).load_state_dict(old.get_submodule(name).state_dict())
-    new.recall.load_state_dict(old.decoder.recall.state_dict())
+    new.upsampler.load_state_dict(old.upsampler.state_dict())
     parts = old.decoder.entry.weight.tensor_split([-3 - old.config.features], 1)
-    for layer, part in zip((new.decoder.entry, new.context), parts, strict=True):
-        layer.weight.zero_()[:, : part.shape[1]] = part
-    new.context.bias = old.decoder.entry.bias
+    for refiner in (new.coarse, new.fine):
+        for name in ("encoder", "decoder.body", "decoder.head"):
+            refiner.get_submodule(name).load_state_dict(old.get_submodule(name).state_dict())
+        refiner.recall.load_state_dict(old.decoder.recall.state_dict())
+        for layer, part in zip((refiner.decoder.entry, refiner.context), parts, strict=True):
+            layer.weight.zero_()[:, : part.shape[1]] = part
+        refiner.context.bias = deepcopy(old.decoder.entry.bias)
 
 
 def starting_network() -> PWCNetFar:

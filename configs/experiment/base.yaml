@@ -9,23 +9,22 @@ defaults:
   - override /schedule: one_cycle
 
 augment:
-  crop: [96, 128]
+  crop: [160, 256]
   relative_colour: 0.05
   noise: 0 # the scenes have their own
 
 loss:
-  level_weights: [1, 0.5, 1, 0.5, 0.25]
-  matching_weight: 2.5
-  choice_weight: 16
+  level_weights: [1, 0.5, 1, 0.5, 0.25, 0.125]
+  matching_weight: 5
+  choice_weight: 32
 
 optimizer:
   lr: 1.6e-3
 
 schedule:
-  warmup_share: 0.01
+  warmup_share: 0.02
 
 train:
-  steps: 14000
+  steps: 13000
   steps_per_epoch: 1000
-  batch_size: 6
-  checkpoint_minutes: 5
+  batch_size: 4

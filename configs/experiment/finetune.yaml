@@ -36,10 +36,11 @@ validation:
 
 # The block of the chosen network overrides the keys above.
 for_model:
-  pwcnet_far:
-    loss: {level_weights: [1, 0.5, 1, 0.5, 0.25]}
-    optimizer: {lr: 5.0e-4}
-    train: {steps: 500, steps_per_epoch: 125}
+  pwcnet_far: # On smaller crops, its error on fast motion in whole frames rose.
+    augment: {crop: [256, 384]}
+    loss: {level_weights: [1, 0.5, 1, 0.5, 0.25, 0.125]}
+    optimizer: {lr: 2.0e-4}
+    train: {steps: 280, steps_per_epoch: 70, batch_size: 1}
   # Too large for SOAP, and its six levels need a larger crop. The rate is that of the paper's fine-tuning.
   pwcnet:
     model: {normalize_features: false} # as released; a checkpoint brings its own value

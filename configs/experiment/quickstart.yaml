@@ -27,7 +27,6 @@ for_model:
     optimizer: {lr: 5.0e-3, betas: [0.9, 0.99]}
     train: {plateau_steps: 200}
   pwcnet_far:
-    augment: {crop: [64, 64]}
     optimizer: {lr: 4.0e-3, betas: [0.9, 0.99]}
     train: {plateau_steps: 200}
   pwcnet_small:

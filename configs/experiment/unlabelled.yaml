@@ -30,12 +30,13 @@ validation:
 # The block of the chosen network overrides the keys above.
 for_model:
   pwcnet_far: # Its shipped weights have less to gain, and more to forget.
+    augment: {crop: [160, 256]}
     loss:
       _target_: flowtrain.UnlabelledLoss
       level_weights: [1, 0.5, 1, 0.5, 0.25]
       anchor: 3.0
-    optimizer: {lr: 2.0e-4}
-    train: {steps: 400, steps_per_epoch: 100, plateau_steps: 300}
+    optimizer: {lr: 1.0e-4}
+    train: {steps: 280, steps_per_epoch: 70, plateau_steps: 210}
   # Too large for SOAP, and its six levels need a larger crop. These values are not tuned.
   pwcnet:
     model: {normalize_features: false} # as released; a checkpoint brings its own value

@@ -31,8 +31,8 @@ class LossConfig:
     enlarge: int = 1  # each level's flow is enlarged by this factor before it is scored
     full_size_weight: float = 0.0  # of a robust term on the finest flow, enlarged to the frames' size
     # For a network that reports its guesses, as pwcnet_far does.
-    matching_weight: float = 2.5
-    choice_weight: float = 16.0
+    matching_weight: float = 5.0
+    choice_weight: float = 32.0
 
     def __post_init__(self) -> None:
         require_choice("loss.name", self.name, ("l2", "robust"))

@@ -116,6 +116,13 @@ def test_affinity_is_trust_less_a_squared_distance_and_shuns_the_border():
     assert logits[0, 0, 0] == -60
 
 
+def test_training_computes_the_flow_that_inference_does():
+    network, frames = PWCNetFar(search_radius=2).double(), torch.rand(2, 1, 3, 128, 128).double()
+    flows = network.train()(*frames)
+    assert [level for level, _ in flows.scores] == [4, 3]
+    torch.testing.assert_close(flows[-1], network.eval()(*frames))
+
+
 def test_flow_stays_in_float32_under_autocast():
     network = PWCNetFar(backend="reference", search_radius=2)
     with torch.autocast("cpu", torch.bfloat16):
@@ -145,6 +152,7 @@ def test_the_base_recipe_takes_a_step_from_its_start(cli, monkeypatch):
 def test_the_start_of_the_base_recipe_already_follows_a_shift():
     network = PWCNetFar()
     start_base.inherit(network, load_model("pwcnet-small"))
+    assert network.coarse.context.bias is not network.fine.context.bias
     flow = torch.from_numpy(network.predict(*moving_frames(2, (64, 96))))
     assert (flow - torch.tensor([1, 0])).norm(dim=2).median() < 0.3
 

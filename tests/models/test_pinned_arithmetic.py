@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
-from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall
+from flowtrain import PWCNet, PWCNetFar, PWCNetRecurrent, PWCNetSmall
 from flowtrain.models.recurrent import RecurrentConfig
 from tests.helpers import FIXTURES
 
@@ -24,13 +24,15 @@ NETWORKS = {
     "recurrent_raw": lambda: PWCNetRecurrent(
         RecurrentConfig(normalize_features=False, widths=[24, 16, 16], dilations=[2, 1])
     ),
+    "far": lambda: PWCNetFar(search_radius=3),
 }
 
 
 def with_random_weights(network):
     """No weight is zero. RandomState's stream is the same in every NumPy release."""
     noise = np.random.RandomState(0).standard_normal(100_003)
-    gain = 0.4 if isinstance(network, PWCNetRecurrent) else 1  # or its passes drive the flow out of the frame
+    # A larger gain would let the passes drive the flow out of the frame.
+    gain = 0.4 if isinstance(network, PWCNetRecurrent | PWCNetFar) else 1
     for number, weight in enumerate(network.parameters()):
         scale = gain * (0.05 if weight.dim() == 1 else weight[0].numel() ** -0.5)
         values = np.resize(np.roll(noise, 977 * number), weight.shape)
@@ -76,7 +78,7 @@ def test_flows_and_gradients_are_the_stored_ones(name, dtype, tolerance):
         expected = {key.split("/")[1]: stored[key] for key in stored if key.startswith(f"{name}/")}
     assert list(actual) == list(expected)
     for key, values in expected.items():
-        assert np.linalg.norm(actual[key].numpy() - values) < tolerance * np.linalg.norm(values), key
+        assert np.linalg.norm(actual[key].numpy() - values) <= tolerance * np.linalg.norm(values), key
 
 
 if __name__ == "__main__":

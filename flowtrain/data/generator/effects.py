@@ -49,14 +49,12 @@ def add_atmosphere(random: np.random.Generator, frames: Image) -> None:
 
 
 def add_shadow(random: np.random.Generator, frames: Image, pace: float) -> None:
-    """Sometimes darken a shape that moves on its own. A shadow's motion is not the surface's."""
-    if random.random() >= 0.12:
-        return
+    """Darken a shape that moves on its own. A shadow's motion is not the surface's."""
     height, width = frames.shape[1:3]
     centre = complex(random.uniform(0, width), random.uniform(0, height))
-    outline = Outline.draw(random, centre, height * random.uniform(0.15, 0.5))
+    outline = Outline.draw(random, centre, height * random.uniform(0.15, 0.8))
     pixels = pixel_points(height, width)
-    depth, softness = random.uniform(0.1, 0.5), log_uniform(random, 1.5, 6)
+    depth, softness = random.uniform(0.1, 0.8), log_uniform(random, 1.5, 6)
     for frame, shift in zip(frames, (pace * random.random() * direction(random), 0), strict=True):
         frame *= 1 - depth * cv2.GaussianBlur(outline.opacity(pixels + shift), (0, 0), softness)[..., None]
 

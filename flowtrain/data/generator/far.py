@@ -19,7 +19,7 @@ from flowtrain.data.generator.layers import Motion, Outline, Surface, direction,
 from flowtrain.data.generator.varied import Scene, VariedPairs
 from flowtrain.data.randomness import Stream, log_uniform, random_at
 
-_MOST_OBJECTS = 8
+_MOST_OBJECTS = 13
 _BARE = 0.22  # the probability that an object has almost no texture
 _LEAP = 2  # A fast object moves up to this many times `max_motion`.
 
@@ -36,13 +36,14 @@ class FarPairs(VariedPairs):
         else:
             if random.random() < 0.2:
                 scene.add_blank_area()
-            radii = scene.extent * 0.08 * 8 ** random.random(random.integers(2, _MOST_OBJECTS + 1))
+            if random.random() < (0.4 if scene.is_road else 0.12):
+                add_shadow(random, scene.canvas.frames, scene.pace)
+            radii = scene.extent * 0.04 * 16 ** random.random(random.integers(3, _MOST_OBJECTS + 1))
         scene.add_objects(radii.tolist())
         if random.random() < 0.2:
             scene.add_near_object()
         frames, flow = scene.canvas.frames, scene.canvas.flow
         if not has_backdrop:
-            add_shadow(random, frames, scene.pace)
             add_flicker(random, frames)
             add_atmosphere(random, frames)
             change_exposure(random, frames)
@@ -58,7 +59,7 @@ class _FarScene(Scene):
     def __init__(self, random: np.random.Generator, pairs: FarPairs) -> None:
         self._last_surface: Surface | None = None
         self._leaping_fraction = random.uniform(0.1, 0.7) if random.random() < 0.6 else 0.0
-        self._is_road = random.random() < 0.25
+        self.is_road = random.random() < 0.25
         super().__init__(random, pairs, None)
 
     def _draw_pace(self) -> float:
@@ -66,7 +67,7 @@ class _FarScene(Scene):
 
     def _draw_view(self) -> tuple[Camera, tuple[Plane, ...]]:
         """On a road, the near ground stretches, shears and leaves the frame."""
-        if not self._is_road:
+        if not self.is_road:
             return super()._draw_view()
         random, (height, width), most = self._random, self._pairs.size, self._pairs.max_motion
         focus = complex(width * random.normal(0.5, 0.25), height * random.uniform(0.15, 0.65))
@@ -86,7 +87,7 @@ class _FarScene(Scene):
     def _background(self) -> Surface:
         """A road is seen at a low angle, which draws its texture out into streaks."""
         random, surface = self._random, super()._background()
-        if not self._is_road:
+        if not self.is_road:
             return surface
         across, turn = log_uniform(random, 0.12, 0.6), direction(random)
         down = min(across * random.uniform(1.5, 7), 1.6)
@@ -174,7 +175,7 @@ class _FarScene(Scene):
         if self._last_surface and random.random() < 0.2:
             return replace(self._last_surface, origin=complex(*random.uniform(0, textures.SIZE, 2)))
         surface = super()._surface(bare_probability)
-        enlargement = log_uniform(random, 1, 3) if random.random() < 0.15 else 1
+        enlargement = log_uniform(random, 1, 4) if random.random() < 0.3 else 1
         # Photographs have more contrast at coarse scales than the textures do.
         self._last_surface = surface.enlarged(enlargement).with_contrast(log_uniform(random, 1, 2))
         return self._last_surface

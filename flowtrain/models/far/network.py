@@ -1,7 +1,7 @@
 """A pyramid network that also finds small, fast objects, and that is cheap at its finest level.
 
-As in recurrent.py, one encoder and one decoder serve every level, and a pass warps the second frame and
-encodes it again. Each pass also chooses among other flows first, and fits planes to the result afterwards.
+As in recurrent.py, a pass warps the second frame and encodes it again. The coarse levels share their layers,
+and each of their passes first chooses among other flows. Level 2 has layers of its own, for the detail.
 """
 
 from dataclasses import dataclass, field, replace
@@ -15,18 +15,16 @@ from flowtrain.models import blocks
 from flowtrain.models.base import FlowNetwork, ModelConfig, Pyramid
 from flowtrain.models.far import maps, polish
 from flowtrain.models.far.choice import SUMMARY, Chooser
-from flowtrain.models.far.decoder import RADIUS, Decoder
-from flowtrain.models.far.layers import EMBEDDING, Head, Pointwise
-from flowtrain.models.far.plane_fit import PlaneFit
+from flowtrain.models.far.layers import Head, Pointwise
+from flowtrain.models.far.refiner import Level, Refiner
 from flowtrain.models.far.search import Describer, Matches, extended, search
 from flowtrain.models.guesses import Choices, Flows, Scores
 from flowtrain.models.matching import coarsest_level, zero_flow
 from flowtrain.models.propagation import upsampling_head
-from flowtrain.ops.correlation import correlation
-from flowtrain.ops.layers import Conv, Sequential, concatenate, recomputable
-from flowtrain.ops.stencils import blurred, displaced, enlarged, halved, smoothly_halved
+from flowtrain.ops.layers import concatenate, recomputable
+from flowtrain.ops.stencils import blurred, enlarged, halved, smoothly_halved
 
-_FINEST_MATCHED = 2  # the last level with a cost volume
+_FINE = 2  # the last level with a cost volume
 _SMALLEST_MAP = 4
 _SMALLEST_SEARCHED_MAP = 8  # On a smaller one, the decoder's own window covers nearly all of it.
 _CONTRAST_FLOOR = 0.01  # It keeps noise from being amplified.
@@ -39,7 +37,7 @@ class FarConfig(ModelConfig):
     features: int = 32
     width: int = 64  # of the decoder
     dilations: list[int] = field(default_factory=lambda: [1, 2, 4, 1])
-    passes: int = 2  # at each level but the last
+    passes: int = 2  # at each coarse level
     descriptor: int = 48
     search_radius: int = 14
     polish_width: int = 16
@@ -61,8 +59,6 @@ class Estimate(NamedTuple):
     flow: Tensor  # in pixels of the level
     hidden: Tensor  # the decoder's last layer
     shift: Tensor | None  # the wide search's best
-    summary: Tensor | None  # of the latest choice
-    appearance: Tensor  # of the first frame
 
 
 class PWCNetFar(FlowNetwork):
@@ -73,26 +69,16 @@ class PWCNetFar(FlowNetwork):
         config = replace(config or FarConfig(), **settings)
         super().__init__(config, backend)
         features, width = config.features, config.width
-        self.encoder = Sequential(
-            blocks.conv(3, 16, stride=2),
-            blocks.conv_stack(16, [features] * 2, [1, 1]),
-            Conv(features, features),
-        )
-        self.context = Pointwise(3 + features + 2, width)
-        self.recall = Pointwise(width, width, bias=False)
         self.summary = Pointwise(SUMMARY, width)
-        self.looks = Head(3, EMBEDDING)
         self.handover = Pointwise(width, config.polish_width)
         blocks.initialize(self)
         with torch.no_grad():
-            self.recall.weight.mul_(0.3)
             self.summary.weight.mul_(0.05)
             self.handover.weight.mul_(0.3)
-            self.looks.weight.mul_(2)
         self.describer = Describer(features + 6, config.descriptor)
         self.chooser = Chooser(width)
-        self.decoder = Decoder(width, config.dilations)
-        self.plane_fit = PlaneFit(width)
+        self.coarse = Refiner(features, width, config.dilations)
+        self.fine = Refiner(features, width, config.dilations)
         self.upsampler = _upsampler(width + 3 + features)
         self.polisher = polish.Polisher(config.polish_width)
         self.last_upsampler = _upsampler(config.polish_width)
@@ -100,15 +86,13 @@ class PWCNetFar(FlowNetwork):
     def forward(self, first: Tensor, second: Tensor) -> Tensor | list[Tensor]:
         ours, theirs = self.encode_pair(first, second)
         flows, estimate = Flows(), None
-        for level in range(self.levels(*first.shape[2:])[0], _FINEST_MATCHED - 1, -1):  # From coarse to fine.
+        for level in range(self.levels(*first.shape[2:])[0], _FINE, -1):  # From coarse to fine.
             estimate = self.match(level, ours, theirs, estimate, flows)
         assert estimate is not None
+        flow, hidden = self.sharpen(ours, theirs, estimate, flows)
 
         frames = [polish.Frame(one["grain"], one["colour", 1]) for one in (ours, theirs)]
-        logits = self.upsampler(concatenate(estimate.hidden, estimate.appearance))
-        flow = maps.convex_doubled(estimate.flow, logits, frames[0].colour)
-        hidden, known = enlarged(self.handover(estimate.hidden), flow), polish.reference(*frames)
-        del estimate, logits  # The next maps are the largest.
+        known = polish.reference(*frames)
         for _ in range(self.config.polish_passes):
             flows.append(2 * flow)
             flow, hidden = self.polisher(*frames, known, flow.detach(), hidden)
@@ -118,37 +102,31 @@ class PWCNetFar(FlowNetwork):
     def match(
         self, level: int, ours: Pyramid, theirs: Pyramid, coarser: Estimate | None, flows: Flows
     ) -> Estimate:
-        """One level. It adds each of its flows to `flows`."""
+        """One coarse level. It adds each of its flows to `flows`."""
         image, other = ours["image", level], theirs["image", level]
         colour, _ = colours = ours["colour", level], theirs["colour", level]
-        features = ours["features", level] if ("features", level) in ours else self.encoder(image)
-        appearance, looks = concatenate(maps.tint(colour), features), self.looks(colour)
-        context = self.context(concatenate(appearance, _stillness_cues(image, other)))
-        features = blocks.rms_normalize(features)
-        flow, hidden, summary, matches = zero_flow(colour), None, None, None
+        features = ours["features", level] if ("features", level) in ours else self.coarse.encoder(image)
+        given, _, context = self.coarse.describe(image, other, colour, features)
+        flow, hidden, matches = zero_flow(colour), None, None
         if coarser is not None:
             flow, hidden = enlarged(2 * coarser.flow, colour), enlarged(coarser.hidden, colour)
         if ("descriptors", level) in ours:
             matches = self._search(level, ours, theirs, flows)
-            if coarser is not None and coarser.shift is not None and not self.training:
-                matches = extended(matches, coarser.shift)  # No motion in a training crop is so large.
-        elif coarser is not None and coarser.summary is not None:  # The decoder has learned to expect one.
-            summary = enlarged(coarser.summary, colour)
+            if coarser is not None and coarser.shift is not None:
+                matches = extended(matches, coarser.shift)
 
         # The flow is always detached, so that each part learns to mend whatever it is given.
-        for turn in range(self._passes(level)):
-            state = context if hidden is None else self.recall(hidden).add_(context)
-            hidden = None  # Memory peaks in `refine`, which needs only the state.
+        for turn in range(self.config.passes):
+            state = context if hidden is None else self.coarse.recall(hidden).add_(context)
             if matches is not None:
-                choice = self.chooser(flow.detach(), state, looks, colours, matches, turn, self.backend)
-                flow, summary = choice.flow, choice.summary
+                choice = self.chooser(flow.detach(), state, given.looks, colours, matches, turn, self.backend)
+                flow, state = choice.flow, self.summary(choice.summary).add_(state)
                 flows.append(flow * 2**level)
                 flows.choices.append(Choices(level, choice.candidates, choice.logits))
-            state = state if summary is None else self.summary(summary).add_(state)
-            flow, hidden = self.refine(features, other, looks, state, flow.detach())
+            flow, hidden = self.refine(given, state, flow.detach(), layers=self.coarse)
             flows.append(flow * 2**level)
         assert hidden is not None
-        return Estimate(flow, hidden, matches.shift if matches else None, summary, appearance)
+        return Estimate(flow, hidden, matches.shift if matches else None)
 
     def _search(self, level: int, ours: Pyramid, theirs: Pyramid, flows: Flows) -> Matches:
         """The cost volume is large, and only the loss needs it afterwards."""
@@ -158,14 +136,25 @@ class PWCNetFar(FlowNetwork):
             flows.scores.append(Scores(level, volume))
         return matches
 
-    @recomputable
-    def refine(
-        self, features: Tensor, second: Tensor, looks: Tensor, state: Tensor, flow: Tensor
+    def sharpen(
+        self, ours: Pyramid, theirs: Pyramid, coarser: Estimate, flows: Flows
     ) -> tuple[Tensor, Tensor]:
+        """Level 2. Returns the flow and the state that the polisher starts from, at level 1."""
+        image, other, colour = ours["image", _FINE], theirs["image", _FINE], ours["colour", _FINE]
+        given, appearance, state = self.fine.describe(image, other, colour, self.fine.encoder(image))
+        state = self.fine.recall(enlarged(coarser.hidden, colour)).add_(state)
+        flow, hidden = self.refine(
+            given, state, enlarged(2 * coarser.flow.detach(), colour), layers=self.fine
+        )
+        del given, state  # Memory peaks at this level and the next.
+        flows.append(flow * 2**_FINE)
+        flow = maps.convex_doubled(flow, self.upsampler(concatenate(hidden, appearance)), ours["colour", 1])
+        return flow, enlarged(self.handover(hidden), flow)
+
+    @recomputable
+    def refine(self, level: Level, state: Tensor, flow: Tensor, *, layers: Refiner) -> tuple[Tensor, Tensor]:
         """Warp the second image, encode it, match it with the first's features, decode, and fit planes."""
-        warped = blocks.rms_normalize(self.encoder(displaced(second, enlarged(2 * flow, second))))
-        flow, hidden = self.decoder(correlation(features, warped, RADIUS, backend=self.backend), state, flow)
-        return self.plane_fit(flow, hidden, looks, self.backend), hidden
+        return layers(level, state, flow, self.backend)
 
     def encode(self, frames: Tensor, coarsest_level: int) -> Pyramid:
         """A level's image has twice the size of its maps, since the encoder halves it."""
@@ -173,51 +162,37 @@ class PWCNetFar(FlowNetwork):
         brightness, coarse = frames.mean(1, keepdim=True), blurred(image.mean(1, keepdim=True))
         pyramid: Pyramid = {"grain": brightness - enlarged(coarse, frames)}
         pyramid["colour", 1] = halved(frames)
-        for level in range(_FINEST_MATCHED, coarsest_level + 1):
+        for level in range(_FINE, coarsest_level + 1):
             pyramid["colour", level] = colour = halved(image)
             pyramid["image", level] = _local_contrast(image, colour)
-            if self._is_searched(level, *frames.shape[2:]):
-                pyramid["features", level] = features = self.encoder(pyramid["image", level])
+            if _is_searched(level, *frames.shape[2:]):
+                pyramid["features", level] = features = self.coarse.encoder(pyramid["image", level])
                 pyramid["descriptors", level] = self.describer(features, maps.tint(colour), 4 * colour - 2)
             image = smoothly_halved(image)
         return pyramid
 
     def levels(self, height: int, width: int) -> list[int]:
         """A level comes once for each pass over it, and once more for each choice."""
-        coarsest = coarsest_level(height, width, _FINEST_MATCHED + 1, _SMALLEST_MAP)
-        matched = [
+        coarse = [
             level
-            for level in range(coarsest, _FINEST_MATCHED - 1, -1)
-            for _ in range(self._passes(level) * (1 + self._is_searched(level, height, width)))
+            for level in range(coarsest_level(height, width, _FINE + 1, _SMALLEST_MAP), _FINE, -1)
+            for _ in range(self.config.passes * (1 + _is_searched(level, height, width)))
         ]
-        return [*matched, *[1] * self.config.polish_passes, 0]
+        return [*coarse, _FINE, *[1] * self.config.polish_passes, 0]
 
     def working_size(self, height: int, width: int) -> tuple[int, int]:
         """Frames are not resized, which would blur them."""
         return height, width
 
-    def _finest_searched(self) -> int:
-        """Training searches one level further, with the same weights, so its crops can be half as wide."""
-        return _FINEST_MATCHED if self.training else _FINEST_MATCHED + 1
 
-    def _is_searched(self, level: int, height: int, width: int) -> bool:
-        finest, is_large = self._finest_searched(), min(height, width) >= _SMALLEST_SEARCHED_MAP * 2**level
-        return level == finest or (level > finest and is_large)
-
-    def _passes(self, level: int) -> int:
-        return self.config.passes if level >= self._finest_searched() else 1
+def _is_searched(level: int, height: int, width: int) -> bool:
+    return level == _FINE + 1 or (level > _FINE and min(height, width) >= _SMALLEST_SEARCHED_MAP * 2**level)
 
 
 def _upsampler(inputs: int) -> Head:
     head = Head(inputs, 9 * 4)
     head.load_state_dict(upsampling_head(inputs, 2).state_dict())
     return head
-
-
-def _stillness_cues(first: Tensor, second: Tensor) -> Tensor:
-    """How much texture there is, and how much of it changes if nothing moves."""
-    squares = torch.cat([maps.mean_square(first), maps.mean_square(first - second)], 1)
-    return 0.3 * (squares + 1e-3).log() + 0.5
 
 
 def _local_contrast(image: Tensor, colour: Tensor) -> Tensor:

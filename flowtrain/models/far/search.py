@@ -75,6 +75,7 @@ def log_probability(matches: Matches, scores: Tensor, rivals: Tensor) -> Tensor:
     return SHARPNESS * (scores + (1 - rivals) / 2 - NO_MATCH) - matches.log_sum
 
 
+@torch.no_grad()
 def extended(matches: Matches, coarser: Tensor) -> Matches:
     """Also tries the shifts round the coarser level's best, whose window reaches twice as far."""
     height, width = matches.shift.shape[2:]
