@@ -28,6 +28,7 @@ def run_script(*arguments, root=ROOT):
 
 # These start whole commands, each of which takes seconds to import torch.
 COMMANDS = ["commands", "resume", "nccl", "epoch", "predict", "wrong-kernel", "slower-kernel"]
+COMMANDS += ["own-script", "own-parts", "unlabelled", "far-switches"]
 OTHERS = [name for name in check_gpu.STEPS if name not in COMMANDS]
 NEED_A_GPU = ("sanitizer", "compile", "same-code")
 

@@ -15,6 +15,27 @@ from lib.training_jobs import Job, checkpoint_of, differences, on_loopback, reco
 
 _TINY = ["model=pwcnet_small", "data=synthetic", "loss=epe", "augment.crop=[48,48]", "train.batch_size=2"]
 _TINY += ["data.generator.val_size=[48,64]", "data.generator.val_pairs=2"]
+_OWN_PARTS = {
+    "net.yaml": "_target_: mine.Net",
+    "l1.yaml": "_target_: mine.l1",
+    "sgd.yaml": "{_target_: torch.optim.SGD, lr: 0.01, momentum: 0.9}",
+    "mine.py": """
+from torch import nn
+import flowtrain
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encode = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8))
+        self.match, self.decode = flowtrain.Correlation(2), nn.Conv2d(25, 2, 1)
+
+    def forward(self, first, second):
+        return self.decode(self.match(self.encode(first), self.encode(second)))
+
+def l1(flows, batch):
+    return (flows[-1] - batch.flow).abs().mean()
+""",
+}
 
 
 def from_the_readme(bench: Bench) -> None:
@@ -40,9 +61,46 @@ def from_the_readme(bench: Bench) -> None:
 
     write_pan(Path("clip.mp4"), bench.pick((360, 640), rehearsal=(64, 96)), 3)
     bench.flowtrain("predict", "clip.mp4")
-    motion = np.median(read_flow("predicted/000001.flo")[0], (0, 1))
-    assert np.abs(motion - (-2, 0)).max() < 0.2, f"a pan of (-2, 0) px was found to be {motion}"
+    _require_the_pan("predicted/000001.flo")
     assert Path("predicted/clip_colour.mp4").stat().st_size
+
+
+def adapt_to_a_video(bench: Bench) -> None:
+    """The shipped weights already follow a pan, and must still do so after some steps with no labels."""
+    write_pan(Path("clip.mp4"), bench.pick((360, 640), rehearsal=(64, 96)), 4)
+    recipe = bench.pick(["train.steps=20"], rehearsal=["train.steps=1", "augment.crop=[48,48]"])
+    bench.flowtrain(
+        "train", "experiment=unlabelled", "data=frames", "data.root=clip.mp4", *recipe, "run_dir=run"
+    )
+    assert records_of(Path("run"))[-1]["skipped_steps"] == 0
+    bench.flowtrain("predict", "clip.mp4", "checkpoint=run/checkpoints/last.pt", "occlusion=true")
+    _require_the_pan("predicted/000001.flo")
+
+
+def _require_the_pan(path: str) -> None:
+    motion = np.median(read_flow(path)[0], (0, 1))
+    assert np.abs(motion - (-2, 0)).max() < 0.2, f"a pan of (-2, 0) px was found to be {motion}"
+
+
+def with_own_parts(bench: Bench) -> None:
+    """A user's network, loss and optimizer must train as they do on a CPU."""
+    for name, text in _OWN_PARTS.items():
+        Path(name).write_text(text)
+    recipe = [
+        *_TINY[1:2],
+        *_TINY[3:],
+        "model=net.yaml",
+        "loss=l1.yaml",
+        "optimizer=sgd.yaml",
+        "train.steps=6",
+    ]
+    with Job([*recipe, "device=cpu", "run_dir=cpu"]) as on_cpu:
+        bench.flowtrain("train", *recipe, "speed.tf32=false", "run_dir=run")
+        on_cpu.finish()
+    ours, theirs = (records_of(Path(name))[-1] for name in ("run", "cpu"))
+    for part, key in (("train", "loss"), ("validation", "epe")):
+        bench.figures[f"gap in {part} {key}"] = gap = abs(ours[part][key] / theirs[part][key] - 1)
+        assert gap < 1e-3, f"the {part} {key} is {gap:.1e} from the CPU's"
 
 
 def kill_and_resume(bench: Bench) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -16,6 +17,7 @@ from lib.gpu.sample_files import chairs_recipe
 from lib.gpu.timers import device_seconds
 from lib.planted_commits import END, TRAIN, Edit, PlantedRepository, comment, in_cuda_backward
 from lib.step_measures import Steps
+from lib.subjects import bare_loop
 
 _MORE_WORK = 30 / 29 - 1
 _EMULATED: Edit = (
@@ -55,6 +57,26 @@ def same_code(number: int, bench: Bench) -> None:
         raise Skipped("false alarms are a matter of a GPU's noise, and slower-kernel rehearses the same code")
     _compare(bench, [comment(7 * number)], (0, 4))
     assert bench.figures["verdict"] != "faster", "a false alarm"
+
+
+def own_script(bench: Bench) -> None:
+    """`time` and `compare` on a script that knows nothing of flowtrain. The commit changes only gradients."""
+    script = Path(bare_loop.__file__).read_text()
+    repository = PlantedRepository(folder := Path("project").absolute(), {"train.py": script})
+    main = "def main() -> None:\n"
+    repository.commit(
+        "Move it", ("train.py", main, f"{main}    torch.set_default_device('{bench.device}')\n")
+    )
+    repository.commit(
+        "Planted", ("train.py", "# planted here", "features = features.detach().lerp(features, 2)")
+    )
+    command = ["--", sys.executable, "train.py"]
+    assert "blocks.0" in bench.flowtrain("time", "--steps=20", *command, cwd=folder)
+    options = ["--budget=1s", "--steps=2", "--json=../report.json"]
+    bench.flowtrain("compare", "HEAD~1", "HEAD", *options, *command, codes=(3,), cwd=folder)
+    report = json.loads(Path("report.json").read_text())
+    bench.figures["first_tensor"] = first = report["numerics"]["first_tensor"]
+    assert first.startswith("the gradient of blocks.2"), f"it blames {first}"
 
 
 def _compare(

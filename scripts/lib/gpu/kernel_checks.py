@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from flowtrain import PWCNet, PWCNetRecurrent, PWCNetSmall, correlation
+from flowtrain import PWCNet, PWCNetFar, PWCNetRecurrent, PWCNetSmall, correlation
 from flowtrain.ops import reference
 from flowtrain.ops.backends import IMPLEMENTATIONS
 from flowtrain.ops.search import Search
@@ -40,7 +40,8 @@ def against_float64(bench: Bench) -> None:
 
     with _CheckedCalls() as calls:
         frames = torch.rand(2, 1, 3, *bench.pick((384, 448), rehearsal=(64, 64)), device=bench.device)
-        for network in (PWCNet(normalize_features=True), PWCNetRecurrent(), PWCNetSmall()):
+        far = PWCNetFar(search_radius=bench.pick(14, rehearsal=2))
+        for network in (PWCNet(normalize_features=True), PWCNetRecurrent(), PWCNetSmall(), far):
             network.to(bench.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
             for is_narrow in (False, True):
                 with torch.autocast(bench.device.type, torch.bfloat16, enabled=is_narrow):

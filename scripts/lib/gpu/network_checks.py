@@ -17,6 +17,7 @@ from flowtrain import load_model
 from flowtrain.data.generator.synthetic import GeneratedPairs
 from flowtrain.models.base import FlowNetwork, ModelConfig
 from flowtrain.models.building import build_model
+from flowtrain.models.far.network import FarConfig
 from flowtrain.models.loading import SHIPPED
 from flowtrain.models.pwcnet import PWCNetConfig
 from flowtrain.models.recurrent import RecurrentConfig
@@ -37,6 +38,7 @@ STRICT = SpeedConfig(
 )
 GRAPHED = replace(STRICT, fused_optimizer=True, cuda_graph=True)
 PWCNET, RECURRENT, SMALL = PWCNetConfig(normalize_features=True), RecurrentConfig(), SmallConfig()
+FAR = FarConfig()
 _NORM_TOLERANCE = 0.25  # for the gradients and the update, whose faults hardly show in the first losses
 
 
@@ -54,7 +56,7 @@ def against_the_cpu(bench: Bench) -> None:
         "defaults": (SpeedConfig(), 1e-2, 1e-1),
     }
     faults = []
-    for config in (PWCNET, RECURRENT, SMALL):
+    for config in (PWCNET, RECURRENT, SMALL, FAR):
         network = build_model(config)
         assert isinstance(network, FlowNetwork)
         for bias in (weight for weight in network.parameters() if weight.dim() == 1):
@@ -90,7 +92,7 @@ def _flow_and_gradient(network: nn.Module, frames: Tensor) -> list[Tensor]:
     return [torch.cat([one.detach().flatten() for one in part]).cpu().double() for part in (flows, gradients)]
 
 
-def switches(bench: Bench) -> None:
+def switches(models: tuple[ModelConfig, ...], bench: Bench) -> None:
     """A few steps with each switch, against none. Nothing is read until the last."""
     variants = {
         "cuda_graph": (GRAPHED, 1e-3),
@@ -105,7 +107,7 @@ def switches(bench: Bench) -> None:
         "float16 and cuda_graph": (SpeedConfig(precision="float16", cuda_graph=True), 5e-2),
     }
     names = bench.pick(list(variants), rehearsal=["deterministic", "bfloat16"])
-    for model in bench.pick((PWCNET, RECURRENT), rehearsal=(SMALL,)):
+    for model in bench.pick(models, rehearsal=(SMALL,)):
         expected = _trained(_steps(bench, STRICT, model))
         for name in names:
             speed, tolerance = variants[name]
