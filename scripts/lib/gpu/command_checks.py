@@ -13,8 +13,9 @@ from lib.gpu.bench import Bench, Skipped
 from lib.gpu.sample_files import chairs_recipe, write_pan
 from lib.training_jobs import Job, checkpoint_of, differences, on_loopback, records_of, run_to_the_end
 
-_TINY = ["model=pwcnet_small", "data=synthetic", "loss=epe", "augment.crop=[48,48]", "train.batch_size=2"]
-_TINY += ["data.generator.val_size=[48,64]", "data.generator.val_pairs=2"]
+_TINY_DATA = ["data=synthetic", "augment.crop=[48,48]", "train.batch_size=2"]
+_TINY_DATA += ["data.generator.val_size=[48,64]", "data.generator.val_pairs=2"]
+_TINY = ["model=pwcnet_small", "loss=epe", *_TINY_DATA]
 _OWN_PARTS = {
     "net.yaml": "_target_: mine.Net",
     "l1.yaml": "_target_: mine.l1",
@@ -86,14 +87,7 @@ def with_own_parts(bench: Bench) -> None:
     """A user's network, loss and optimizer must train as they do on a CPU."""
     for name, text in _OWN_PARTS.items():
         Path(name).write_text(text)
-    recipe = [
-        *_TINY[1:2],
-        *_TINY[3:],
-        "model=net.yaml",
-        "loss=l1.yaml",
-        "optimizer=sgd.yaml",
-        "train.steps=6",
-    ]
+    recipe = [*_TINY_DATA, "model=net.yaml", "loss=l1.yaml", "optimizer=sgd.yaml", "train.steps=6"]
     with Job([*recipe, "device=cpu", "run_dir=cpu"]) as on_cpu:
         bench.flowtrain("train", *recipe, "speed.tf32=false", "run_dir=run")
         on_cpu.finish()

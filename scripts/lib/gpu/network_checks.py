@@ -92,7 +92,7 @@ def _flow_and_gradient(network: nn.Module, frames: Tensor) -> list[Tensor]:
     return [torch.cat([one.detach().flatten() for one in part]).cpu().double() for part in (flows, gradients)]
 
 
-def switches(models: tuple[ModelConfig, ...], bench: Bench) -> None:
+def switches(models: tuple[ModelConfig, ...], rehearsed: ModelConfig, bench: Bench) -> None:
     """A few steps with each switch, against none. Nothing is read until the last."""
     variants = {
         "cuda_graph": (GRAPHED, 1e-3),
@@ -107,7 +107,7 @@ def switches(models: tuple[ModelConfig, ...], bench: Bench) -> None:
         "float16 and cuda_graph": (SpeedConfig(precision="float16", cuda_graph=True), 5e-2),
     }
     names = bench.pick(list(variants), rehearsal=["deterministic", "bfloat16"])
-    for model in bench.pick(models, rehearsal=(SMALL,)):
+    for model in bench.pick(models, rehearsal=(rehearsed,)):
         expected = _trained(_steps(bench, STRICT, model))
         for name in names:
             speed, tolerance = variants[name]
