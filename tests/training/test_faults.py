@@ -7,11 +7,13 @@ import signal
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from lib.training_jobs import checkpoint_of, differences
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+from tqdm import tqdm
 
 from flowtrain.data.layouts.chairs_split import SplitFileError
 from flowtrain.data.pipeline.loader import BatchReader
@@ -149,6 +151,18 @@ def test_a_lost_worker_is_explained_and_costs_no_step(cli, monkeypatch, mishap, 
     assert f"{checkpoint_of(RUN)['step']}" in error.partition("To go on: flowtrain train resume=a")[0]
     assert checkpoint_of(RUN)["step"] >= 2
     assert not multiprocessing.active_children()
+
+
+def test_a_worker_that_is_killed_while_it_prints_does_not_hold_up_the_run(cli, monkeypatch):
+    def die_in_mid_message():
+        tqdm.write("warning", file=SimpleNamespace(write=lambda _: os.kill(os.getpid(), signal.SIGKILL)))
+
+    read = BatchReader.read
+    monkeypatch.setattr(
+        BatchReader, "read", lambda source, step: die_in_mid_message() if step == 4 else read(source, step)
+    )
+    code, _, error = cli("train", *START, "train.workers=1")
+    assert (code, "a loader worker was killed" in error) == (2, True), error
 
 
 def test_a_dead_pinning_thread_is_explained_at_once(monkeypatch):

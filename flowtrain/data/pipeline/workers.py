@@ -12,6 +12,7 @@ from typing import Any
 import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
 
 from flowtrain.data.pipeline.batch import RawBatch
 from flowtrain.data.pipeline.shared_batches import SharedBatch, open_slots
@@ -144,6 +145,8 @@ def _kill(processes: list[BaseProcess]) -> None:
 
 def _prepare_worker(_worker: int) -> None:
     cv2.setNumThreads(0)
+    # Messages go through tqdm, whose own lock spans processes: a killed worker would hold it for ever.
+    tqdm.set_lock(threading.RLock())
     # A terminal or a scheduler signals every process, and the main one must finish its step first.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
