@@ -74,13 +74,15 @@ def test_a_stopped_comparison_leaves_nothing(project, tmp_path, leftovers, numbe
     mark = tmp_path / "hanging"
     freezes = f"open({str(mark)!r}, 'a').write('.')\nos.kill(os.getpid(), {int(signal.SIGSTOP)})"
     project.commit("hangs", ("train.py", "import os, sys, torch", DAEMON + freezes))
+    # A background job would hand down an ignored SIGINT, and `preexec_fn` can deadlock beside threads.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(
         [sys.executable, "-m", "flowtrain", "compare", "HEAD", "--", sys.executable, "train.py"],
         cwd=project.folder,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     )
+    signal.signal(signal.SIGINT, before)
     while process.poll() is None and not (mark.exists() and len(leftovers()) >= 8):
         time.sleep(0.05)
     for _ in range(2):  # an impatient user
