@@ -152,6 +152,8 @@ def _entries(
         kind = None if is_part(parsed) else types.get(key)
         if section_class(kind) and isinstance(value, dict | None):
             yield from _entries(value or {}, text or {}, types, f"{key}.")
+        elif key == "checkpoint" and isinstance(text, list):
+            yield key, f"[{','.join(map(str, text))}]"  # as `evaluate` gets a list that is typed
         elif kind in TEXT or key.endswith("=") or (kind not in (None, Part) and _OCTAL.search(str(text))):
             yield key, text  # YAML would read a folder named 1.10 as 1.1, and the seed 010 as 8
         else:

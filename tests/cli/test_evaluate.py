@@ -39,7 +39,7 @@ def test_it_scores_whole_frames_beside_zero_flow(cli, tmp_path):
     assert output.splitlines()[-3].split()[-2:] == [f"{np.mean(errors):.3f}", "2.000"]
 
 
-@pytest.mark.parametrize("spelling", ["{},{}", "[{}, {}]"])
+@pytest.mark.parametrize("spelling", ["checkpoint={},{}", "checkpoint=[{}, {}]", "config=both.yaml"])
 def test_several_checkpoints_share_one_table(cli, tmp_path, spelling):
     for name in ("middlebury", "kitti2015"):
         write_dataset(tmp_path / "sets" / name, name, numbers=[1])
@@ -49,7 +49,8 @@ def test_several_checkpoints_share_one_table(cli, tmp_path, spelling):
     keys = ["data=middlebury,kitti2015", "data.root=sets", "baseline=dis", "output=a.json", "device=cpu"]
     assert cli("evaluate", f"checkpoint={paths[1]}", *keys)[0] == 0
     alone = json.loads((tmp_path / "a.json").read_text())
-    code, output, _ = cli("evaluate", "checkpoint=" + spelling.format(*paths), *keys, "pictures=worst")
+    (tmp_path / "both.yaml").write_text("checkpoint:\n  - {}\n  - {}\n".format(*paths))
+    code, output, _ = cli("evaluate", spelling.format(*paths), *keys, "pictures=worst")
     both = json.loads((tmp_path / "a.json").read_text())
     assert (code, both["checkpoints"]["b"]) == (0, alone)
     rows = [line.split() for line in output.splitlines()]
