@@ -27,6 +27,10 @@ class UnsupportedError(FlowtrainError):
     """A file may be sound, but is of a kind that flowtrain does not read."""
 
 
+class NotFlowError(FlowtrainError):
+    """An array lacks the shape or the type of flow. It may be a camera's matrix, or a depth map."""
+
+
 class ConventionError(FlowtrainError):
     """Ground truth is sound, but is stored with another meaning than it is read with."""
 

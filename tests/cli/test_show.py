@@ -47,6 +47,18 @@ def test_a_fast_scene_does_not_pale_the_next_and_a_deep_photograph_is_no_flow(cl
     assert read_frame(Path("shown/b/1_colour.png"))[0, 0].tolist() == [255, 0, 0]
 
 
+def test_other_arrays_in_a_folder_are_named_and_left_out_but_a_damaged_flow_is_an_error(cli):
+    write_flow("set/a.npy", RIGHTWARD)
+    np.save("set/intrinsics.npy", np.eye(3))
+    np.savez("set/poses.npz", first=np.eye(4), second=np.eye(4))
+    code, output, error = cli("show", "set")
+    assert (code, "wrote shown/a_colour.png" in output) == (0, True)
+    assert "left out set/intrinsics.npy: expected" in error and "left out set/poses.npz: expected" in error
+    assert cli("show", "set/intrinsics.npy")[0] == 2
+    Path("set/b.npy").write_bytes(Path("set/a.npy").read_bytes()[:-1])
+    assert "error: set/b.npy: truncated" in cli("show", "set", "overwrite=true")[2]
+
+
 def test_a_video_that_fails_costs_no_earlier_one(cli):
     write_flow("flow/1.flo", RIGHTWARD)
     write_flow("flow/2.flo", RIGHTWARD[:10])

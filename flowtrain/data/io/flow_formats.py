@@ -27,7 +27,7 @@ from flowtrain.data.io.reading import (
     too_large,
 )
 from flowtrain.data.sample import Flow, Mask
-from flowtrain.errors import ConventionError, FlowtrainError, UnsupportedError
+from flowtrain.errors import ConventionError, FlowtrainError, NotFlowError, UnsupportedError
 
 UNKNOWN_FROM = 1e9  # Middlebury marks unknown flow with larger values, and some tools write exactly this.
 KITTI_LARGEST = 512 - 1 / 64
@@ -204,7 +204,7 @@ def _check_length(path: Path, found: int, expected: int, what: str) -> None:
 def _check_array(path: Path, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     sides = shape[1:] if len(shape) == 4 and shape[0] == 1 else shape
     if len(sides) != 3 or 2 not in (sides[0], sides[2]) or dtype.kind not in "fi":
-        raise FlowtrainError(
+        raise NotFlowError(
             f"{path}: expected signed numbers of shape (H, W, 2) or (2, H, W), found {dtype} {shape}"
         )
     height, width = sides[:2] if sides[2] == 2 else sides[1:]

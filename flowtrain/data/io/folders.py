@@ -1,5 +1,6 @@
 """List a folder once, and look files up by their stem, in any format and any case of suffix."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -8,12 +9,14 @@ from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 
-from flowtrain.data.io.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES
+from flowtrain.data.io.flow_files import FLOW_SUFFIXES, UNREAD_FLOW_SUFFIXES, read_flow
 from flowtrain.data.io.flow_formats import looks_like_kitti
 from flowtrain.data.io.images import FRAME_SUFFIXES
 from flowtrain.data.io.reading import naming_read_errors
+from flowtrain.errors import NotFlowError, UnsupportedError
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
+log = logging.getLogger(__name__)
 
 
 class Folder:
@@ -84,8 +87,21 @@ def flow_files_below(root: Path) -> list[Path]:
                 found += [
                     one for stem in folder.stems(FLOW_SUFFIXES) for one in folder.files(stem, FLOW_SUFFIXES)
                 ]
-    flows = [one for one in found if one.suffix.lower() != ".png" or looks_like_kitti(one)]
+    flows = filter(_holds_flow, found)
     return sorted(flows, key=lambda path: [natural_order(part) for part in (*path.parent.parts, path.stem)])
+
+
+def _holds_flow(path: Path) -> bool:
+    """Pictures and NumPy's files also hold frames, depth and camera poses."""
+    if path.suffix.lower() == ".png":
+        return looks_like_kitti(path)
+    if path.suffix.lower() in (".npy", ".npz"):
+        try:
+            read_flow(path)
+        except (NotFlowError, UnsupportedError) as error:
+            log.warning("left out %s", error)
+            return False
+    return True
 
 
 def natural_order(name: str) -> tuple[list[str | Decimal], str]:
